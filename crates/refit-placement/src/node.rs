@@ -1,0 +1,71 @@
+//! A node, cut down to the fields in use.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Labels, Resources, Taint, wire};
+
+/// A node's condition without its heartbeat, so that a heartbeat changes nothing.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    pub r#type: String,
+    pub status: String,
+    pub reason: String,
+    pub last_transition_time: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub uid: String,
+    pub version: u64,
+    pub created: Timestamp,
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub unschedulable: bool,
+    pub taints: Vec<Taint>,
+    pub allocatable: Resources,
+    pub conditions: Vec<Condition>,
+    pub boot_id: String,
+    pub os: String,
+}
+
+impl From<wire::Node> for Node {
+    fn from(wire::Node { metadata, spec, status }: wire::Node) -> Self {
+        Self {
+            version: metadata.version(),
+            os: metadata.labels.get("kubernetes.io/os").cloned().unwrap_or(status.node_info.operating_system),
+            name: metadata.name,
+            uid: metadata.uid,
+            created: metadata.creation_timestamp.unwrap_or_default(),
+            labels: metadata.labels,
+            annotations: metadata.annotations,
+            unschedulable: spec.unschedulable,
+            taints: spec.taints,
+            allocatable: Resources::rounded_up(status.allocatable.unwrap_or(status.capacity)),
+            conditions: status.conditions,
+            boot_id: status.node_info.boot_id,
+        }
+    }
+}
+
+impl Node {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.r#type == kind)
+    }
+
+    /// Since when the node has been Ready, if it is.
+    pub fn ready_since(&self) -> Option<Timestamp> {
+        let ready = self.condition("Ready").filter(|ready| ready.status == "True")?;
+        Some(ready.last_transition_time.unwrap_or(self.created))
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.ready_since().is_some()
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        self.labels.contains_key("node-role.kubernetes.io/control-plane")
+    }
+}
