@@ -89,7 +89,14 @@ impl Cluster {
         if budget.status.disruptions_allowed.is_some() {
             return budget.status.clone();
         }
-        let selected = self.pods().filter(|pod| pod.identity.namespace == budget.namespace && budget.selects(pod));
+        let mut slots = std::collections::HashSet::new();
+        if let Some(selector) = budget.selector() {
+            self.topology.visit(selector, |pod| pod.namespace == budget.namespace, |slot, _| _ = slots.insert(slot));
+        }
+        let placed = slots.iter().flat_map(|slot| &self.slots[*slot].pods);
+        let selected = placed
+            .chain(self.pending.iter().filter_map(|key| self.pod(key)))
+            .filter(|pod| pod.identity.namespace == budget.namespace && budget.selects(pod));
         let (expected, healthy) = selected.fold((0, 0), |(all, ready), pod| (all + 1, ready + i64::from(pod.ready)));
         let scaled = |value: &IntOrString| match value {
             IntOrString::Int(count) => *count,

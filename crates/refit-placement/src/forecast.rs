@@ -44,6 +44,8 @@ pub struct Forecast<'a> {
     cluster: &'a mut Cluster,
     changes: Vec<Change>,
     cursor: usize,
+    /// Where the pods go that already wait for a node.
+    pub pending_moves: Vec<Move>,
     /// For demands that are hard to meet, the slots that could meet them before any trial.
     shortlists: HashMap<*const Demands, Vec<usize>>,
     explained: HashMap<*const Demands, Arc<Refusals>>,
@@ -55,8 +57,11 @@ impl<'a> Forecast<'a> {
         let waiting = cluster.pending.iter().filter_map(|key| cluster.pod(key));
         let pending = waiting.filter(|pod| !pod.terminating && cluster.unpredictable(pod).is_none()).cloned().collect();
         let (shortlists, explained) = Default::default();
-        let mut forecast = Self { cluster, changes: Vec::new(), cursor: 0, shortlists, explained };
-        forecast.place_all(pending, &mut Vec::new());
+        let mut forecast =
+            Self { cluster, changes: Vec::new(), cursor: 0, pending_moves: Vec::new(), shortlists, explained };
+        let mut moves = Vec::new();
+        forecast.place_all(pending, &mut moves);
+        forecast.pending_moves = moves;
         forecast
     }
 

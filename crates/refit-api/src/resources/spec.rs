@@ -1,0 +1,313 @@
+//! The spec of a Skyhook or NodeWright. Field comments become the CRD's and the manual's descriptions.
+
+use std::collections::BTreeMap;
+
+use refit_placement::{IntOrString, LabelSelector, NodeAffinity, Toleration};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Duration, Schedule};
+use crate::Interrupt;
+
+macro_rules! spec_structs {
+    ($($(#[$doc:meta])* pub struct $name:ident $body:tt)*) => {$(
+        $(#[$doc])*
+        #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+        #[serde(rename_all = "camelCase")]
+        pub struct $name $body
+    )*};
+}
+pub(super) use spec_structs;
+
+pub(super) fn yes() -> bool {
+    true
+}
+
+fn default_priority() -> i64 {
+    200
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Sequencing {
+    #[default]
+    Node,
+    All,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Placement {
+    #[default]
+    Prefer,
+    Require,
+    Ignore,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum NotificationFormat {
+    #[default]
+    Json,
+    Slack,
+}
+
+spec_structs! {
+    /// Packages to put on a set of nodes, and how to roll them out.
+    pub struct Spec {
+        /// The nodes to change; empty selects all.
+        pub node_selectors: Option<LabelSelector>,
+        /// Node affinity, ANDed with `nodeSelectors`.
+        pub node_affinity: Option<NodeAffinity>,
+        /// Taints that do not keep this rollout off a node.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[schemars(length(max = 256))]
+        pub additional_tolerations: Vec<Toleration>,
+        /// Pods that are never evicted: their node waits until they end. Empty selects none.
+        pub pod_non_interrupt_labels: Option<LabelSelector>,
+        /// The packages, by name.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        #[schemars(extend("maxProperties" = 100))]
+        pub packages: BTreeMap<String, Package>,
+        /// Run one package at a time on each node.
+        #[serde(default)]
+        pub serial: bool,
+        /// On a node, rollouts run in order of priority, lowest first, and then of name.
+        #[serde(default = "default_priority")]
+        #[schemars(range(min = 1))]
+        pub priority: i64,
+        /// Later rollouts wait for this one on each `node`, or until `all` its nodes are finished.
+        #[serde(default)]
+        pub sequencing: Sequencing,
+        /// The size of a batch.
+        pub interruption_budget: Option<InterruptionBudget>,
+        /// The name of a DeploymentPolicy that sizes the batches instead.
+        pub deployment_policy: Option<String>,
+        /// Overrides of that policy.
+        pub deployment_policy_options: Option<PolicyOptions>,
+        /// A limit on selected nodes that are unavailable for any cause.
+        pub update_config: Option<UpdateConfig>,
+        /// How nodes are drained.
+        pub drain_config: Option<DrainConfig>,
+        /// A node that is not back from a reboot by then has failed. Default 30m.
+        pub reboot_timeout: Option<Duration>,
+        /// When nodes may start.
+        pub schedule: Option<Schedule>,
+        /// What must hold before more nodes start.
+        pub gates: Option<Gates>,
+        /// Where to report the start, holds, failures and completion.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub notifications: Vec<Notification>,
+        /// A node keeps the runtime-required taint until it is finished.
+        #[serde(default)]
+        pub runtime_required: bool,
+        /// With `runtimeRequired`: put that taint on nodes that no rollout has seen.
+        #[serde(default)]
+        pub auto_taint_new_nodes: bool,
+        /// With `runtimeRequired`: cordon the node as the taint goes.
+        #[serde(default)]
+        pub runtime_required_cordon_after: bool,
+    }
+
+    pub struct Package {
+        /// If given, the same as the package's key.
+        #[schemars(length(max = 43))]
+        pub name: Option<String>,
+        /// A version such as `1.2.3`; also the image's tag.
+        #[schemars(length(max = 60))]
+        pub version: String,
+        /// The image's repository.
+        #[schemars(length(min = 1, max = 512))]
+        pub image: String,
+        /// Pull this digest instead of the tag.
+        #[serde(rename = "containerSHA")]
+        pub container_sha: Option<String>,
+        /// An agent image for this package alone.
+        pub agent_image_override: Option<String>,
+        /// What follows an install, an upgrade or an uninstall. The node is drained first.
+        pub interrupt: Option<Interrupt>,
+        /// What follows a change of the `configMap` keys that match a name or a glob.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        #[schemars(extend("maxProperties" = 256))]
+        pub config_interrupts: BTreeMap<String, Interrupt>,
+        /// Files for the package, by name.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        #[schemars(extend("maxProperties" = 1024))]
+        pub config_map: BTreeMap<String, String>,
+        /// Packages of this rollout that finish first, with their versions.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        #[schemars(extend("maxProperties" = 100))]
+        pub depends_on: BTreeMap<String, String>,
+        /// Variables for the steps, as in a container.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub env: Vec<EnvVar>,
+        /// Requests and limits of the package's containers: all four or none.
+        pub resources: Option<PackageResources>,
+        /// The termination grace period of the package's pods.
+        pub graceful_shutdown: Option<Duration>,
+        /// The time allowed for one attempt at a stage; 0 means no limit.
+        pub stage_timeout: Option<Duration>,
+        /// Whether and when the package is removed.
+        pub uninstall: Option<Uninstall>,
+    }
+
+    pub struct Uninstall {
+        /// The package can be uninstalled, and is when the rollout is deleted.
+        #[serde(default)]
+        pub enabled: bool,
+        /// Uninstall it now.
+        #[serde(default)]
+        pub apply: bool,
+    }
+
+    pub struct PackageResources {
+        pub cpu_request: Option<IntOrString>,
+        pub cpu_limit: Option<IntOrString>,
+        pub memory_request: Option<IntOrString>,
+        pub memory_limit: Option<IntOrString>,
+    }
+
+    pub struct EnvVar {
+        #[schemars(length(min = 1))]
+        pub name: String,
+        pub value: Option<String>,
+        /// As in a container; names are looked up in the operator's namespace.
+        #[schemars(with = "Option<BTreeMap<String, String>>")]
+        pub value_from: Option<serde_json::Value>,
+    }
+
+    pub struct InterruptionBudget {
+        /// A share of the selected nodes, rounded down, at least one.
+        #[schemars(range(min = 0, max = 100))]
+        pub percent: Option<u32>,
+        /// A number of nodes, at least one.
+        pub count: Option<u32>,
+    }
+
+    pub struct PolicyOptions {
+        /// Start from the first batch size again after completion and on a new version.
+        #[serde(default = "yes")]
+        pub reset_batch_state_on_completion: bool,
+    }
+
+    pub struct UpdateConfig {
+        /// The most nodes that may be unavailable.
+        #[schemars(range(min = 1))]
+        pub max_unavailable_value: Option<u32>,
+        /// Read `maxUnavailableValue` as a percentage, rounded down, at least one node.
+        pub use_percentage: Option<bool>,
+        /// The same limit in Kubernetes' spelling: `2` or `"25%"`.
+        pub max_unavailable: Option<IntOrString>,
+        /// A node label; nodes of only one of its values are out at a time.
+        pub failure_domain: Option<String>,
+    }
+
+    pub struct DrainConfig {
+        /// Delete pods instead of evicting them, which passes over PodDisruptionBudgets.
+        pub disable_eviction: Option<bool>,
+        /// Evict pods that have no controller. Default true.
+        pub force: Option<bool>,
+        /// Evict pods that have an `emptyDir`. Default true.
+        pub delete_empty_dir_data: Option<bool>,
+        /// Leave DaemonSet pods. Default true.
+        pub ignore_daemon_sets: Option<bool>,
+        /// Replaces each pod's own grace period.
+        pub grace_period: Option<Duration>,
+        /// After this long the node has failed, and evictions stop. Default none.
+        pub timeout: Option<Duration>,
+        /// Nodes whose pods have nowhere to go are taken last (`Prefer`, the default), or wait (`Require`).
+        pub placement: Option<Placement>,
+        /// Exclude the node from external load balancers this long before evicting.
+        pub load_balancer_wait: Option<Duration>,
+        /// Put a `PreferNoSchedule` taint on nodes still to do, so that pods move once.
+        pub steer_pods: Option<bool>,
+        /// Start the replacement of a one-replica Deployment before evicting it.
+        pub surge: Option<bool>,
+    }
+
+    pub struct Gates {
+        /// Finished nodes stay Ready this long, unbroken.
+        pub soak: Option<Duration>,
+        /// Conditions that every finished node must have.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub node_conditions: Vec<ConditionGate>,
+        /// Queries that must return nothing. An error holds too.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub prometheus: Vec<PrometheusGate>,
+        /// Hold after these batches until `refit approve`.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[schemars(inner(range(min = 1)))]
+        pub approve_after_batches: Vec<u32>,
+    }
+
+    pub struct ConditionGate {
+        #[serde(rename = "type")]
+        pub kind: String,
+        #[schemars(extend("enum" = ["True", "False", "Unknown"]))]
+        pub status: String,
+    }
+
+    pub struct PrometheusGate {
+        /// The server's base URL.
+        pub url: String,
+        /// An instant query.
+        #[schemars(length(min = 1))]
+        pub query: String,
+        /// A bearer token.
+        pub bearer_token_secret_ref: Option<SecretKey>,
+        /// The PEM certificate of the authority to trust.
+        pub ca_secret_ref: Option<SecretKey>,
+    }
+
+    pub struct Notification {
+        /// The URL to post to.
+        pub secret_ref: SecretKey,
+        /// The shape of the message.
+        #[serde(default)]
+        pub format: NotificationFormat,
+    }
+
+    pub struct SecretKey {
+        /// A Secret in the operator's namespace.
+        #[schemars(pattern(r"^[a-z0-9][-.a-z0-9]*$"))]
+        pub name: String,
+        /// A key of that Secret.
+        pub key: String,
+    }
+}
+
+impl Spec {
+    pub fn selects(&self, node: &refit_placement::Node) -> bool {
+        self.node_selectors.as_ref().is_none_or(|selector| selector.matches(&node.labels))
+            && self.node_affinity.as_ref().is_none_or(|affinity| affinity.admits(&node.name, &node.labels))
+    }
+
+    /// A fingerprint of the packages, which approvals and rollbacks are bound to.
+    pub fn revision(&self) -> String {
+        crate::digest(&serde_json::to_string(&self.packages).expect("packages are plain data"))
+    }
+}
+
+impl Package {
+    pub fn can_uninstall(&self) -> bool {
+        self.uninstall.as_ref().is_some_and(|uninstall| uninstall.enabled)
+    }
+
+    pub fn is_marked_for_uninstall(&self) -> bool {
+        self.uninstall.as_ref().is_some_and(|uninstall| uninstall.apply)
+    }
+
+    /// The interrupts that a change of the `configMap` key calls for.
+    pub fn interrupts_for<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a Interrupt> {
+        self.config_interrupts.iter().filter(|(pattern, _)| glob_matches(pattern, key)).map(|(_, interrupt)| interrupt)
+    }
+}
+
+/// Keys hold none of the special characters, so an escape can only stand before a plain one.
+pub(super) fn glob_matches(pattern: &str, key: &str) -> bool {
+    let plain = pattern.replace("\\*", "/").replace("\\?", "/").replace("\\[", "/").replace('\\', "");
+    let mut plain = plain.replace("[^", "[!");
+    while plain.contains("**") {
+        plain = plain.replace("**", "*");
+    }
+    glob::Pattern::new(&plain).is_ok_and(|pattern| pattern.matches(key))
+}

@@ -1,0 +1,259 @@
+//! The checks that a schema cannot make. The API server makes most of them too, through `crd`'s rules.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+
+use refit_placement::{Fault, IntOrString, LabelSelector, Quantity, is_label_key};
+
+use super::crd::{self, PACKAGE_NAME};
+use super::spec::glob_matches;
+use super::{Budget, DEFAULT_COMPARTMENT, Flavor, ImageRef, Package, PackageResources, PolicySpec, Spec, Strategy};
+use super::{UpdateConfig, Version};
+
+/// A number of nodes, or a share of them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Limit {
+    Count(u32),
+    Percent(u32),
+}
+
+impl Limit {
+    pub fn new(count: Option<u32>, percent: Option<u32>) -> Option<Self> {
+        count.map(Self::Count).or(percent.map(Self::Percent))
+    }
+
+    /// Rounds down, but never to a standstill.
+    pub fn of(self, nodes: usize) -> usize {
+        match self {
+            Self::Count(count) => (count as usize).max(1),
+            Self::Percent(percent) => (nodes * percent as usize / 100).max(nodes.min(1)),
+        }
+    }
+}
+
+impl FromStr for Limit {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let limit = match text.strip_suffix('%') {
+            Some(percent) => percent.parse().ok().filter(|n| (1..=100).contains(n)).map(Self::Percent),
+            None => text.parse().ok().filter(|n| *n >= 1).map(Self::Count),
+        };
+        limit.ok_or_else(|| format!("{text:?} is neither a count of at least 1 nor a percentage from 1% to 100%"))
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Count(count) => write!(f, "{count}"),
+            Self::Percent(percent) => write!(f, "{percent}%"),
+        }
+    }
+}
+
+impl UpdateConfig {
+    pub fn limit(&self) -> Result<Option<Limit>, Fault> {
+        let percent = self.use_percentage == Some(true);
+        let (field, text) = match (self.max_unavailable_value, &self.max_unavailable) {
+            (Some(_), Some(_)) => return Err(Fault::new("", crd::ONE_LIMIT)),
+            (None, _) if percent => return Err(Fault::new("usePercentage", crd::PERCENTAGE_OF_VALUE)),
+            (None, None) => return Ok(None),
+            (Some(value), None) => ("maxUnavailableValue", format!("{value}{}", if percent { "%" } else { "" })),
+            (None, Some(limit)) => ("maxUnavailable", limit.to_string()),
+        };
+        text.parse().map(Some).map_err(|cause| Fault::new(field, cause))
+    }
+}
+
+pub fn is_package_name(name: &str) -> bool {
+    PACKAGE_NAME.matches(name)
+}
+
+#[derive(Default)]
+struct Faults(Vec<Fault>);
+
+impl Faults {
+    fn when(&mut self, wrong: bool, field: &str, cause: impl Into<String>) {
+        if wrong {
+            self.0.push(Fault::new(field, cause));
+        }
+    }
+
+    fn under(&mut self, field: &str, faults: impl IntoIterator<Item = Fault>) {
+        self.0.extend(faults.into_iter().map(|fault| fault.under(field)));
+    }
+}
+
+impl Spec {
+    pub fn policy_name(&self) -> Option<&str> {
+        self.deployment_policy.as_deref().filter(|name| !name.is_empty())
+    }
+
+    pub fn budget(&self) -> Option<Limit> {
+        self.interruption_budget.as_ref().and_then(|budget| Limit::new(budget.count, budget.percent))
+    }
+
+    /// Everything wrong with the spec, by its path in the object.
+    pub fn faults(&self, flavor: Flavor) -> Vec<Fault> {
+        let mut faults = Faults::default();
+        let both = self.interruption_budget.as_ref().is_some_and(|b| b.count.is_some() && b.percent.is_some());
+        faults.when(both, "spec.interruptionBudget", crd::COUNT_OR_PERCENT);
+        let beside_policy = self.budget().is_some() && self.policy_name().is_some();
+        faults.when(beside_policy, "spec.interruptionBudget", crd::BUDGET_OR_POLICY);
+        faults.under("spec.nodeSelectors", self.node_selectors.as_ref().and_then(LabelSelector::fault));
+        faults
+            .under("spec.podNonInterruptLabels", self.pod_non_interrupt_labels.as_ref().and_then(LabelSelector::fault));
+        faults.under("spec.nodeAffinity", self.node_affinity.as_ref().and_then(|affinity| affinity.fault()));
+        for (i, toleration) in self.additional_tolerations.iter().enumerate() {
+            faults.under(&format!("spec.additionalTolerations[{i}]"), toleration.fault());
+        }
+        if let Some(config) = &self.update_config {
+            faults.under("spec.updateConfig", config.limit().err());
+            let bad_domain = config.failure_domain.as_deref().is_some_and(|key| !is_label_key(key));
+            faults.when(bad_domain, "spec.updateConfig.failureDomain", "is not a valid label key");
+        }
+        faults.under("spec.schedule", self.schedule.as_ref().and_then(|schedule| schedule.calendar().err()));
+        for (name, package) in &self.packages {
+            faults.under(&format!("spec.packages.{name}"), self.package_faults(name, package, flavor));
+        }
+        if let Some(cycle) = self.cycle() {
+            let field = format!("spec.packages.{}.dependsOn", cycle[0]);
+            faults.when(true, &field, format!("dependency cycle: {}", cycle.join(" -> ")));
+        }
+        faults.0
+    }
+
+    /// What is allowed, but probably not intended.
+    pub fn warnings(&self) -> Vec<Fault> {
+        let interrupts = self.packages.values().any(|p| p.interrupt.is_some() || !p.config_interrupts.is_empty());
+        let capped = self.update_config.as_ref().is_some_and(|config| config.limit().is_ok_and(|l| l.is_some()));
+        let mut warnings = Faults::default();
+        warnings.when(
+            interrupts && !capped && self.budget().is_none() && self.policy_name().is_none(),
+            "spec.packages",
+            "an interrupt with no limit takes all selected nodes out at once; \
+             set updateConfig.maxUnavailable, interruptionBudget or deploymentPolicy",
+        );
+        warnings.0
+    }
+
+    fn package_faults(&self, name: &str, package: &Package, flavor: Flavor) -> Vec<Fault> {
+        let mut faults = Faults::default();
+        faults.when(!is_package_name(name), "", PACKAGE_NAME.expected);
+        faults.when(package.name.as_ref().is_some_and(|own| !own.is_empty() && own != name), "name", crd::NAME_IS_KEY);
+        let version = &package.version;
+        faults.when(Version::parse(version).is_none(), "version", format!("{version:?} {}", crd::VERSION.expected));
+        faults.when(version.contains('+'), "version", "build metadata (+) cannot be part of an image tag or a label");
+        faults.when(name.len() + version.len() > 62, "version", crd::LABEL_LENGTH);
+        let image = ImageRef::parse(&package.image);
+        faults.when(image.repository.is_empty(), "image", "names no repository");
+        if !flavor.drops_image_tags() {
+            faults.when(image.digest.is_some(), "image", crd::INLINE_DIGEST);
+            faults.when(image.tag.is_some(), "image", crd::INLINE_TAG);
+        }
+        faults.when(
+            package.is_marked_for_uninstall() && !package.can_uninstall(),
+            "uninstall",
+            crd::APPLY_NEEDS_ENABLED,
+        );
+        for key in package.config_map.keys() {
+            faults.when(!crd::FILE_NAME.matches(key), &format!("configMap.{key}"), crd::FILE_NAME.expected);
+        }
+        let bytes: usize = package.config_map.iter().map(|(key, text)| key.len() + text.len()).sum();
+        faults.when(bytes > 1 << 20, "configMap", "is larger than the 1 MiB that a ConfigMap holds");
+        for pattern in package.config_interrupts.keys() {
+            let matched = package.config_map.contains_key(pattern)
+                || pattern.contains('*') && package.config_map.keys().any(|key| glob_matches(pattern, key));
+            faults.when(!matched, &format!("configInterrupts.{pattern}"), "matches no key of configMap");
+        }
+        for (parent, version) in &package.depends_on {
+            let known = self.packages.get(parent).is_some_and(|parent| parent.version == *version);
+            faults.when(!known, &format!("dependsOn.{parent}"), format!("no package {parent} has version {version:?}"));
+        }
+        for (i, variable) in package.env.iter().enumerate() {
+            let both = variable.value.as_ref().is_some_and(|v| !v.is_empty()) && variable.value_from.is_some();
+            faults.when(both, &format!("env[{i}]"), "has both value and valueFrom");
+        }
+        faults.under("resources", package.resources.as_ref().and_then(|resources| resources.amounts().err()));
+        faults.0
+    }
+
+    fn cycle(&self) -> Option<Vec<&str>> {
+        // Peel off packages whose parents are all gone. Each one that is left has a parent that is left.
+        let mut left: BTreeSet<&String> = self.packages.keys().collect();
+        let parent =
+            |name: &String, left: &BTreeSet<&String>| self.packages[name].depends_on.keys().find(|p| left.contains(p));
+        while let Some(free) = left.iter().copied().find(|name| parent(name, &left).is_none()) {
+            left.remove(free);
+        }
+        let mut path = vec![*left.first()?];
+        loop {
+            let next = parent(path[path.len() - 1], &left)?;
+            let seen = path.iter().position(|name| *name == next);
+            path.push(next);
+            if let Some(start) = seen {
+                return Some(path[start..].iter().map(|name| name.as_str()).collect());
+            }
+        }
+    }
+}
+
+impl PackageResources {
+    /// CPU request and limit, then memory request and limit; `None` if all are zero.
+    pub fn amounts(&self) -> Result<Option<[String; 4]>, Fault> {
+        const FIELDS: [&str; 4] = ["cpuRequest", "cpuLimit", "memoryRequest", "memoryLimit"];
+        let texts = [&self.cpu_request, &self.cpu_limit, &self.memory_request, &self.memory_limit]
+            .map(|amount| amount.as_ref().map_or("0".into(), IntOrString::to_string));
+        let mut millis = [0; 4];
+        for (i, field) in FIELDS.into_iter().enumerate() {
+            millis[i] = texts[i].parse::<Quantity>().map_err(|error| Fault::new(field, error.to_string()))?.millis();
+            if millis[i] < 0 {
+                return Err(Fault::new(field, "must not be negative"));
+            }
+        }
+        if millis == [0; 4] {
+            return Ok(None);
+        }
+        if millis.contains(&0) {
+            return Err(Fault::new("", crd::ALL_RESOURCES));
+        }
+        match [1, 3].into_iter().find(|&limit| millis[limit] < millis[limit - 1]) {
+            Some(limit) => Err(Fault::new(FIELDS[limit], format!("is below {}", FIELDS[limit - 1]))),
+            None => Ok(Some(texts)),
+        }
+    }
+}
+
+impl PolicySpec {
+    pub fn faults(&self) -> Vec<Fault> {
+        fn check(faults: &mut Faults, field: &str, budget: &Budget, strategy: Option<&Strategy>) {
+            faults.when(
+                budget.count.is_some() == budget.percent.is_some(),
+                &format!("{field}.budget"),
+                crd::ONE_BUDGET,
+            );
+            let unclear = strategy.is_some_and(|strategy| strategy.choices().count() != 1);
+            faults.when(unclear, &format!("{field}.strategy"), crd::ONE_STRATEGY);
+        }
+        let mut faults = Faults::default();
+        check(&mut faults, "spec.default", &self.default.budget, Some(&self.default.strategy));
+        for (i, compartment) in self.compartments.iter().enumerate() {
+            let field = format!("spec.compartments[{i}]");
+            let (name, selector) = (format!("{field}.name"), format!("{field}.selector"));
+            let earlier = &self.compartments[..i];
+            check(&mut faults, &field, &compartment.budget, compartment.strategy.as_ref());
+            faults.when(compartment.name == DEFAULT_COMPARTMENT, &name, crd::RESERVED_NAME);
+            let repeated = earlier.iter().any(|other| other.name == compartment.name);
+            faults.when(repeated, &name, format!("{:?} is a duplicate: {}", compartment.name, crd::UNIQUE_NAMES));
+            faults.when(
+                earlier.iter().any(|other| other.selector == compartment.selector),
+                &selector,
+                crd::UNIQUE_SELECTORS,
+            );
+            faults.under(&selector, compartment.selector.fault());
+        }
+        faults.0
+    }
+}
