@@ -1,0 +1,337 @@
+//! Pods that run a package's steps: ordering them, reading their results, and trying again.
+
+use jiff::{SignedDuration, Timestamp};
+use refit_api::{Duration, Entry, Interrupt, Reason, Stage, State, digest};
+use refit_placement::Phase;
+
+use super::lifecycle::{Need, changed_keys, next_stage};
+use super::work::Work;
+use crate::manifest::{agent_image, fingerprint};
+use crate::object::rollout_label;
+use crate::package_pod::{PackagePod, Trouble};
+use crate::record::{Note, Run};
+use crate::rollout::Package;
+use crate::wait::Wait;
+use crate::{Action, PodOrder, Span};
+
+/// Fixed waits, which the manual states.
+pub(super) struct Timing;
+
+impl Timing {
+    /// How long a container may fail to start, as in a failing image pull, before that is a failure.
+    pub const STUCK: SignedDuration = SignedDuration::from_secs(30);
+    /// A pod that passes a stage sooner than this saves a write: the next result records both.
+    pub const QUIET: SignedDuration = SignedDuration::from_secs(2);
+    /// How long a reboot waits for the volumes of evicted pods to detach.
+    pub const DETACH: SignedDuration = SignedDuration::from_secs(120);
+    /// How long an inherited reboot, which leaves no boot ID to compare, gets to take the node down.
+    pub const INHERITED_REBOOT: SignedDuration = SignedDuration::from_secs(90);
+}
+
+impl<'a> Work<'a, '_> {
+    pub fn pod_of(&self, run: &Run) -> Option<&'a PackagePod> {
+        self.pods.iter().copied().find(|pod| pod.run.as_ref() == Some(&run.id))
+    }
+
+    /// The node's version makes the ID unique: only one write can follow it.
+    pub fn new_run(&self, purpose: &str, stages: Vec<Stage>, fingerprint: String) -> Run {
+        let id = digest(&format!("{} {} {} {purpose}", self.rollout.name, self.node.uid, self.node.version));
+        Run { id, stages, fingerprint, since: self.cx.now, ..Run::default() }
+    }
+
+    pub fn settle_runs(&mut self) {
+        let rollout = self.rollout;
+        self.record
+            .packages
+            .iter_mut()
+            .filter(|(name, _)| rollout.package(name).is_none())
+            .for_each(|(_, note)| note.run = None);
+        for package in &rollout.packages {
+            let run = self.record.packages.get_mut(&package.name).and_then(|note| note.run.take());
+            let run = run.and_then(|run| self.settle(package, run));
+            if let Some(note) = self.record.packages.get_mut(&package.name) {
+                note.run = run;
+            }
+        }
+    }
+
+    /// Returns the run unless it is over or superseded. A superseded run's results are disregarded.
+    fn settle(&mut self, package: &Package, mut run: Run) -> Option<Run> {
+        let stage = *run.stages.first()?;
+        let entry = self.state.0.get(&package.key).filter(|entry| entry.stage == stage && !is_edited(entry, &run))?;
+        let note = self.record.packages.get(&package.name)?;
+        let wanted = next_stage(self.rollout, package, &self.state, Some(note)).map(|(stage, _)| stage);
+        let reconfigured = note.config != package.config;
+        if entry.state == State::Complete || wanted != Some(stage) && !(reconfigured && wanted == Some(Stage::Config)) {
+            return None;
+        }
+        let pod = self.pod_of(&run);
+        if let Some(pod) = pod.filter(|pod| pod.passed.contains(&stage))
+            && (!pod.is_live()
+                || pod.trouble.is_some()
+                || self.shared.alarm.has_passed(run.since + Timing::QUIET, self.cx.now))
+        {
+            self.shared.draft.time(Span::Stage(stage), run.since);
+            while let Some(stage) = run.stages.first().copied().filter(|stage| pod.passed.contains(stage)) {
+                self.pass_stage(package, stage, pod.restarts.max(run.failed_attempts));
+                run.stages.remove(0);
+            }
+            self.set_entry(package, *run.stages.first()?, State::InProgress);
+            run = Run { since: self.cx.now, failed_attempts: 0, failure: None, ..run };
+        }
+        // A healthy pod finishes with the files that it has; the change follows as a config stage.
+        let healthy = pod.is_some_and(|pod| pod.trouble.is_none()) && run.failure.is_none();
+        let suspended = self.rollout.paused && self.rollout.flavor.supervises_stages() && run.failure.is_none();
+        let outdated = run.fingerprint != fingerprint(package, self.cx.settings) || reconfigured && !healthy;
+        if suspended || outdated && !self.rollout.paused {
+            return None;
+        }
+        self.supervise(&mut run, pod, Some(package), self.stage_timeout(Some(package)));
+        self.show_failure(&package.key, &run, pod);
+        Some(run)
+    }
+
+    pub fn stage_timeout(&self, package: Option<&Package>) -> Option<Duration> {
+        let default = self.rollout.flavor.supervises_stages().then_some(self.cx.settings.stage_timeout);
+        package.and_then(|package| package.spec.stage_timeout).or(default).filter(|timeout| !timeout.is_zero())
+    }
+
+    /// Notes a pod's failure in its run, and sets up the next attempt where the kubelet makes none.
+    pub fn supervise(
+        &mut self,
+        run: &mut Run,
+        pod: Option<&PackagePod>,
+        package: Option<&Package>,
+        timeout: Option<Duration>,
+    ) {
+        let now = self.cx.now;
+        if self.is_exhausted(run) && self.shared.alarm.has_passed(self.cx.settings.keep_failed.after(run.since), now) {
+            (run.failed_attempts, run.since) = (0, now);
+        }
+        let Some((pod, stage)) = pod.filter(|pod| !pod.terminating).zip(run.stages.first()) else { return };
+        let failed =
+            |cause: String| Wait::new(Reason::StageFailed, format!("{stage} of {} failed: {cause}", pod.package));
+        let overdue = timeout.filter(|timeout| {
+            pod.is_live() && self.shared.alarm.has_passed(timeout.after(run.since.max(pod.created)), now)
+        });
+        let failure = match &pod.trouble {
+            _ if overdue.is_some() => overdue.map(|timeout| failed(format!("it took longer than {timeout}"))),
+            Some(Trouble::Exited { container, code }) => {
+                Some(failed(format!("container {container} exited with {code}")))
+            }
+            Some(Trouble::Rejected { reason, message }) => {
+                Some(failed(format!("the kubelet ended its pod: {reason} {message}")))
+            }
+            Some(Trouble::Stuck { container, reason, message })
+                if self.shared.alarm.has_passed(pod.stuck_since.unwrap_or(now) + Timing::STUCK, now) =>
+            {
+                let copies = package.filter(|package| *container == format!("{}-init", package.name));
+                let image = copies.map_or_else(|| agent_image(package, self.cx.settings).into(), Package::image);
+                // A failing pull alternates between two reasons; the first one stays, to save writes.
+                let known = run.failure.clone().filter(|failure| failure.reason == Reason::ImagePullFailed);
+                match reason.contains("Image") {
+                    true => known.or(Some(Wait::new(
+                        Reason::ImagePullFailed,
+                        format!("cannot pull image {image}: {reason} {message}"),
+                    ))),
+                    false => Some(failed(format!("container {container} cannot start: {reason} {message}"))),
+                }
+            }
+            _ => None,
+        };
+        run.failure = failure.or(run.failure.take());
+        let out_of_restarts = self.rollout.flavor.supervises_stages() && pod.restarts > self.cx.settings.backoff_limit;
+        if pod.phase == Phase::Failed || overdue.is_some() || out_of_restarts && timeout.is_some() {
+            let blameless = matches!(&pod.trouble, Some(Trouble::Rejected { reason, .. }) if ["Evicted", "Preempting"].contains(&&**reason));
+            run.failed_attempts += if blameless { 0 } else { pod.restarts.max(1) };
+            run.since = now + SignedDuration::from_secs((5 << run.failed_attempts.saturating_sub(1).min(6)).min(300));
+            run.id = digest(&run.id);
+        }
+    }
+
+    fn is_exhausted(&self, run: &Run) -> bool {
+        self.rollout.flavor.supervises_stages() && run.failed_attempts > self.cx.settings.backoff_limit
+    }
+
+    /// Where attempts are limited, the node has failed only once they are used up.
+    pub fn final_failure<'r>(&self, run: &'r Run) -> Option<&'r Wait> {
+        let retried = self.rollout.flavor.supervises_stages() && !self.is_exhausted(run);
+        run.failure.as_ref().filter(|failure| !retried || failure.reason != Reason::StageFailed)
+    }
+
+    pub fn show_failure(&mut self, key: &str, run: &Run, pod: Option<&PackagePod>) {
+        if let Some((entry, failure)) = self.state.0.get_mut(key).zip(run.failure.clone()) {
+            entry.state = State::Erroring;
+            entry.restarts = pod.map_or(0, |pod| pod.restarts).max(run.failed_attempts);
+            self.wait(failure);
+        }
+    }
+
+    pub fn set_entry(&mut self, package: &Package, stage: Stage, state: State) {
+        let pending = matches!(stage, Stage::Apply | Stage::Upgrade | Stage::Config | Stage::Interrupt)
+            && package.spec.interrupt.is_some()
+            && self.record.packages.get(&package.name).is_some_and(|note| !note.interrupted);
+        self.state.insert(Entry {
+            name: package.name.clone(),
+            version: package.spec.version.clone(),
+            image: package.repository.clone(),
+            container_sha: package.sha.clone(),
+            stage,
+            state,
+            restarts: 0,
+            interrupt_pending: pending && self.rollout.flavor.reports_on_nodes(),
+        });
+    }
+
+    pub fn pass_stage(&mut self, package: &Package, stage: Stage, restarts: u32) {
+        if let Some(entry) = self.state.0.get_mut(&package.key) {
+            (entry.stage, entry.state, entry.restarts) = (stage, State::Complete, restarts);
+        }
+        let Some(note) = self.record.packages.get_mut(&package.name) else { return };
+        match stage {
+            Stage::Upgrade => self.state.0.retain(|key, entry| entry.name != package.name || *key == package.key),
+            Stage::Config => note.changed.retain(|key| package.spec.interrupts_for(key).next().is_some()),
+            Stage::PostInterrupt => note.owes_post_interrupt = false,
+            Stage::Uninstall if package.spec.interrupt.is_some() => {
+                note.uninstall_interrupt.clone_from(&package.spec.interrupt);
+                self.set_entry(package, Stage::UninstallInterrupt, State::InProgress);
+            }
+            Stage::Uninstall => self.erase(&package.key),
+            _ => {}
+        }
+    }
+
+    pub fn erase(&mut self, key: &str) {
+        if let Some(entry) = self.state.0.remove(key) {
+            self.record.packages.remove(&entry.name);
+        }
+    }
+
+    pub fn start_runs(&mut self, needs: &[Need], drained: bool) {
+        let has_run =
+            |work: &Self, need: &Need| work.record.packages.get(&need.package.name).is_some_and(|n| n.run.is_some());
+        let mut ready: Vec<_> = needs.iter().filter(|need| need.runnable && !need.stage.is_interrupt()).collect();
+        if self.rollout.spec.serial {
+            ready = ready.iter().find(|need| has_run(self, need)).or(ready.first()).copied().into_iter().collect();
+        }
+        for need in ready {
+            if has_run(self, need) || self.record.interrupt.is_some() {
+                continue;
+            }
+            if self.has_inherited_work() {
+                self.wait(Wait::new(Reason::OtherPackages, "a pod of the previous operator is still at work"));
+            } else if (need.interrupt.is_none() || drained) && self.may_start() {
+                self.start_run(need);
+            }
+        }
+    }
+
+    fn start_run(&mut self, Need { package, stage, .. }: &Need) {
+        let installs = matches!(stage, Stage::Apply | Stage::Upgrade);
+        let stages = if installs { vec![*stage, Stage::Config] } else { vec![*stage] };
+        let run = self.new_run(&package.name, stages, fingerprint(package, self.cx.settings));
+        let note = self.record.packages.entry(package.name.clone()).or_default();
+        match stage {
+            Stage::Apply | Stage::Upgrade => *note = Note::default(),
+            Stage::Config => {
+                note.changed.extend(changed_keys(&note.config, &package.config));
+                note.interrupted &= !note.changed.is_empty();
+            }
+            // The uninstall of a version that has not reached this node takes the place of the one that has.
+            Stage::Uninstall => _ = self.state.0.remove(&refit_api::NodeState::key(&package.name, &note.version)),
+            _ => {}
+        }
+        (note.version, note.config, note.run) = (package.spec.version.clone(), package.config.clone(), Some(run));
+        self.record.inherited = false;
+        self.set_entry(package, *stage, State::InProgress);
+    }
+
+    pub fn launch_runs(&mut self, needs: &[Need], drained: bool) {
+        for Need { package, interrupt, .. } in needs {
+            let Some(run) = self.record.packages.get(&package.name).and_then(|note| note.run.clone()) else { continue };
+            let in_the_way = |pod: &&PackagePod| {
+                pod.is_live() && !pod.is_interrupt() && (pod.package == package.name || self.rollout.spec.serial)
+            };
+            if self.pod_of(&run).is_some() {
+                continue;
+            }
+            if self.pods.iter().any(in_the_way) {
+                self.wait(Wait::new(Reason::PodsTerminating, "an earlier package pod has yet to stop"));
+            } else if self.is_due(&run)
+                && self.has_files(package)
+                && (interrupt.is_none() || drained && self.is_confirmed())
+            {
+                self.launch(&package.key, &run, None);
+            }
+        }
+    }
+
+    pub fn is_due(&mut self, run: &Run) -> bool {
+        self.barred.is_none() && !self.is_exhausted(run) && self.shared.alarm.has_passed(run.since, self.cx.now)
+    }
+
+    fn has_files(&self, package: &Package) -> bool {
+        let map = self.cx.view.config_maps.get(&self.rollout.config_map_name(self.cx.view, package));
+        package.config.is_empty()
+            || self.cx.trusted
+            || map.is_some_and(|map| {
+                map.digests == package.config && rollout_label(&map.meta) == Some(&self.rollout.name)
+            })
+    }
+
+    pub fn launch(&mut self, key: &str, run: &Run, interrupt: Option<(Interrupt, String)>) {
+        let Some(entry) = self.state.0.get(key).cloned().filter(|_| !run.stages.is_empty()) else { return };
+        let configured = self.rollout.package(&entry.name).filter(|package| !package.config.is_empty());
+        self.shared.busy = true;
+        self.act(Action::CreatePod(PodOrder {
+            rollout: self.rollout.clone(),
+            node: self.node.clone(),
+            stages: run.stages.clone(),
+            order: self.record.turn.map_or(0, |turn| turn.order),
+            interrupt,
+            settings: self.cx.settings.clone(),
+            run: run.id.clone(),
+            config_map: configured.map(|package| self.rollout.config_map_name(self.cx.view, package)),
+            entry,
+        }));
+    }
+
+    /// Deletes the pods that no run names. Finished ones may stay a while for their logs.
+    pub fn delete_stray_pods(&mut self) {
+        let inherits_interrupt = self.record.interrupt.as_ref().is_some_and(|request| request.inherited);
+        for pod in self.pods.clone() {
+            let wanted = match &pod.run {
+                Some(id) => self.record.runs().any(|run| run.id == *id),
+                None => {
+                    pod.of_job || pod.is_interrupt() && inherits_interrupt || pod.is_live() && pod.trouble.is_none()
+                }
+            };
+            // A pod that is older than its node was meant for another machine.
+            let foreign = pod.created < self.node.created;
+            if wanted || pod.terminating && !foreign {
+                continue;
+            }
+            let expiry = self.expiry(pod);
+            if self.shared.alarm.has_passed(expiry, self.cx.now) {
+                self.act(super::delete(pod, foreign.then_some(0)));
+            }
+        }
+    }
+
+    fn expiry(&self, pod: &PackagePod) -> Timestamp {
+        let settings = self.cx.settings;
+        let supervised = self.rollout.flavor.supervises_stages();
+        let keep = match pod.phase {
+            _ if self.standing.retired => None,
+            Phase::Succeeded => settings.keep_succeeded.or(supervised.then_some(Duration::from_secs(3600))),
+            Phase::Failed => supervised.then_some(settings.keep_failed),
+            _ => None,
+        };
+        keep.map_or(Timestamp::MIN, |keep| keep.after(pod.ended.unwrap_or(pod.created)))
+    }
+}
+
+/// Someone has put a failed entry back to `in_progress`, as `package rerun --stage` does.
+pub(super) fn is_edited(entry: &Entry, run: &Run) -> bool {
+    run.failure.is_some() && entry.state == State::InProgress
+}

@@ -1,0 +1,246 @@
+//! What becomes of the evicted pods in a plan.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use refit_api::Reason;
+use refit_placement::{Cluster, EvictionHold, Forecast, Identity, Owner, Pod, Refusal, Resources, Treatment};
+
+use super::{Batch, Finding, Move, Plan};
+use crate::node::held;
+use crate::{Engine, Object, Resource, Rollout};
+
+/// How many of a batch's nodes are tried alone, to see whether a smaller batch would do.
+const TRIED_ALONE: usize = 10;
+
+type Workload = (String, Owner);
+
+#[derive(Default)]
+pub(super) struct Evictions {
+    batch: usize,
+    replicas: HashMap<Workload, usize>,
+    evicted: HashMap<Arc<Identity>, usize>,
+    /// By identity and readiness. Budgets are judged as the snapshot has them, since each recovers.
+    holds: HashMap<(Arc<Identity>, bool), Option<EvictionHold>>,
+    warned: HashSet<(String, &'static str)>,
+    missing: Resources,
+    most_missing: (usize, Resources),
+    /// The fewest nodes that a batch had room for, where each would fit alone.
+    smaller_batch: Option<usize>,
+}
+
+fn workload(identity: &Identity) -> Option<Workload> {
+    Some((identity.namespace.clone(), identity.controller.clone()?))
+}
+
+fn put(engine: &mut Engine, pod: &Pod, node: &str, now: Timestamp) {
+    let mut pod = pod.clone();
+    (pod.node, pod.terminating) = (node.into(), false);
+    engine.observe(Object::from_pod(pod, None), now);
+}
+
+fn holder(engine: &Engine, node: &str) -> Option<Arc<Rollout>> {
+    let mut rosters = engine.rosters.iter();
+    rosters.find(|roster| roster.standings.get(node).is_some_and(|s| s.evicts)).map(|roster| roster.rollout.clone())
+}
+
+impl Evictions {
+    pub fn new(cluster: &Cluster) -> Self {
+        let mut by_identity: HashMap<*const Identity, (&Arc<Pod>, usize)> = HashMap::new();
+        let mut holds = HashMap::new();
+        let mut judged = HashSet::new();
+        for pod in cluster.pods().filter(|pod| !pod.terminating) {
+            by_identity.entry(Arc::as_ptr(&pod.identity)).or_insert((pod, 0)).1 += 1;
+            if pod.phase != refit_placement::Phase::Pending && judged.insert((Arc::as_ptr(&pod.identity), pod.ready)) {
+                holds.insert((pod.identity.clone(), pod.ready), cluster.eviction_hold(pod));
+            }
+        }
+        let mut replicas = HashMap::new();
+        for (workload, count) in by_identity.into_values().filter_map(|(pod, n)| Some((workload(&pod.identity)?, n))) {
+            *replicas.entry(workload).or_default() += count;
+        }
+        Self { replicas, holds, ..Self::default() }
+    }
+
+    /// Stranded pods find a place once the batch's nodes are back.
+    pub fn schedule_pending(&self, engine: &mut Engine, now: Timestamp) {
+        let moves = std::mem::take(&mut Forecast::new(&mut engine.view.cluster).pending_moves);
+        moves.iter().for_each(|placed| put(engine, &placed.pod, &placed.to, now));
+    }
+
+    pub fn begin_batch(&mut self, engine: &mut Engine, batches: &[Batch], number: usize) {
+        self.batch = number;
+        for batch in batches {
+            let Some(roster) = engine.rosters.iter().find(|roster| roster.rollout.name == batch.rollout) else {
+                continue;
+            };
+            let crowded: Vec<_> = batch.nodes.iter().filter(|node| roster.unplaced.contains_key(*node)).collect();
+            let rules = roster.rollout.drain_rules();
+            let mut fits_alone =
+                |node: &&String| Forecast::new(&mut engine.view.cluster).drain(node, &rules).stranded.is_empty();
+            if crowded.iter().take(TRIED_ALONE).any(&mut fits_alone) {
+                let room = (batch.nodes.len() - crowded.len()).max(1);
+                self.smaller_batch = Some(self.smaller_batch.map_or(room, |least| least.min(room)));
+            }
+        }
+    }
+
+    pub fn drain(&mut self, engine: &mut Engine, nodes: &BTreeSet<String>, plan: &mut Plan, now: Timestamp) {
+        let nodes: Vec<_> = nodes.iter().filter_map(|node| Some((node, holder(engine, node)?))).collect();
+        if nodes.is_empty() {
+            return;
+        }
+        let mut leaving = Vec::new();
+        for (node, rollout) in &nodes {
+            let rules = rollout.drain_rules();
+            for pod in engine.view.cluster.pods_on(node).iter().filter(|pod| rules.treatment(pod) == Treatment::Evict) {
+                self.judge(pod, rollout, plan);
+                leaving.push(pod.key.clone());
+            }
+        }
+        let mut forecast = Forecast::new(&mut engine.view.cluster);
+        let drains: Vec<_> =
+            nodes.iter().map(|(node, rollout)| (*node, forecast.drain(node, &rollout.drain_rules()))).collect();
+        drop(forecast);
+        let mut kept = HashSet::new();
+        for (node, drain) in &drains {
+            for moved in drain.moves.iter().filter(|moved| moved.pod.node == **node) {
+                plan.moves.push(Move {
+                    pod: moved.pod.key.clone(),
+                    from: (*node).clone(),
+                    to: moved.to.clone(),
+                    batch: self.batch,
+                });
+                put(engine, &moved.pod, &moved.to, now);
+                kept.insert(&moved.pod.key);
+            }
+            for stranded in drain.stranded.iter().filter(|stranded| stranded.pod.node == **node) {
+                let (pod, refusals) = (&stranded.pod, &stranded.refusals);
+                plan.blockers.push(Finding::of_pod(node, &pod.key, Reason::NoPlacement.into(), refusals.to_string()));
+                if refusals.counts.keys().any(|refusal| matches!(refusal, Refusal::Resource(_))) {
+                    self.missing.add(pod.requests(), 1);
+                }
+                put(engine, pod, "", now);
+                kept.insert(&pod.key);
+            }
+            for (pod, cause) in &drain.unpredictable {
+                self.warn(plan, pod, "Unpredictable", || format!("where it can go cannot be told: {cause}"));
+            }
+        }
+        leaving.iter().filter(|key| !kept.contains(key)).for_each(|key| engine.forget(Resource::Pod, key, now));
+    }
+
+    fn judge(&mut self, pod: &Pod, rollout: &Rollout, plan: &mut Plan) {
+        if pod.terminating {
+            return;
+        }
+        let surges = rollout.drain.surge == Some(true)
+            && workload(&pod.identity)
+                .is_some_and(|workload| workload.1.kind == "ReplicaSet" && self.replicas.get(&workload) == Some(&1));
+        let hold = self.holds.get(&(pod.identity.clone(), pod.ready)).and_then(Option::as_ref);
+        let applies = |hold: &&EvictionHold| {
+            rollout.drain.disable_eviction != Some(true)
+                && pod.phase != refit_placement::Phase::Pending
+                && !(surges && matches!(hold, EvictionHold::Exhausted(_)))
+        };
+        if let Some(wait) = hold.filter(applies).map(|hold| held(pod, hold)) {
+            plan.blockers.push(Finding::of_pod(&pod.node, &pod.key, wait.reason.into(), wait.message));
+        }
+        if pod.identity.controller.is_none() {
+            self.warn(plan, pod, "NoController", || "it has no controller, so nothing replaces it".into());
+        } else if !surges {
+            *self.evicted.entry(pod.identity.clone()).or_default() += 1;
+        }
+        if pod.has_empty_dir {
+            self.warn(plan, pod, "EmptyDir", || "the data in its emptyDir is lost".into());
+        }
+    }
+
+    fn warn(&mut self, plan: &mut Plan, pod: &Pod, reason: &'static str, message: impl FnOnce() -> String) {
+        if self.warned.insert((pod.key.clone(), reason)) {
+            plan.warnings.push(Finding::of_pod(&pod.node, &pod.key, reason, message()));
+        }
+    }
+
+    /// Reports the pods that a drain would wait for, and takes them as ended. Returns whether there were any.
+    pub fn clear(&self, engine: &mut Engine, rollout: &Rollout, node: &str, plan: &mut Plan, now: Timestamp) -> bool {
+        let rules = rollout.drain_rules();
+        let stuck = engine.view.cluster.pods_on(node).iter().filter_map(|pod| {
+            let blocker = match rules.treatment(pod) {
+                _ if pod.terminating => None,
+                _ if rollout.protects(pod) => {
+                    Some((Reason::NonInterruptPod, "it matches podNonInterruptLabels, so the node waits until it ends"))
+                }
+                Treatment::BlockUnmanaged => {
+                    Some((Reason::UnmanagedPod, "it has no controller, and drainConfig.force is false"))
+                }
+                Treatment::BlockEmptyDir => {
+                    Some((Reason::EmptyDirData, "it has an emptyDir, and drainConfig.deleteEmptyDirData is false"))
+                }
+                _ => return None,
+            };
+            Some((pod.key.clone(), blocker))
+        });
+        let stuck: Vec<_> = stuck.collect();
+        for (key, blocker) in &stuck {
+            plan.blockers
+                .extend(blocker.map(|(reason, message)| Finding::of_pod(node, key, reason.into(), message.into())));
+            engine.forget(Resource::Pod, key, now);
+        }
+        !stuck.is_empty()
+    }
+
+    pub fn end_batch(&mut self, plan: &mut Plan) {
+        let mut evicted = HashMap::<Workload, usize>::new();
+        for (workload, count) in self.evicted.drain().filter_map(|(identity, n)| Some((workload(&identity)?, n))) {
+            *evicted.entry(workload).or_default() += count;
+        }
+        let whole = evicted.into_iter().filter(|(workload, count)| self.replicas.get(workload) == Some(count));
+        let whole: BTreeSet<_> = whole
+            .map(|((namespace, owner), count)| (format!("{} {namespace}/{}", owner.kind, owner.name), count))
+            .collect();
+        for (name, count) in whole.into_iter().filter(|(name, _)| self.warned.insert((name.clone(), "AllReplicas"))) {
+            let replicas = if count == 1 { "the only replica".into() } else { format!("all {count} replicas") };
+            plan.warnings
+                .push(Finding::new("AllReplicas", format!("batch {} evicts {replicas} of {name}", self.batch)));
+        }
+        let missing = std::mem::take(&mut self.missing);
+        let size = |resources: &Resources| {
+            (
+                resources.iter().count(),
+                resources.get("cpu"),
+                resources.get("memory"),
+                resources.iter().map(|(_, n)| n).sum::<i128>(),
+            )
+        };
+        if size(&missing) > size(&self.most_missing.1) {
+            self.most_missing = (self.batch, missing);
+        }
+    }
+
+    pub fn finish(&self, plan: &mut Plan) {
+        let has = |reason: Reason| plan.blockers.iter().any(|blocker| blocker.reason == reason.to_string());
+        let (batch, missing) = &self.most_missing;
+        let smaller = self.smaller_batch.filter(|_| has(Reason::NoPlacement)).map(|size| {
+            format!("Some pods fit when fewer nodes are out: try a smaller budget of {size}, or drainConfig.placement: Require.")
+        });
+        let room = (*batch > 0).then(|| {
+            format!("Room is missing: the pods stranded in batch {batch}, the tightest, request {missing} in all.")
+        });
+        let fixed = [
+            (
+                Reason::DisruptionBudget,
+                "Add a replica or loosen the PodDisruptionBudget; for a one-replica Deployment, set drainConfig.surge.",
+            ),
+            (
+                Reason::MultipleDisruptionBudgets,
+                "Change the selectors so that one PodDisruptionBudget covers each pod.",
+            ),
+            (Reason::MaxUnavailable, "Bring the unavailable nodes back, or raise the limit above their number."),
+        ];
+        let fixed: Vec<_> =
+            fixed.into_iter().filter(|(reason, _)| has(*reason)).map(|(_, advice)| advice.to_owned()).collect();
+        plan.advice = smaller.into_iter().chain(room).chain(fixed).collect();
+    }
+}

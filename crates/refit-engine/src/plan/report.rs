@@ -1,0 +1,103 @@
+//! What a plan says. Its JSON is a public contract: keys may be added, never changed.
+
+use std::collections::BTreeMap;
+
+use refit_api::Reason;
+use refit_placement::Resources;
+use serde::Serialize;
+
+use crate::Rollout;
+use crate::wait::{Wait, some_of};
+
+#[derive(Debug, Default, Serialize)]
+pub struct Plan {
+    pub batches: Vec<Batch>,
+    pub skipped: Vec<Finding>,
+    pub moves: Vec<Move>,
+    pub blockers: Vec<Finding>,
+    pub warnings: Vec<Finding>,
+    /// What would clear the blockers.
+    pub advice: Vec<String>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Batch {
+    pub nodes: Vec<String>,
+    pub rollout: String,
+    /// How many of the nodes are in each zone, or failure domain.
+    pub zones: BTreeMap<String, usize>,
+    /// What the batch waits for before it starts.
+    pub holds: Vec<Hold>,
+    /// The least that stays unrequested on the other nodes: `cpu` in millicores, the rest in whole units.
+    pub spare: BTreeMap<String, i64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Hold {
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Move {
+    pub pod: String,
+    pub from: String,
+    pub to: String,
+    /// Counted from 1.
+    pub batch: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Finding {
+    pub(super) fn new(reason: &str, message: String) -> Self {
+        Self { node: None, pod: None, reason: reason.into(), message }
+    }
+
+    pub(super) fn of_wait(node: &str, wait: &Wait) -> Self {
+        Self { node: Some(node.into()), ..Self::new(wait.reason.into(), wait.message.clone()) }
+    }
+
+    pub(super) fn of_pod(node: &str, pod: &str, reason: &str, message: String) -> Self {
+        Self { node: Some(node.into()), pod: Some(pod.into()), ..Self::new(reason, message) }
+    }
+}
+
+impl Batch {
+    pub(super) fn note_spare(&mut self, spare: &Resources) {
+        self.spare
+            .iter_mut()
+            .for_each(|(name, least)| *least = (*least).min(spare.get(name).clamp(0, i64::MAX.into()) as i64));
+        for (name, amount) in spare.iter() {
+            self.spare.entry(name.into()).or_insert(amount.clamp(0, i64::MAX.into()) as i64);
+        }
+    }
+}
+
+/// The gates that stand after `earlier` batches. A plan cannot know how they will fall.
+pub(super) fn gates(rollout: &Rollout, earlier: u32) -> Vec<Hold> {
+    let Some(gates) = rollout.spec.gates.as_ref().filter(|_| earlier > 0) else { return Vec::new() };
+    let conditions = some_of(gates.node_conditions.iter().map(|gate| format!("{}={}", gate.kind, gate.status)), 5);
+    let queries = some_of(gates.prometheus.iter().map(|gate| &gate.query), 2);
+    let holds = [
+        (Reason::Soak, gates.soak.map(|soak| format!("finished nodes must stay Ready for {soak}"))),
+        (Reason::NodeConditionGate, (!conditions.is_empty()).then(|| format!("finished nodes must have {conditions}"))),
+        (Reason::PrometheusGate, (!queries.is_empty()).then(|| format!("these must return nothing: {queries}"))),
+        (
+            Reason::ApprovalRequired,
+            gates.approve_after_batches.contains(&earlier).then(|| format!("refit approve {}", rollout.name)),
+        ),
+    ];
+    holds
+        .into_iter()
+        .filter_map(|(reason, message)| Some(Hold { reason: reason.to_string(), message: message? }))
+        .collect()
+}
