@@ -1,1 +1,21 @@
+//! A local Kubernetes for Refit's tests, demo and benchmarks. It is not shipped.
+//!
+//! A [`Lab`] is a real control plane on loopback. Its nodes are either simulated by a [`Kubelet`]
+//! or real, with systemd, a kubelet and containerd in namespaces of their own.
 
+mod client;
+mod control_plane;
+mod kubelet;
+mod lab;
+pub mod objects;
+mod process;
+mod real_nodes;
+mod tools;
+
+pub use client::Client;
+pub use control_plane::{ControlPlane, Parts};
+pub use kubelet::{Fate, Journal, Kubelet, Work};
+pub use lab::{AGENT_IMAGE, Lab, NAMESPACE, repository};
+pub use process::{Process, free_port, output};
+pub use real_nodes::RealNodes;
+pub use tools::{conda_tool, on_path};

@@ -1,0 +1,295 @@
+//! Simulated kubelets for any number of nodes. They know only what a real one and the agent would:
+//! a pod's containers, their arguments and their variables.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use futures::StreamExt;
+use http::Method;
+use k8s_openapi::api::core::v1::{Container, Node, Pod};
+use kube::ResourceExt;
+use kube::runtime::{WatchStreamExt, watcher};
+use refit_api::agent::{self, Payload, PayloadAction};
+use refit_operator::Api;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use crate::Client;
+
+/// What a package pod asks for.
+#[derive(Debug, Clone)]
+pub struct Work {
+    pub node: String,
+    pub package: String,
+    /// Without the checks.
+    pub modes: Vec<String>,
+    pub order: u32,
+    pub payload: Option<Payload>,
+    pub resource_id: String,
+}
+
+/// What becomes of a package pod. A pod that fails or hangs asks again, so its fate can change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    Succeed,
+    Hang,
+    Fail,
+    PullError,
+    /// `reboot` returns 0 and the machine stays up.
+    NoReboot,
+    NeverReturn,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Journal {
+    /// In the order in which they succeeded.
+    pub done: Vec<Work>,
+    pub pods: usize,
+    pub reboots: BTreeMap<String, u32>,
+    /// Nodes that were interrupted while schedulable, or while a workload's pod was on them.
+    pub undrained: Vec<String>,
+    /// Each set of nodes that was cordoned at once, in the order in which it began.
+    pub cordoned: Vec<BTreeSet<String>>,
+    /// The node of each workload pod that was bound, in order.
+    pub bindings: Vec<(String, String)>,
+    pub stopped_pods: usize,
+}
+
+impl Journal {
+    pub fn most_cordoned(&self) -> usize {
+        self.cordoned.iter().map(BTreeSet::len).max().unwrap_or(0)
+    }
+}
+
+#[derive(Default)]
+struct State {
+    journal: Journal,
+    cordoned: BTreeSet<String>,
+    /// By UID: whether it is terminating.
+    seen: HashMap<String, bool>,
+    workloads: HashMap<String, HashSet<String>>,
+    interrupted: HashSet<(String, String)>,
+    pace: Duration,
+    fate: Option<Box<dyn Fn(&Work) -> Fate + Send>>,
+}
+
+#[derive(Clone)]
+pub struct Kubelet {
+    api: Api,
+    state: Arc<Mutex<State>>,
+}
+
+fn containers(pod: &Pod) -> impl Iterator<Item = &Container> {
+    pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten().chain(&spec.containers))
+}
+
+fn work(pod: &Pod, node: &str) -> Option<Work> {
+    let variable = |name| containers(pod).flat_map(|c| c.env.iter().flatten()).find(|v| v.name == name)?.value.clone();
+    let resource_id = variable(agent::RESOURCE_ID)?;
+    let calls = || containers(pod).filter(|c| c.command.is_none()).filter_map(|c| c.args.as_ref());
+    Some(Work {
+        node: node.into(),
+        package: resource_id.split('_').nth(1)?.into(),
+        modes: calls().map(|args| args[0].clone()).filter(|mode| !mode.ends_with("-check")).collect(),
+        order: variable(agent::NODE_ORDER)?.parse().ok()?,
+        payload: calls().find_map(|args| Payload::decode(args.get(3)?).ok()),
+        resource_id,
+    })
+}
+
+fn ready(status: bool) -> Value {
+    json!({"type": "Ready", "status": if status { "True" } else { "False" }, "lastTransitionTime": format!("{:.0}", jiff::Timestamp::now())})
+}
+
+impl Kubelet {
+    pub(crate) fn start(client: &Client) -> Self {
+        let kubelet = Self { api: client.api.clone(), state: Arc::default() };
+        let (for_pods, for_nodes) = (kubelet.clone(), kubelet.clone());
+        client.runtime.spawn(async move {
+            let running = watcher::Config::default().labels("!lab/idle");
+            let pods = watcher(kube::Api::<Pod>::all(for_pods.api.client.clone()), running).default_backoff();
+            pods.for_each(async |event| event.into_iter().for_each(|event| for_pods.on_pod(event))).await;
+        });
+        client.runtime.spawn(async move {
+            let nodes = watcher(kube::Api::<Node>::all(for_nodes.api.client.clone()), watcher::Config::default())
+                .default_backoff();
+            nodes.for_each(async |event| event.into_iter().for_each(|event| for_nodes.on_node(event))).await;
+        });
+        kubelet
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("no holder panics")
+    }
+
+    pub fn journal(&self) -> Journal {
+        self.state().journal.clone()
+    }
+
+    /// How long each pod takes to run or to stop, and each node to reboot.
+    pub fn set_pace(&self, pace: Duration) {
+        self.state().pace = pace;
+    }
+
+    pub fn set_fate(&self, fate: impl Fn(&Work) -> Fate + Send + 'static) {
+        self.state().fate = Some(Box::new(fate));
+    }
+
+    fn on_node(&self, event: watcher::Event<Node>) {
+        let (node, exists) = match event {
+            watcher::Event::Apply(node) | watcher::Event::InitApply(node) => (node, true),
+            watcher::Event::Delete(node) => (node, false),
+            _ => return,
+        };
+        let State { cordoned, journal, .. } = &mut *self.state();
+        if !(exists && node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true))) {
+            cordoned.remove(&node.name_any());
+        } else if cordoned.insert(node.name_any()) {
+            // Only the largest set of a batch is of interest.
+            journal.cordoned.pop_if(|last| last.is_subset(cordoned));
+            journal.cordoned.push(cordoned.clone());
+        }
+    }
+
+    fn on_pod(&self, event: watcher::Event<Pod>) {
+        let (pod, exists) = match event {
+            watcher::Event::Apply(pod) | watcher::Event::InitApply(pod) => (pod, true),
+            watcher::Event::Delete(pod) => (pod, false),
+            _ => return,
+        };
+        let Some((node, uid)) = pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).zip(pod.uid()) else {
+            return;
+        };
+        let mut state = self.state();
+        if !exists {
+            state.seen.remove(&uid);
+            state.workloads.entry(node).or_default().remove(&uid);
+            return;
+        }
+        let (terminating, work) = (pod.metadata.deletion_timestamp.is_some(), work(&pod, &node));
+        let before = state.seen.insert(uid.clone(), terminating);
+        if before.is_none() && work.is_some() {
+            state.journal.pods += 1;
+        } else if before.is_none() && pod.owner_references().iter().any(|owner| owner.kind == "ReplicaSet") {
+            state.workloads.entry(node.clone()).or_default().insert(uid);
+            state.journal.bindings.push((pod.labels().get("app").cloned().unwrap_or_default(), node));
+        }
+        let kubelet = self.clone();
+        if terminating && before != Some(true) {
+            state.journal.stopped_pods += usize::from(work.is_none());
+            tokio::spawn(async move { kubelet.stop(&pod).await });
+        } else if before.is_none() {
+            tokio::spawn(async move { kubelet.run(&pod, work).await });
+        }
+    }
+
+    /// Tries until the server answers, as a kubelet does.
+    async fn send(&self, method: Method, path: &str, kind: &str, body: &Value) {
+        while self
+            .api
+            .send(method.clone(), path, Some((kind, body)))
+            .await
+            .is_err_and(|e| matches!(e.code(), 0 | 401 | 403 | 429 | 500..))
+        {
+            sleep(Duration::from_millis(200)).await;
+        }
+    }
+
+    fn path(pod: &Pod) -> String {
+        format!("/api/v1/namespaces/{}/pods/{}", pod.namespace().unwrap_or_default(), pod.name_any())
+    }
+
+    async fn pause(&self) {
+        let pace = self.state().pace;
+        sleep(pace).await;
+    }
+
+    async fn stop(&self, pod: &Pod) {
+        if pod.metadata.deletion_grace_period_seconds != Some(0) {
+            self.pause().await;
+            let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid()}});
+            self.send(Method::DELETE, &Self::path(pod), "json", &options).await;
+        }
+    }
+
+    /// Reports `state` for each container; a `pause` container only runs.
+    async fn report(&self, pod: &Pod, phase: &str, state: impl Fn(usize) -> Value) {
+        let statuses = containers(pod).enumerate().map(|(i, container)| {
+            let state = if container.name == "pause" { json!({"running": {}}) } else { state(i) };
+            json!({"name": container.name, "image": container.image, "imageID": "", "ready": true, "restartCount": 0, "state": state})
+        });
+        let mut statuses: Vec<_> = statuses.collect();
+        let main =
+            statuses.split_off(pod.spec.as_ref().and_then(|spec| spec.init_containers.as_ref()).map_or(0, Vec::len));
+        let phase = if main[0]["name"] == "pause" { "Running" } else { phase };
+        let status = json!({"phase": phase, "conditions": [ready(phase == "Running")], "initContainerStatuses": statuses, "containerStatuses": main});
+        let patch = json!([{"op": "test", "path": "/metadata/uid", "value": pod.uid()}, {"op": "add", "path": "/status", "value": status}]);
+        self.send(Method::PATCH, &(Self::path(pod) + "/status"), "json-patch+json", &patch).await;
+    }
+
+    async fn run(&self, pod: &Pod, work: Option<Work>) {
+        let exit = |code: i32| json!({"terminated": {"exitCode": code, "finishedAt": format!("{:.0}", jiff::Timestamp::now())}});
+        let waiting = |reason: &str| json!({"waiting": {"reason": reason}});
+        self.pause().await;
+        let Some(work) = work else { return self.report(pod, "Running", |_| json!({"running": {}})).await };
+        let gives_up = pod.spec.as_ref().is_some_and(|spec| spec.restart_policy.as_deref() == Some("Never"));
+        let mut reported = None;
+        let fate = loop {
+            let fate = {
+                let state = self.state();
+                if state.seen.get(&pod.uid().unwrap_or_default()) != Some(&false) {
+                    return;
+                }
+                state.fate.as_ref().map_or(Fate::Succeed, |fate| fate(&work))
+            };
+            let (phase, first) = match fate {
+                Fate::Hang => ("Pending", json!({"running": {}})),
+                Fate::Fail => (if gives_up { "Failed" } else { "Pending" }, exit(1)),
+                Fate::PullError => ("Pending", waiting("ImagePullBackOff")),
+                _ => break fate,
+            };
+            if reported.replace(fate) != Some(fate) {
+                self.report(pod, phase, |i| if i == 0 { first.clone() } else { waiting("PodInitializing") }).await;
+            }
+            if phase == "Failed" {
+                return;
+            }
+            sleep(Duration::from_millis(100)).await;
+        };
+        if work.payload.is_some() && self.interrupt(&work).await && fate != Fate::NoReboot {
+            let node = format!("/api/v1/nodes/{}/status", work.node);
+            if fate == Fate::NeverReturn || !self.state().pace.is_zero() {
+                self.report(pod, "Running", |_| exit(143)).await;
+                self.send(
+                    Method::PATCH,
+                    &node,
+                    "strategic-merge-patch+json",
+                    &json!({"status": {"conditions": [ready(false)]}}),
+                )
+                .await;
+                self.pause().await;
+            }
+            *self.state().journal.reboots.entry(work.node.clone()).or_default() += 1;
+            if fate == Fate::NeverReturn {
+                return;
+            }
+            let back = json!({"status": {"conditions": [ready(true)], "nodeInfo": {"bootID": format!("boot-{}", fastrand::u64(..))}}});
+            self.send(Method::PATCH, &node, "strategic-merge-patch+json", &back).await;
+        }
+        self.state().journal.done.push(work);
+        self.report(pod, "Succeeded", |_| exit(0)).await;
+    }
+
+    /// Returns whether the node reboots. Like the agent, it does so once for each resource ID.
+    async fn interrupt(&self, work: &Work) -> bool {
+        let node = self.api.get(&format!("/api/v1/nodes/{}", work.node)).await.ok().flatten();
+        let mut state = self.state();
+        let first = state.interrupted.insert((work.node.clone(), work.resource_id.clone()));
+        let occupied = state.workloads.get(&work.node).is_some_and(|pods| !pods.is_empty());
+        if first && (occupied || node.is_some_and(|node| node["spec"]["unschedulable"] != true)) {
+            state.journal.undrained.push(work.node.clone());
+        }
+        first && work.payload.as_ref().is_some_and(|payload| payload.action == PayloadAction::NodeRestart)
+    }
+}

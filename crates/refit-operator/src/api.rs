@@ -1,0 +1,224 @@
+//! Requests to the API server: bounded in number, paused when it says 429, and fenced by the lease.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use http::{Method, Request, header};
+use kube::core::{ApiResource, GroupVersionKind, Status};
+use refit_api::Kind;
+use refit_engine::{Object, Resource};
+use serde::de::DeserializeSeed;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+
+use crate::leader::Fence;
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(40);
+const PAGE: usize = 500;
+
+#[derive(Clone)]
+pub struct Api {
+    pub client: kube::Client,
+    slots: Arc<Semaphore>,
+    quiet_until: Arc<Mutex<Instant>>,
+    fence: Option<Fence>,
+}
+
+#[derive(Debug)]
+pub enum Error {
+    Status(Box<Status>),
+    Transport(String),
+}
+
+impl std::error::Error for Error {}
+
+impl std::fmt::Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Status(status) => {
+                let causes = status.details.iter().flat_map(|details| &details.causes).map(|cause| &cause.message);
+                f.write_str(&status.message)?;
+                causes.filter(|cause| !status.message.contains(*cause)).try_for_each(|cause| write!(f, " {cause}"))
+            }
+            Self::Transport(cause) => write!(f, "cannot reach the API server: {cause}"),
+        }
+    }
+}
+
+impl Error {
+    /// The HTTP status, or 0 if no answer came.
+    pub fn code(&self) -> u16 {
+        if let Self::Status(status) = self { status.code } else { 0 }
+    }
+
+    /// A PodDisruptionBudget answers 429 too, and that is no request to slow down.
+    pub(crate) fn is_throttling(&self) -> bool {
+        let Self::Status(status) = self else { return false };
+        status.code == 429 && !status.message.contains("disruption budget")
+    }
+}
+
+pub(crate) fn api_resource(resource: Resource) -> ApiResource {
+    let [group, version, kind, plural] = resource.names();
+    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural)
+}
+
+/// Chooses the cryptography for every TLS client of this process.
+#[allow(deprecated, reason = "kube is built with ring, and one provider is enough")]
+pub fn use_ring() {
+    _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// Reads JSON as the engine's form of an object.
+pub trait Seeded {
+    fn read(self, json: &str) -> serde_json::Result<Object>;
+}
+
+impl Seeded for Resource {
+    fn read(self, json: &str) -> serde_json::Result<Object> {
+        self.deserialize(&mut serde_json::Deserializer::from_str(json))
+    }
+}
+
+impl Api {
+    pub fn new(mut config: kube::Config, most_in_flight: u16) -> Result<Self> {
+        // The client would repeat a refused eviction for minutes, and a write after the lease is lost.
+        config.default_retry = false;
+        config.headers.push((header::USER_AGENT, concat!("refit/", env!("CARGO_PKG_VERSION")).try_into()?));
+        use_ring();
+        let client = kube::Client::try_from(config).context("cannot set up the API client")?;
+        let slots = Arc::new(Semaphore::new(most_in_flight.into()));
+        Ok(Self { client, slots, quiet_until: Arc::new(Mutex::new(Instant::now())), fence: None })
+    }
+
+    pub(crate) fn fenced(self, fence: Fence) -> Self {
+        Self { fence: Some(fence), ..self }
+    }
+
+    /// The same connection, outside the queue of requests.
+    pub(crate) fn with_own_queue(&self) -> Self {
+        Self { slots: Arc::new(Semaphore::new(2)), quiet_until: Arc::new(Mutex::new(Instant::now())), ..self.clone() }
+    }
+
+    /// The path of `namespace/name` or `name`; of a collection, with `namespace/` or nothing.
+    pub fn path(resource: Resource, key: &str) -> String {
+        let [group, version, _, plural] = resource.names();
+        Self::path_of([group, version, plural], key)
+    }
+
+    pub fn path_of([group, version, plural]: [&str; 3], key: &str) -> String {
+        let escape = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
+        let root = if group.is_empty() { format!("/api/{version}") } else { format!("/apis/{group}/{version}") };
+        let (scope, name) = key
+            .split_once('/')
+            .map_or((String::new(), key), |(ns, name)| (format!("/namespaces/{}", escape(ns)), name));
+        format!("{root}{scope}/{plural}/{}", escape(name)).trim_end_matches('/').into()
+    }
+
+    pub fn query(path: &str, pairs: &[(&str, &str)]) -> String {
+        format!("{path}?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish())
+    }
+
+    pub async fn send(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> Result<String, Error> {
+        let _slot = self.slots.acquire().await;
+        let quiet_until = *self.quiet_until.lock().expect("no holder panics");
+        tokio::time::sleep_until(quiet_until).await;
+        if self.fence.as_ref().is_some_and(|fence| !fence.is_open()) {
+            return Err(Error::Transport("this replica is not sure to be the leader".into()));
+        }
+        let request = Request::builder().method(method).uri(path);
+        let request = match body {
+            Some((kind, body)) => {
+                request.header(header::CONTENT_TYPE, format!("application/{kind}")).body(body.to_string().into_bytes())
+            }
+            None => request.body(Vec::new()),
+        };
+        let request = request.map_err(|error| Error::Transport(error.to_string()))?;
+        let error = match tokio::time::timeout(REQUEST_TIMEOUT, self.client.request_text(request)).await {
+            Ok(Ok(text)) => return Ok(text),
+            Ok(Err(kube::Error::Api(status))) => Error::Status(status),
+            Ok(Err(error)) => Error::Transport(anyhow::Error::from(error).root_cause().to_string()),
+            Err(_) => Error::Transport("no answer in time".into()),
+        };
+        if let Error::Status(status) = &error
+            && error.is_throttling()
+        {
+            let seconds = status.details.as_ref().map_or(1, |details| details.retry_after_seconds).clamp(1, 30);
+            *self.quiet_until.lock().expect("no holder panics") = Instant::now() + Duration::from_secs(seconds.into());
+        }
+        Err(error)
+    }
+
+    /// Sends JSON and reads JSON.
+    pub async fn call(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> Result<Value, Error> {
+        serde_json::from_str(&self.send(method, path, body).await?).map_err(|error| Error::Transport(error.to_string()))
+    }
+
+    /// `None` if there is no such object.
+    pub async fn get(&self, path: &str) -> Result<Option<Value>, Error> {
+        match self.call(Method::GET, path, None).await {
+            Err(error) if error.code() == 404 => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    pub async fn create(&self, path: &str, object: &Value) -> Result<Value, Error> {
+        self.call(Method::POST, path, Some(("json", object))).await
+    }
+
+    pub async fn merge(&self, path: &str, patch: &Value) -> Result<Value, Error> {
+        self.call(Method::PATCH, path, Some(("merge-patch+json", patch))).await
+    }
+
+    /// Hands over each item's JSON, a page at a time.
+    pub async fn list(
+        &self,
+        path: &str,
+        filters: &[(&str, &str)],
+        mut each: impl FnMut(&str) -> serde_json::Result<()>,
+    ) -> Result<(), Error> {
+        #[derive(serde::Deserialize)]
+        struct Page<'a> {
+            metadata: kube::core::ListMeta,
+            #[serde(borrow)]
+            items: Option<Vec<&'a serde_json::value::RawValue>>,
+        }
+        let (mut token, limit) = (String::new(), PAGE.to_string());
+        loop {
+            let pairs = [filters, &[("limit", &limit), ("continue", &token)]].concat();
+            let text = self.send(Method::GET, &Self::query(path, &pairs), None).await?;
+            let unreadable = |error: serde_json::Error| Error::Transport(format!("unreadable list: {error}"));
+            let page: Page = serde_json::from_str(&text).map_err(unreadable)?;
+            page.items.into_iter().flatten().try_for_each(|item| each(item.get())).map_err(unreadable)?;
+            match page.metadata.continue_.filter(|token| !token.is_empty()) {
+                Some(next) => token = next,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    /// Waits for the API server, and says what is missing from the cluster.
+    pub(crate) async fn check(&self, namespace: &str) -> Result<()> {
+        loop {
+            let paths = Kind::ALL.map(|kind| Self::query(&Self::path(Resource::Custom(kind), ""), &[("limit", "1")]));
+            match futures::future::try_join_all(paths.iter().map(|path| self.get(path))).await {
+                Ok(lists) if lists.iter().any(Option::is_some) => break,
+                Ok(_) => tracing::error!("the CRDs are not installed: refit crds | kubectl apply --server-side -f -"),
+                Err(error) if matches!(error.code(), 401 | 403) => bail!("the operator's account is refused: {error}"),
+                Err(error) => tracing::warn!(%error, "waiting for the API server"),
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        if let Ok(None) = self.get(&Self::path(Resource::Namespace, namespace)).await {
+            let created =
+                self.create(&Self::path(Resource::Namespace, ""), &json!({"metadata": {"name": namespace}})).await;
+            if let Err(error) = created.map(drop).or_else(|error| if error.code() == 409 { Ok(()) } else { Err(error) })
+            {
+                bail!("namespace {namespace:?} does not exist, and cannot be created: {error}");
+            }
+        }
+        Ok(())
+    }
+}

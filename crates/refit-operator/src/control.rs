@@ -1,0 +1,82 @@
+//! The loop that feeds the engine and starts its tasks.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use refit_engine::{Engine, Resource, Settings};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use crate::api::Api;
+use crate::execute::Executor;
+use crate::metrics::Metrics;
+use crate::watch::{Change, watch};
+
+/// Changes that arrive this close together share a decision, and often a write.
+const GATHER: Duration = Duration::from_millis(5);
+/// Guards against a step of the wall clock.
+const LONGEST_SLEEP: Duration = Duration::from_secs(30);
+const QUEUE: usize = 1024;
+
+pub(crate) async fn run(api: Api, settings: Settings, metrics: Arc<Metrics>) -> Result<()> {
+    let (sender, mut changes) = mpsc::channel(QUEUE);
+    let mut watches = JoinSet::new();
+    for resource in Resource::all() {
+        watches.spawn(watch(api.clone(), resource, settings.namespace.clone(), sender.clone(), metrics.clone()));
+    }
+    let executor = Arc::new(Executor::new(api, &settings.namespace, metrics.clone()));
+    let mut scrapes = metrics.scrapes();
+    let mut engine = Engine::new(settings);
+    let mut listing: HashSet<_> = Resource::all().collect();
+    let mut running = JoinSet::new();
+    let mut batch = Vec::new();
+    let mut fault = None;
+    loop {
+        let until_alarm =
+            engine.next_alarm().filter(|_| listing.is_empty()).map(|at| at.duration_since(Timestamp::now()));
+        let sleep =
+            until_alarm.map_or(LONGEST_SLEEP, |span| Duration::try_from(span).unwrap_or_default().min(LONGEST_SLEEP));
+        let mut finished = Vec::new();
+        tokio::select! {
+            _ = changes.recv_many(&mut batch, QUEUE) => {}
+            Some(result) = running.join_next() => finished.push(result),
+            Some(reply) = scrapes.recv() => drop(reply.send(engine.gauges())),
+            Some(ended) = watches.join_next() => return ended.context("a watch has died"),
+            () = tokio::time::sleep(sleep) => {}
+        }
+        if listing.is_empty() && changes.len() < QUEUE / 2 {
+            tokio::time::sleep(GATHER).await;
+        }
+        let now = Timestamp::now();
+        for change in batch.drain(..).chain(std::iter::from_fn(|| changes.try_recv().ok()).take(QUEUE)) {
+            match change {
+                Change::Stored(object) => engine.observe(object, now),
+                Change::Gone(resource, key) => engine.forget(resource, &key, now),
+                Change::Listing(resource, false) => _ = listing.insert(resource),
+                Change::Listing(resource, true) => _ = listing.remove(&resource),
+            }
+        }
+        for result in finished.into_iter().chain(std::iter::from_fn(|| running.try_join_next())) {
+            let (task, outcome) = result.context("a request has panicked")?;
+            engine.settle(&task, outcome, now);
+        }
+        // Half a list could hide a node that is out, or a pod that is still there.
+        if !listing.is_empty() {
+            continue;
+        }
+        for task in engine.decide(now) {
+            let executor = executor.clone();
+            running.spawn(async move {
+                let outcome = executor.run(&task.action).await;
+                (task, outcome)
+            });
+        }
+        if engine.fault() != fault.as_deref() {
+            fault = engine.fault().map(String::from);
+            fault.iter().for_each(|fault| tracing::error!(fault, "doing nothing until this is mended"));
+        }
+    }
+}

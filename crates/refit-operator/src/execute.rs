@@ -1,0 +1,141 @@
+//! Carries out the engine's actions.
+
+use std::sync::Arc;
+
+use http::Method;
+use refit_engine::{Action, NodePatch, Outcome, PodOrder, Resource, Verb, Write};
+use refit_placement::wire;
+use serde_json::{Value, json};
+
+use crate::api::{Api, Error, Seeded};
+use crate::metrics::Metrics;
+use crate::notify::Notifier;
+use crate::prometheus;
+
+pub(crate) struct Executor {
+    api: Api,
+    namespace: String,
+    notifier: Notifier,
+    metrics: Arc<Metrics>,
+}
+
+impl Executor {
+    pub fn new(api: Api, namespace: &str, metrics: Arc<Metrics>) -> Self {
+        Self { notifier: Notifier::start(api.clone(), namespace), api, namespace: namespace.into(), metrics }
+    }
+
+    pub async fn run(&self, action: &Action) -> Outcome {
+        let (name, target, result) = match action {
+            Action::PatchNode(patch) => ("patch_node", &patch.name, self.patch_node(patch).await),
+            Action::CreatePod(order) => ("create_pod", &order.node.name, self.create_pod(order).await),
+            Action::DeletePod { key, uid, grace } => {
+                let options = delete_options(uid, *grace);
+                let result =
+                    self.api.send(Method::DELETE, &Api::path(Resource::Pod, key), Some(("json", &options))).await;
+                ("delete_pod", key, result.map(|_| Outcome::Done(None)))
+            }
+            Action::Evict { key, uid, grace } => ("evict", key, self.evict(key, delete_options(uid, *grace)).await),
+            Action::Recheck(node) => ("recheck", node, self.recheck(node).await),
+            Action::Write(write) => ("write", &write.key, self.write(write).await),
+            Action::Probe(rollout) => {
+                return Outcome::Probed(prometheus::hold(&self.api, &self.namespace, rollout).await);
+            }
+        };
+        let error = match result {
+            Ok(outcome) => {
+                tracing::debug!(action = name, target, "done");
+                return outcome;
+            }
+            Err(error) => error,
+        };
+        self.metrics.count_error(name, error.code());
+        let creates = matches!(action, Action::CreatePod(_) | Action::Write(Write { verb: Verb::Create, .. }));
+        let outcome = match error.code() {
+            409 => Outcome::Stale,
+            404 if !creates => Outcome::Stale,
+            // An eviction's 500 is a verdict too: several budgets, or a webhook that is down.
+            429 | 500 if name == "evict" && !error.is_throttling() => Outcome::Refused(error.to_string()),
+            400..500 if !matches!(error.code(), 401 | 408 | 429) => Outcome::Refused(error.to_string()),
+            _ => Outcome::Failed,
+        };
+        match outcome {
+            Outcome::Stale => tracing::debug!(action = name, target, %error, "overtaken"),
+            _ => tracing::warn!(action = name, target, %error, "a request failed"),
+        }
+        outcome
+    }
+
+    async fn patch_node(&self, patch: &NodePatch) -> Result<Outcome, Error> {
+        let path = Api::path(Resource::Node, &patch.name) + if patch.is_for_status() { "/status" } else { "" };
+        let text = self.api.send(Method::PATCH, &path, Some(("strategic-merge-patch+json", &patch.body()))).await?;
+        if let Some(cordoned) = patch.unschedulable {
+            tracing::info!(node = patch.name, "{}", if cordoned { "cordoned" } else { "uncordoned" });
+        }
+        patch.spans.iter().for_each(|(phase, seconds)| self.metrics.observe(*phase, *seconds));
+        self.notifier.publish(&patch.notices);
+        Ok(Outcome::Done(Resource::Node.read(&text).ok()))
+    }
+
+    async fn create_pod(&self, order: &PodOrder) -> Result<Outcome, Error> {
+        let collection = |resource| Api::path(resource, &format!("{}/", self.namespace));
+        let (metadata, pod) = order.manifests();
+        if let Some(map) = metadata {
+            let path =
+                format!("{}/{}", collection(Resource::ConfigMap), map["metadata"]["name"].as_str().unwrap_or_default());
+            match self.api.merge(&path, &map).await {
+                Err(error) if error.code() == 404 => self.api.create(&collection(Resource::ConfigMap), &map).await?,
+                other => other?,
+            };
+        }
+        self.api.send(Method::POST, &collection(Resource::Pod), Some(("json", &pod))).await?;
+        tracing::info!(rollout = order.rollout.name, node = order.node.name, stage = %order.stages[0], pod = order.name(), "started a pod");
+        Ok(Outcome::Done(None))
+    }
+
+    async fn evict(&self, key: &str, options: Value) -> Result<Outcome, Error> {
+        let (namespace, name) = key.split_once('/').unwrap_or_default();
+        let metadata = json!({"name": name, "namespace": namespace});
+        let eviction =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options});
+        self.api.send(Method::POST, &(Api::path(Resource::Pod, key) + "/eviction"), Some(("json", &eviction))).await?;
+        tracing::info!(pod = key, "evicted");
+        Ok(Outcome::Done(None))
+    }
+
+    async fn recheck(&self, node: &str) -> Result<Outcome, Error> {
+        let mut pods = Vec::new();
+        let on_node = format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed");
+        let note = |json: &str| {
+            serde_json::from_str(json).map(|pod: wire::Named| pods.push((pod.metadata.key(), pod.metadata.uid)))
+        };
+        self.api.list(&Api::path(Resource::Pod, ""), &[("fieldSelector", &on_node)], note).await?;
+        let text = self.api.send(Method::GET, &Api::path(Resource::Node, node), None).await?;
+        Ok(Resource::Node.read(&text).map_or(Outcome::Failed, |node| Outcome::Rechecked(node, pods)))
+    }
+
+    async fn write(&self, Write { verb, resource, key, body, notices }: &Write) -> Result<Outcome, Error> {
+        let path = Api::path(*resource, key);
+        let text = match verb {
+            Verb::Create => {
+                self.api.send(Method::POST, path.rsplit_once('/').unwrap_or_default().0, Some(("json", body))).await?
+            }
+            Verb::Replace => self.api.send(Method::PUT, &path, Some(("json", body))).await?,
+            Verb::MergePatch => self.api.send(Method::PATCH, &path, Some(("merge-patch+json", body))).await?,
+            Verb::Delete => self.api.send(Method::DELETE, &path, Some(("json", body))).await?,
+            Verb::ReplaceStatus => {
+                let patch = json!([
+                    {"op": "test", "path": "/metadata/uid", "value": body["uid"]},
+                    {"op": "add", "path": "/status", "value": body["status"]},
+                ]);
+                self.api.send(Method::PATCH, &(path + "/status"), Some(("json-patch+json", &patch))).await?
+            }
+        };
+        self.notifier.publish(notices);
+        Ok(Outcome::Done(resource.read(&text).ok().filter(|_| *verb != Verb::Delete)))
+    }
+}
+
+/// The UID keeps a pod that has taken over the name safe.
+fn delete_options(uid: &str, grace: Option<i64>) -> Value {
+    json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace})
+}

@@ -1,0 +1,82 @@
+//! Prometheus gates, and the Secrets that they and notifications read.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use k8s_openapi::api::core::v1::Secret;
+use refit_api::{PrometheusGate, SecretKey};
+use refit_engine::{Rollout, some_of};
+use serde_json::Value;
+
+use crate::api::Api;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const LARGEST_ANSWER: usize = 4 << 20;
+
+pub(crate) async fn secret(api: &Api, namespace: &str, SecretKey { name, key }: &SecretKey) -> Result<String> {
+    let stored = api.get(&Api::path_of(["", "v1", "secrets"], &format!("{namespace}/{name}"))).await?;
+    let stored: Secret =
+        serde_json::from_value(stored.with_context(|| format!("Secret {namespace}/{name} does not exist"))?)?;
+    let bytes =
+        stored.data.and_then(|mut data| data.remove(key)).with_context(|| format!("Secret {name} has no key {key}"))?;
+    Ok(String::from_utf8_lossy(&bytes.0).trim().into())
+}
+
+/// Follows no redirect, which could carry a token or a message elsewhere. Needs no system certificates with its own.
+pub(crate) fn http_client(url: &str, authority: Option<&str>) -> Result<reqwest::Client> {
+    let builder = reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
+    Ok(match authority {
+        Some(pem) => builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(pem.as_bytes())?),
+        None if url.starts_with("http://") => builder.tls_certs_only([]),
+        None => builder,
+    }
+    .build()?)
+}
+
+/// What holds the rollout's gates, if anything.
+pub(crate) async fn hold(api: &Api, namespace: &str, rollout: &Rollout) -> Option<String> {
+    let gates = rollout.spec.gates.iter().flat_map(|gates| &gates.prometheus);
+    let verdicts = gates.map(|gate| async move {
+        match ask(api, namespace, gate).await {
+            Ok(series) if series.is_empty() => None,
+            Ok(series) => Some(format!("query {} returns {}", gate.query, some_of(series, 3))),
+            Err(error) => Some(format!("query {} failed: {}", gate.query, error.root_cause())),
+        }
+    });
+    futures::future::join_all(verdicts).await.into_iter().flatten().next()
+}
+
+async fn ask(api: &Api, namespace: &str, gate: &PrometheusGate) -> Result<Vec<String>> {
+    let read = async |key: &Option<SecretKey>| match key {
+        Some(key) => secret(api, namespace, key).await.map(Some),
+        None => Ok(None),
+    };
+    let client = http_client(&gate.url, read(&gate.ca_secret_ref).await?.as_deref())?;
+    let mut request =
+        client.get(format!("{}/api/v1/query", gate.url.trim_end_matches('/'))).query(&[("query", &gate.query)]);
+    if let Some(token) = read(&gate.bearer_token_secret_ref).await? {
+        request = request.bearer_auth(token);
+    }
+    let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
+        body.extend_from_slice(&chunk);
+        if body.len() > LARGEST_ANSWER {
+            return Ok(vec!["a very large result".into()]);
+        }
+    }
+    let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+    match answer["data"]["result"]
+        .as_array()
+        .filter(|_| response.status().is_success() && answer["status"] == "success")
+    {
+        Some(series) => {
+            Ok(series.iter().map(|one| one.get("metric").map_or("a value".into(), Value::to_string)).collect())
+        }
+        None => bail!(
+            "HTTP {} {}",
+            response.status().as_u16(),
+            answer["error"].as_str().unwrap_or("without a query result")
+        ),
+    }
+}

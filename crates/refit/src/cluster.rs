@@ -1,0 +1,200 @@
+//! Rollouts and nodes as the commands read and change them.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::{StreamExt, stream};
+use refit_api::{Flavor, Kind, NodeKey, NodeState, Spec, Status};
+use refit_engine::Resource;
+use refit_operator::Api;
+use refit_placement::{Node, wire};
+use regex_lite::Regex;
+use serde_json::{Value, json};
+
+use crate::cli::{Confirm, Global};
+use crate::output::{ask, counted, say};
+
+const IN_FLIGHT: u16 = 16;
+const ATTEMPTS: usize = 20;
+
+pub struct Cluster<'a> {
+    pub api: Api,
+    pub global: &'a Global,
+}
+
+pub struct Rollout {
+    pub flavor: Flavor,
+    pub meta: wire::Meta,
+    pub spec: Spec,
+    pub status: Status,
+}
+
+impl Rollout {
+    fn read(flavor: Flavor, object: &Value) -> Self {
+        fn part<T: serde::de::DeserializeOwned + Default>(value: &Value) -> T {
+            T::deserialize(value).unwrap_or_default()
+        }
+        Self { flavor, meta: part(&object["metadata"]), spec: part(&object["spec"]), status: part(&object["status"]) }
+    }
+
+    pub fn path(&self) -> String {
+        Api::path(Resource::Custom(Kind::Rollout(self.flavor)), &self.meta.name)
+    }
+
+    pub fn package(&self, name: &str) -> Result<&refit_api::Package> {
+        self.spec
+            .packages
+            .get(name)
+            .with_context(|| format!("package {name:?} not found in {} {:?}", self.flavor.kind(), self.meta.name))
+    }
+
+    /// Whether the status is about the spec as it is now.
+    pub fn is_observed(&self) -> bool {
+        Some(self.status.observed_generation) >= self.meta.generation
+    }
+}
+
+/// An annotation of a rollout on a node, with its key. NodeWright's wins.
+pub fn annotation<'a>(node: &'a Node, key: NodeKey, rollout: &str) -> Option<(&'a String, &'a String)> {
+    Flavor::ALL.iter().rev().find_map(|flavor| node.annotations.get_key_value(&flavor.node_key(key, rollout)))
+}
+
+/// The names of the rollouts that have such an annotation on the node.
+pub fn rollouts_on(node: &Node, key: NodeKey) -> BTreeSet<&str> {
+    let prefixes = Flavor::ALL.map(|flavor| flavor.node_key(key, ""));
+    node.annotations.keys().filter_map(|key| prefixes.iter().find_map(|prefix| key.strip_prefix(prefix))).collect()
+}
+
+/// Node arguments: exact names, or regular expressions that must match a whole name.
+pub struct Patterns(Vec<Regex>);
+
+impl Patterns {
+    pub fn new(arguments: &[String]) -> Result<Self> {
+        let compile = |text: &String| {
+            Regex::new(text)
+                .and_then(|_| Regex::new(&format!("^(?:{text})$")))
+                .with_context(|| format!("invalid node pattern {text:?}"))
+        };
+        arguments.iter().map(compile).collect::<Result<_>>().map(Self)
+    }
+
+    /// No argument matches every node.
+    pub fn matches(&self, name: &str) -> bool {
+        self.0.is_empty() || self.0.iter().any(|pattern| pattern.is_match(name))
+    }
+}
+
+impl<'a> Cluster<'a> {
+    pub async fn connect(global: &'a Global) -> Result<Self> {
+        let api = Api::new(global.connection.config().await?, IN_FLIGHT)?;
+        if global.persona.0 == Some(Flavor::NodeWright) {
+            let served = api.get(&format!("/apis/{}", Flavor::NodeWright.api_version())).await?.is_some();
+            ensure!(served, "the cluster does not serve {}; use kubectl skyhook", Flavor::NodeWright.group());
+        }
+        Ok(Self { api, global })
+    }
+
+    /// The object that the operator serves under this name.
+    pub async fn find(&self, name: &str) -> Result<Option<Rollout>> {
+        ensure!(!name.is_empty() && !name.contains('/'), "{name:?} is not the name of a rollout");
+        for flavor in Flavor::ALL.into_iter().rev() {
+            match self.api.get(&Api::path(Resource::Custom(Kind::Rollout(flavor)), name)).await {
+                Ok(Some(object)) => return Ok(Some(Rollout::read(flavor, &object))),
+                // A user of Skyhook may have no rights in the newer group.
+                Err(error) if error.code() != 403 || flavor == Flavor::Skyhook => return Err(error.into()),
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    pub async fn rollout(&self, name: &str) -> Result<Rollout> {
+        self.find(name).await?.with_context(|| format!("Skyhook or NodeWright {name:?} not found"))
+    }
+
+    /// In the order in which they run.
+    pub async fn rollouts(&self) -> Result<Vec<Rollout>> {
+        let mut rollouts = Vec::new();
+        for flavor in Flavor::ALL.into_iter().rev() {
+            let list = self.api.get(&Api::path(Resource::Custom(Kind::Rollout(flavor)), "")).await?.unwrap_or_default();
+            let read = list["items"].as_array().into_iter().flatten().map(|object| Rollout::read(flavor, object));
+            let unshadowed: Vec<_> =
+                read.filter(|new| rollouts.iter().all(|r: &Rollout| r.meta.name != new.meta.name)).collect();
+            rollouts.extend(unshadowed);
+        }
+        rollouts.sort_by_key(|rollout| (rollout.spec.priority, rollout.meta.name.clone()));
+        Ok(rollouts)
+    }
+
+    pub fn namespace(&self, rollout: &Rollout) -> String {
+        let reported = Some(&rollout.status.operator_namespace).filter(|namespace| !namespace.is_empty());
+        self.global.namespace.as_ref().or(reported).map_or(rollout.flavor.singular().into(), String::clone)
+    }
+
+    /// In name order.
+    pub async fn nodes(&self, patterns: &Patterns, selector: Option<&str>) -> Result<Vec<Node>> {
+        let mut nodes = Vec::new();
+        let keep = |json: &str| serde_json::from_str::<wire::Node>(json).map(|node| nodes.push(Node::from(node)));
+        self.api.list(&Api::path(Resource::Node, ""), &[("labelSelector", selector.unwrap_or_default())], keep).await?;
+        nodes.retain(|node| patterns.matches(&node.name));
+        nodes.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(nodes)
+    }
+
+    pub async fn node(&self, name: &str) -> Result<Node> {
+        let node = self.api.get(&Api::path(Resource::Node, name)).await?.filter(|_| !name.is_empty());
+        Ok(serde_json::from_value::<wire::Node>(node.with_context(|| format!("node {name:?} not found"))?)?.into())
+    }
+
+    /// `None` also for state that does not parse, with a warning under `-v`.
+    pub fn state(&self, node: &Node, rollout: &str) -> Option<NodeState> {
+        let parsed = NodeState::parse(annotation(node, NodeKey::NodeState, rollout)?.1);
+        if let (Err(error), true) = (&parsed, self.global.verbose) {
+            eprintln!("warning: skipping node {}: its state for {rollout} does not parse: {error}", node.name);
+        }
+        parsed.ok()
+    }
+
+    /// Whether to go on with a change that has been shown.
+    pub fn approves(&self, confirm: Confirm) -> Result<bool> {
+        if self.global.dry_run {
+            say!("[dry-run] No changes applied");
+            return Ok(false);
+        }
+        if confirm.confirm {
+            return Ok(true);
+        }
+        let answer = ask("Continue?")?.context("no answer; pass -y to go on without one")?;
+        let agreed = ["y", "yes"].contains(&answer.to_lowercase().as_str());
+        if !agreed {
+            say!("Aborted");
+        }
+        Ok(agreed)
+    }
+
+    /// Applies each node's merge patch conditionally, working it out again if the node has changed.
+    pub async fn change_nodes(
+        &self,
+        nodes: Vec<Node>,
+        done: &str,
+        patch: impl Fn(&Node) -> Option<Value>,
+    ) -> Result<()> {
+        let change = async |mut node: Node| {
+            for _ in 0..ATTEMPTS {
+                let Some(mut patch) = patch(&node) else { return Ok(()) };
+                patch["metadata"]["resourceVersion"] = json!(node.version.to_string());
+                match self.api.merge(&Api::path(Resource::Node, &node.name), &patch).await {
+                    Err(error) if error.code() == 409 => node = self.node(&node.name).await?,
+                    result => return result.map(drop).context(node.name),
+                }
+            }
+            bail!("{}: it keeps changing", node.name)
+        };
+        let results: Vec<_> = stream::iter(nodes).map(|node| change(node)).buffered(IN_FLIGHT.into()).collect().await;
+        let failures: Vec<_> = results.iter().filter_map(|result| result.as_ref().err()).collect();
+        say!("Successfully {done} {} node(s)", results.len() - failures.len());
+        failures.iter().for_each(|failure| say!("  - {failure:#}"));
+        ensure!(failures.is_empty(), "{} could not be changed", counted(failures.len(), "node"));
+        Ok(())
+    }
+}

@@ -1,0 +1,81 @@
+//! One module for each family of commands.
+
+mod image;
+mod install;
+mod lint;
+mod logs;
+mod nodes;
+mod package;
+mod plan;
+mod reset;
+mod rollback;
+mod snapshot;
+mod status;
+mod steer;
+mod version;
+mod why;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::cli::{Cli, Command, NodeCommand, PackageCommand, PolicyCommand};
+use crate::cluster::Cluster;
+
+/// The command ran, and the rollout cannot go on as it is.
+const BLOCKED: u8 = 3;
+const TIMED_OUT: u8 = 4;
+
+pub async fn run(Cli { command, global }: Cli) -> Result<ExitCode> {
+    let cluster = async || Cluster::connect(&global).await;
+    match command {
+        Command::Lint { files } => return lint::run(&files),
+        Command::Plan(arguments) => return plan::run(&global, &arguments).await,
+        Command::Watch(arguments) => return status::watch(&cluster().await?, &arguments).await,
+        Command::Package(PackageCommand::Check { dir }) => package::check(&dir).map(drop)?,
+        Command::Package(PackageCommand::New { dir }) => package::new(&dir, global.dry_run)?,
+        Command::Package(PackageCommand::Build(arguments)) => image::build(&arguments, global.dry_run).await?,
+        Command::Package(PackageCommand::Status(target)) => nodes::package_status(&cluster().await?, &target).await?,
+        Command::Package(PackageCommand::Rerun { target, stage, confirm }) => {
+            reset::rerun(&cluster().await?, &target, stage, confirm).await?
+        }
+        Command::Package(PackageCommand::Logs(arguments)) => logs::run(&cluster().await?, &arguments).await?,
+        Command::Snapshot => snapshot::run(&cluster().await?).await?,
+        Command::Status { name } => status::show(&cluster().await?, name.as_deref()).await?,
+        Command::Why { node } => why::run(&cluster().await?, &node).await?,
+        Command::Approve { name } => steer::approve(&cluster().await?, &name).await?,
+        Command::Rollback(target) => rollback::run(&cluster().await?, &target).await?,
+        Command::Pause(target) => steer::switch(&cluster().await?, &target, ("pause", true), "pause").await?,
+        Command::Resume(target) => steer::switch(&cluster().await?, &target, ("pause", false), "resume").await?,
+        Command::Disable(target) => steer::switch(&cluster().await?, &target, ("disable", true), "disable").await?,
+        Command::Enable(target) => steer::switch(&cluster().await?, &target, ("disable", false), "enable").await?,
+        Command::Reset(arguments) => reset::rollout(&cluster().await?, &arguments).await?,
+        Command::UpdateState(arguments) => reset::update_state(&cluster().await?, &arguments).await?,
+        Command::DeploymentPolicy(PolicyCommand::Reset(target)) => reset::batches(&cluster().await?, &target).await?,
+        Command::Node(NodeCommand::List(of)) => nodes::list(&cluster().await?, &of.rollout).await?,
+        Command::Node(NodeCommand::Status { nodes, rollout }) => {
+            nodes::status(&cluster().await?, &nodes, rollout.as_deref()).await?
+        }
+        Command::Node(NodeCommand::Reset { nodes, of, confirm }) => {
+            reset::nodes(&cluster().await?, &nodes.nodes, &of.rollout, confirm).await?
+        }
+        Command::Node(NodeCommand::Ignore(nodes)) => steer::ignore(&cluster().await?, &nodes.nodes, true).await?,
+        Command::Node(NodeCommand::Unignore(nodes)) => steer::ignore(&cluster().await?, &nodes.nodes, false).await?,
+        Command::Crds => install::print(&refit_api::crds(), global.output)?,
+        Command::Install { image, agent_image } => install::run(&global, &image, &agent_image)?,
+        Command::Version { client_only, timeout } => version::run(&global, client_only, timeout).await,
+        Command::Completion { shell } => {
+            let (mut command, mut script) = (global.persona.command(), Vec::new());
+            let name = command.get_name().to_owned();
+            clap_complete::generate(shell, &mut command, name, &mut script);
+            crate::output::say!("{}", String::from_utf8_lossy(&script));
+        }
+        Command::Operator(mut options) => {
+            let namespace = global.namespace.clone().or(std::env::var("NAMESPACE").ok());
+            options.namespace = namespace.filter(|namespace| !namespace.is_empty()).unwrap_or("skyhook".into());
+            anyhow::ensure!(!global.dry_run, "the operator has no dry run; use refit plan");
+            refit_operator::run(*options, global.connection.config().await?).await?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,50 @@
+//! `refit plan`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use refit_api::Kind;
+use refit_engine::plan::Planner;
+use refit_engine::{Resource, Settings};
+use refit_operator::Seeded;
+
+use crate::cli::{Global, PlanArgs};
+use crate::cluster::Cluster;
+use crate::input::manifest::Manifests;
+use crate::input::{self, snapshot};
+use crate::output::{Format, say};
+use crate::view;
+
+pub async fn run(global: &Global, arguments: &PlanArgs) -> Result<ExitCode> {
+    let from_stdin = arguments.files.iter().chain(&arguments.snapshot).filter(|path| *path == "-").count();
+    ensure!(from_stdin <= 1, "only one file can come from standard input");
+    let manifests = Manifests::read(arguments.files.iter().map(PathBuf::as_path));
+    ensure!(manifests.errors.is_empty(), "{}", manifests.errors.join("\n"));
+    let has_rollout = manifests.objects.iter().any(|(kind, _)| matches!(kind, Kind::Rollout(_)));
+    ensure!(has_rollout, "{}: holds no Skyhook or NodeWright", input::name(&arguments.files[0]));
+
+    // No real namespace has this name, so the cluster's own package pods are left alone.
+    let settings =
+        Settings { namespace: "(plan)".into(), max_unavailable: arguments.max_unavailable, ..Settings::default() };
+    let mut planner = Planner::new(settings, jiff::Timestamp::now());
+    match &arguments.snapshot {
+        Some(path) => snapshot::read(path, &mut |object| planner.add(object)).with_context(|| input::name(path))?,
+        None => {
+            let add = |resource: Resource, json: &str| resource.read(json).map(|object| planner.add(object));
+            super::snapshot::list(&Cluster::connect(global).await?, add).await?;
+        }
+    }
+    for (kind, object) in &manifests.objects {
+        planner.add(Resource::Custom(*kind).read(&object.to_string())?);
+    }
+    let plan = planner.run().map_err(|fault| anyhow!(fault))?;
+    if global.output == Format::Html {
+        say!("{}", view::page::render(&plan)?);
+    } else if !global.output.structured(&plan)? {
+        view::plan::lines(&plan, global.verbose || global.output == Format::Wide)
+            .iter()
+            .for_each(|line| say!("{line}"));
+    }
+    Ok(ExitCode::from(if plan.blockers.is_empty() { 0 } else { super::BLOCKED }))
+}

@@ -1,0 +1,55 @@
+//! Commands that set one annotation or label: pause, disable, approve and ignore.
+
+use anyhow::{Context, Result};
+use refit_api::{Flavor, keys};
+use refit_placement::Node;
+use serde_json::{Value, json};
+
+use crate::cli::Named;
+use crate::cluster::{Cluster, Patterns, Rollout};
+use crate::output::{ask, say};
+
+async fn annotate(cluster: &Cluster<'_>, rollout: &Rollout, key: &str, value: Option<&str>, done: &str) -> Result<()> {
+    let (kind, name) = (rollout.flavor.kind(), &rollout.meta.name);
+    if cluster.global.dry_run {
+        say!("[dry-run] {kind} {name:?} would be {done}");
+    } else {
+        cluster.api.merge(&rollout.path(), &json!({"metadata": {"annotations": {key: value}}})).await?;
+        say!("{kind} {name:?} {done}");
+    }
+    Ok(())
+}
+
+pub async fn switch(cluster: &Cluster<'_>, target: &Named, (suffix, on): (&str, bool), verb: &str) -> Result<()> {
+    let rollout = cluster.rollout(&target.name).await?;
+    let question = format!("This will {verb} {} {:?}. Continue?", rollout.flavor.kind(), target.name);
+    if !target.confirm.confirm && !ask(&question)?.is_some_and(|answer| answer.eq_ignore_ascii_case("y")) {
+        say!("Aborted");
+        return Ok(());
+    }
+    annotate(cluster, &rollout, &rollout.flavor.key(suffix), on.then_some("true"), &format!("{verb}d")).await
+}
+
+pub async fn approve(cluster: &Cluster<'_>, name: &str) -> Result<()> {
+    let rollout = cluster.rollout(name).await?;
+    let batch = rollout.status.awaiting_approval.filter(|_| rollout.is_observed());
+    let batch = batch.with_context(|| format!("{name} is not waiting for approval; see refit status {name}"))?;
+    let approval = format!("{}:{batch}", rollout.status.revision);
+    annotate(cluster, &rollout, keys::APPROVED, Some(&approval), &format!("approved past batch {batch}")).await
+}
+
+pub async fn ignore(cluster: &Cluster<'_>, patterns: &[String], on: bool) -> Result<()> {
+    let nodes = cluster.nodes(&Patterns::new(patterns)?, None).await?;
+    let done = if on { "ignored" } else { "unignored" };
+    if nodes.is_empty() || cluster.global.dry_run {
+        nodes.iter().for_each(|node| say!("[dry-run] node {} would be {done}", node.name));
+        nodes.is_empty().then(|| say!("No nodes matched"));
+        return Ok(());
+    }
+    // The operator honours the label under either prefix.
+    let labels: Value = match on {
+        true => json!({cluster.global.persona.0.unwrap_or_default().key("ignore"): "true"}),
+        false => Flavor::ALL.iter().map(|flavor| (flavor.key("ignore"), Value::Null)).collect(),
+    };
+    cluster.change_nodes(nodes, done, |_: &Node| Some(json!({"metadata": {"labels": labels}}))).await
+}

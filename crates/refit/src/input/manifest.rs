@@ -1,0 +1,221 @@
+//! Rollouts and policies in a user's file, with the line of each field.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use refit_api::{Kind, Spec, check_object, suggestion};
+use refit_placement::Fault;
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
+use serde_json::Value;
+use serde_saphyr::Spanned;
+
+use crate::output::plain;
+
+const LARGEST: u64 = 16 << 20;
+
+/// A document that remembers where each of its parts stood.
+enum Tree {
+    Scalar(Value),
+    List(Vec<Spanned<Tree>>),
+    Map(Vec<(Spanned<String>, Tree)>),
+}
+
+/// The line of each field, by its path.
+#[derive(Default)]
+pub struct Lines(HashMap<String, u64>);
+
+impl Lines {
+    pub fn of_text(text: &str) -> Self {
+        let mut lines = Self::default();
+        _ = serde_saphyr::from_str::<Tree>(text).map(|tree| lines.strip(tree, ""));
+        lines
+    }
+
+    /// A field that is missing has the line of the nearest one above it.
+    pub fn find(&self, mut path: &str) -> u64 {
+        while !self.0.contains_key(path) && !path.is_empty() {
+            path = &path[..path.rfind(['.', '[']).unwrap_or(0)];
+        }
+        self.0.get(path).copied().unwrap_or(1)
+    }
+
+    fn strip(&mut self, tree: Tree, path: &str) -> Value {
+        let mut descend = |child: Tree, below: String, line: u64| {
+            self.0.entry(path.into()).or_insert(line);
+            self.0.insert(below.clone(), line);
+            self.strip(child, &below)
+        };
+        match tree {
+            Tree::Scalar(value) => value,
+            Tree::List(items) => (items.into_iter().enumerate())
+                .map(|(i, item)| descend(item.value, format!("{path}[{i}]"), item.referenced.line()))
+                .collect(),
+            Tree::Map(fields) => {
+                let dot = if path.is_empty() { "" } else { "." };
+                let fields = fields.into_iter().map(|(key, value)| {
+                    let value = descend(value, format!("{path}{dot}{}", key.value), key.referenced.line());
+                    (key.value, value)
+                });
+                fields.collect()
+            }
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Tree {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_any(TreeVisitor)
+    }
+}
+
+struct TreeVisitor;
+
+macro_rules! scalars {
+    ($($visit:ident: $type:ty),*) => {$(
+        fn $visit<E: de::Error>(self, value: $type) -> Result<Tree, E> {
+            Ok(Tree::Scalar(value.into()))
+        }
+    )*};
+}
+
+impl<'de> de::Visitor<'de> for TreeVisitor {
+    type Value = Tree;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("YAML or JSON")
+    }
+
+    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E: de::Error>(self) -> Result<Tree, E> {
+        Ok(Tree::Scalar(Value::Null))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Tree, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Tree::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Tree, A::Error> {
+        std::iter::from_fn(|| fields.next_entry().transpose()).collect::<Result<_, _>>().map(Tree::Map)
+    }
+}
+
+#[derive(Default)]
+pub struct Manifests {
+    /// The valid rollouts and policies. Objects of other kinds are passed over.
+    pub objects: Vec<(Kind, Value)>,
+    /// Each as `file:line: field: cause`.
+    pub errors: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Manifests {
+    pub fn read<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Self {
+        let mut manifests = Self::default();
+        for path in paths {
+            let file = super::name(path);
+            match documents(path) {
+                Ok(documents) => {
+                    documents.into_iter().for_each(|(value, lines)| manifests.add(value, "", (&file, &lines)))
+                }
+                Err(error) => manifests.errors.push(plain(&format!(
+                    "{file}{}",
+                    match error.downcast_ref::<Syntax>() {
+                        Some(Syntax(line, cause)) => format!(":{line}: {cause}"),
+                        None => format!(": {error:#}"),
+                    }
+                ))),
+            }
+        }
+        manifests
+    }
+
+    fn add(&mut self, mut object: Value, path: &str, source @ (file, lines): (&str, &Lines)) {
+        let dot = if path.is_empty() { "" } else { "." };
+        let locate = |fault: Fault, label: &str| {
+            let line = lines.find(&format!("{path}{dot}{}", fault.field));
+            plain(&format!("{file}:{line}: {label}{fault}"))
+        };
+        let [api_version, kind] =
+            ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default().to_owned());
+        let items = match &mut object {
+            Value::Null => return,
+            Value::Array(items) => Some((path.to_owned(), items)),
+            Value::Object(fields) if kind.ends_with("List") => {
+                fields.get_mut("items").and_then(Value::as_array_mut).map(|items| (format!("{path}{dot}items"), items))
+            }
+            _ => None,
+        };
+        if let Some((path, items)) = items {
+            return items.drain(..).enumerate().for_each(|(i, item)| self.add(item, &format!("{path}[{i}]"), source));
+        }
+        let Some(kind) = Kind::of(&api_version, &kind) else {
+            return self.errors.extend(misnamed(&api_version, &kind).map(|fault| locate(fault, "")));
+        };
+        let faults = check_object(kind, &mut object);
+        if !faults.is_empty() {
+            return self.errors.extend(faults.into_iter().map(|fault| locate(fault, "")));
+        }
+        if let (Kind::Rollout(_), Ok(spec)) = (kind, Spec::deserialize(&object["spec"])) {
+            self.warnings.extend(spec.warnings().into_iter().map(|warning| locate(warning, "warning: ")));
+        }
+        self.objects.push((kind, object));
+    }
+}
+
+/// What is wrong with an object that is not one of ours, if it was surely meant to be, or is no object at all.
+fn misnamed(api_version: &str, kind: &str) -> Option<Fault> {
+    let group = api_version.split('/').next().unwrap_or_default();
+    let of_group = || Kind::ALL.into_iter().filter(|known| known.flavor().group() == group);
+    let named = of_group().chain(Kind::ALL).find(|known| known.name() == kind);
+    let (field, cause) = match named {
+        _ if kind.is_empty() => ("kind", "is required: this is not a Kubernetes object".into()),
+        // Other projects have a DeploymentPolicy too.
+        Some(Kind::Policy(_)) if !api_version.contains("nvidia") && !api_version.is_empty() => return None,
+        Some(known) => ("apiVersion", format!("must be {} for a {kind}", known.flavor().api_version())),
+        None if of_group().next().is_none() => return None,
+        None => {
+            let meant = suggestion(kind, of_group().map(Kind::name)).map(|word| format!("; did you mean {word}?"));
+            ("kind", format!("{kind:?} is not a kind of {group}{}", meant.unwrap_or_default()))
+        }
+    };
+    Some(Fault::new(field, cause))
+}
+
+#[derive(Debug)]
+struct Syntax(u64, String);
+
+impl fmt::Display for Syntax {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.1)
+    }
+}
+
+fn documents(path: &Path) -> Result<Vec<(Value, Lines)>> {
+    let mut bytes = Vec::new();
+    super::open(path, LARGEST)?.read_to_end(&mut bytes).context("cannot be read")?;
+    let text = separate_json(super::text(bytes, LARGEST)?);
+    let trees: Vec<Tree> = serde_saphyr::from_str_multiple_with_options(&text, super::yaml_options(text.len()))
+        .map_err(|error| anyhow!(Syntax(error.location().map_or(1, |at| at.line()), error.to_string())))?;
+    let documents = trees.into_iter().map(|tree| {
+        let mut lines = Lines::default();
+        (lines.strip(tree, ""), lines)
+    });
+    Ok(documents.collect())
+}
+
+/// Turns JSON values that follow one another, as `jq` prints them, into one list on the same lines.
+fn separate_json(text: String) -> String {
+    let mut values = serde_json::Deserializer::from_str(&text).into_iter::<de::IgnoredAny>();
+    let ends: Option<Vec<_>> = std::iter::from_fn(|| Some(values.next()?.ok().map(|_| values.byte_offset()))).collect();
+    match ends.filter(|ends| ends.len() > 1) {
+        Some(ends) => {
+            let starts = [0].into_iter().chain(ends.clone());
+            format!("[{}]", starts.zip(ends).map(|(start, end)| &text[start..end]).collect::<Vec<_>>().join(","))
+        }
+        None => text,
+    }
+}

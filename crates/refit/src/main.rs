@@ -1,0 +1,28 @@
+//! The command line. It also runs as `kubectl-refit`, `kubectl-skyhook` and `kubectl-nodewright`.
+
+mod cli;
+mod cluster;
+mod commands;
+mod connection;
+mod input;
+mod output;
+mod view;
+
+use std::process::ExitCode;
+
+use crate::cli::{Cli, Persona};
+
+fn main() -> ExitCode {
+    let result = Cli::read(Persona::of_program()).and_then(|cli| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(commands::run(cli))
+    });
+    result.unwrap_or_else(|error| {
+        if let Some(usage) = error.downcast_ref::<clap::Error>() {
+            _ = usage.print();
+            return ExitCode::from(u8::from(usage.use_stderr()));
+        }
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

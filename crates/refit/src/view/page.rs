@@ -1,0 +1,64 @@
+//! A plan as one page that needs nothing else. The template escapes every value.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use refit_engine::plan::{Batch, Finding, Plan};
+use refit_engine::some_of;
+use refit_placement::Resources;
+use serde_json::{Value, json};
+
+use super::plan::{grouped, summary};
+
+/// The timeline's columns; the engine measures spare room for as many batches.
+const COLUMNS: usize = 200;
+const ROWS: usize = 500;
+
+fn findings(findings: &[Finding]) -> Value {
+    let rows = grouped(findings).into_iter().flat_map(|(reason, messages)| {
+        let more = (messages.len() > ROWS / 5).then(|| json!({"reason": reason, "message": format!("and {} more", messages.len() - ROWS / 5)}));
+        let row = move |(message, subjects)| json!({"reason": reason, "message": message, "subjects": some_of::<String>(subjects, 20)});
+        messages.into_iter().take(ROWS / 5).map(row).chain(more)
+    });
+    rows.collect()
+}
+
+fn spare_row(batches: &[Batch], name: &str) -> Value {
+    let amount = |batch: &Batch| batch.spare.get(name).copied();
+    let most = batches.iter().filter_map(amount).max().unwrap_or(0).max(1);
+    let cells = batches.iter().map(|batch| match amount(batch) {
+        Some(amount) => json!({"text": Resources::show(name, amount.into()), "percent": i128::from(amount) * 100 / i128::from(most), "none": amount == 0}),
+        None => json!({"text": "", "percent": 0}),
+    });
+    json!({"name": name, "cells": cells.collect::<Value>()})
+}
+
+pub fn render(plan: &Plan) -> Result<String> {
+    let batches = &plan.batches[..plan.batches.len().min(COLUMNS)];
+    let blocked: BTreeSet<_> = plan.blockers.iter().filter_map(|blocker| blocker.node.as_ref()).collect();
+    let zones: BTreeSet<_> = batches.iter().flat_map(|batch| batch.zones.keys()).collect();
+    let zones = zones.into_iter().take(ROWS).map(
+        |zone| json!({"name": zone, "cells": batches.iter().map(|b| json!(b.zones.get(zone))).collect::<Value>()}),
+    );
+    let resources: BTreeSet<_> = batches.iter().flat_map(|batch| batch.spare.keys()).collect();
+    let resources =
+        resources.into_iter().filter(|name| ["cpu", "memory"].contains(&name.as_str()) || name.contains('/'));
+    let listed = plan.batches.iter().map(|batch| {
+        json!({"rollout": batch.rollout, "nodes": batch.nodes, "holds": batch.holds, "blocked": batch.nodes.iter().any(|n| blocked.contains(n))})
+    });
+    let context = json!({
+        "title": some_of(plan.batches.iter().map(|batch| &batch.rollout).collect::<BTreeSet<_>>(), 3),
+        "summary": summary(plan),
+        "advice": plan.advice,
+        "blockers": findings(&plan.blockers),
+        "warnings": findings(&plan.warnings),
+        "skipped": findings(&plan.skipped),
+        "batches": listed.collect::<Value>(),
+        "columns": batches.len(),
+        "zones": zones.collect::<Value>(),
+        "spare": resources.map(|name| spare_row(batches, name)).collect::<Value>(),
+        "moves": plan.moves[..plan.moves.len().min(ROWS)],
+        "move_count": plan.moves.len(),
+    });
+    Ok(minijinja::Environment::new().render_named_str("plan.html", include_str!("../../assets/plan.html"), context)?)
+}

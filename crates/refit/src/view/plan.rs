@@ -1,0 +1,76 @@
+//! A plan as text. Each section is cut to a screenful, however large the cluster is.
+
+use std::collections::BTreeMap;
+
+use refit_engine::plan::{Finding, Plan};
+use refit_engine::some_of;
+
+use crate::output::{counted, plain};
+
+pub fn summary(plan: &Plan) -> String {
+    let nodes = plan.batches.iter().map(|batch| batch.nodes.len()).sum();
+    let [nodes, batches, moves, blockers, warnings] = [
+        counted(nodes, "node"),
+        counted(plan.batches.len(), "batch"),
+        counted(plan.moves.len(), "pod move"),
+        counted(plan.blockers.len(), "blocker"),
+        counted(plan.warnings.len(), "warning"),
+    ];
+    format!("{nodes} in {batches}, {} skipped; {moves}; {blockers}, {warnings}", plan.skipped.len())
+}
+
+/// Findings with one reason and message, as that line and the subjects it is about.
+pub fn grouped(findings: &[Finding]) -> BTreeMap<&str, Vec<(&str, Vec<String>)>> {
+    let mut groups = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
+    for Finding { node, pod, reason, message } in findings {
+        let subject = pod.as_ref().zip(node.as_ref()).map(|(pod, node)| format!("{pod} on {node}")).or(node.clone());
+        groups.entry(reason.as_str()).or_default().entry(message.as_str()).or_default().extend(subject);
+    }
+    groups.into_iter().map(|(reason, messages)| (reason, messages.into_iter().collect())).collect()
+}
+
+pub fn lines(plan: &Plan, everything: bool) -> Vec<String> {
+    let most = |usual: usize| if everything { usize::MAX } else { usual };
+    let cut = |mut lines: Vec<String>, usual: usize| {
+        let more = lines.len().saturating_sub(most(usual));
+        lines.truncate(most(usual));
+        lines.extend((more > 0).then(|| format!("... and {more} more (-v shows all)")));
+        lines
+    };
+    let findings = |findings| {
+        let reasons = grouped(findings).into_iter().flat_map(|(reason, messages)| {
+            let line = |(message, subjects): (&str, Vec<String>)| match subjects.len() {
+                0 => format!("{reason}: {message}"),
+                _ => format!("{reason}: {}: {message}", some_of(subjects, most(3))),
+            };
+            cut(messages.into_iter().map(line).collect(), 8)
+        });
+        reasons.collect()
+    };
+    let several = plan.batches.iter().any(|batch| batch.rollout != plan.batches[0].rollout);
+    let batches = plan.batches.iter().zip(1..).flat_map(|(batch, number)| {
+        let holds = batch.holds.iter().map(|hold| format!("     waits, {}: {}", hold.reason, hold.message));
+        let of = if several { format!("{}: ", batch.rollout) } else { String::new() };
+        holds.chain([format!("{number:>3}  {of}{}", some_of(&batch.nodes, most(6)))])
+    });
+    let moves =
+        plan.moves.iter().take(most(21)).map(|m| format!("{}: {} -> {} (batch {})", m.pod, m.from, m.to, m.batch));
+    let mut moves: Vec<_> = moves.collect();
+    if plan.moves.len() > most(21) {
+        moves[20] = format!("... and {} more (-v shows all)", plan.moves.len() - 20);
+    }
+    let sections = [
+        ("Blockers", findings(&plan.blockers)),
+        ("What would clear them", plan.advice.clone()),
+        ("Batches", cut(batches.collect(), 24)),
+        ("Moves", moves),
+        ("Skipped", findings(&plan.skipped)),
+        ("Warnings", findings(&plan.warnings)),
+    ];
+    let mut lines = vec![summary(plan)];
+    for (title, section) in sections.into_iter().filter(|(_, section)| !section.is_empty()) {
+        lines.push(format!("\n{}", console::style(title).bold()));
+        lines.extend(section.iter().map(|line| format!("  {}", plain(line))));
+    }
+    lines
+}

@@ -1,0 +1,4 @@
+#!/bin/sh
+set -eu
+
+cat /proc/sys/kernel/random/boot_id >>/etc/refit-demo/boots

@@ -1,0 +1,4 @@
+#!/bin/sh
+set -eu
+
+test ! -e /etc/refit-demo

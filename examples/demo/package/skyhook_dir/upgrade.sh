@@ -1,0 +1,4 @@
+#!/bin/sh
+set -eu
+
+echo "$PREVIOUS_VERSION -> $CURRENT_VERSION" >/etc/refit-demo/upgraded

@@ -1,0 +1,4 @@
+#!/bin/sh
+set -eu
+
+test -s /etc/refit-demo/upgraded
