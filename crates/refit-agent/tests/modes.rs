@@ -22,7 +22,11 @@ macro_rules! host {
     () => {
         match Host::new() {
             Some(host) => host,
-            None => return eprintln!("skipped: needs user namespaces"),
+            None => {
+                assert!(std::env::var_os("REFIT_NO_SKIPS").is_none(), "needs user namespaces");
+                // Unlike `eprintln!`, this is shown for a test that passes.
+                return std::io::Write::write_all(&mut std::io::stderr(), b"skipped: needs user namespaces\n").unwrap();
+            }
         }
     };
 }

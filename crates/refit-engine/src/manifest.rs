@@ -13,7 +13,16 @@ use crate::rollout::Package;
 use crate::{Rollout, Settings};
 
 const ROOT_MOUNT: &str = "/root";
-const COPY: &str = r#"mkdir -p "/root$SKYHOOK_DIR" && cp -R /skyhook-package/* "/root$SKYHOOK_DIR""#;
+/// Needs only `sh`, `mkdir` and `cp`. The mounted folders are made of links, which cannot be copied twice.
+const COPY: &str = r#"set -e; to="/root$SKYHOOK_DIR"; mkdir -p "$to"; cd /skyhook-package
+for entry in *; do
+  case $entry in
+    configmaps|node-metadata)
+      mkdir -p "$to/$entry"
+      for file in "$entry"/* "$entry"/.[!.]*; do [ ! -e "$file" ] || cp -RLf "$file" "$to/$entry/"; done ;;
+    *) cp -Rf "./$entry" "$to/" ;;
+  esac
+done"#;
 /// A pod's annotations hold 256 KiB in all.
 const LARGEST_ANNOTATED_METADATA: usize = 200 << 10;
 

@@ -1,6 +1,6 @@
 //! Requests to the API server: bounded in number, paused when it says 429, and fenced by the lease.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -10,10 +10,9 @@ use refit_api::Kind;
 use refit_engine::{Object, Resource};
 use serde::de::DeserializeSeed;
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
-use tokio::time::Instant;
 
 use crate::leader::Fence;
+use crate::throttle::Throttle;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(40);
 const PAGE: usize = 500;
@@ -21,8 +20,7 @@ const PAGE: usize = 500;
 #[derive(Clone)]
 pub struct Api {
     pub client: kube::Client,
-    slots: Arc<Semaphore>,
-    quiet_until: Arc<Mutex<Instant>>,
+    throttle: Arc<Throttle>,
     fence: Option<Fence>,
 }
 
@@ -89,8 +87,8 @@ impl Api {
         config.headers.push((header::USER_AGENT, concat!("refit/", env!("CARGO_PKG_VERSION")).try_into()?));
         use_ring();
         let client = kube::Client::try_from(config).context("cannot set up the API client")?;
-        let slots = Arc::new(Semaphore::new(most_in_flight.into()));
-        Ok(Self { client, slots, quiet_until: Arc::new(Mutex::new(Instant::now())), fence: None })
+
+        Ok(Self { client, throttle: Arc::new(Throttle::new(most_in_flight.into())), fence: None })
     }
 
     pub(crate) fn fenced(self, fence: Fence) -> Self {
@@ -99,7 +97,7 @@ impl Api {
 
     /// The same connection, outside the queue of requests.
     pub(crate) fn with_own_queue(&self) -> Self {
-        Self { slots: Arc::new(Semaphore::new(2)), quiet_until: Arc::new(Mutex::new(Instant::now())), ..self.clone() }
+        Self { throttle: Arc::new(Throttle::new(2)), ..self.clone() }
     }
 
     /// The path of `namespace/name` or `name`; of a collection, with `namespace/` or nothing.
@@ -122,9 +120,7 @@ impl Api {
     }
 
     pub async fn send(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> Result<String, Error> {
-        let _slot = self.slots.acquire().await;
-        let quiet_until = *self.quiet_until.lock().expect("no holder panics");
-        tokio::time::sleep_until(quiet_until).await;
+        let slot = self.throttle.enter().await;
         if self.fence.as_ref().is_some_and(|fence| !fence.is_open()) {
             return Err(Error::Transport("this replica is not sure to be the leader".into()));
         }
@@ -137,7 +133,10 @@ impl Api {
         };
         let request = request.map_err(|error| Error::Transport(error.to_string()))?;
         let error = match tokio::time::timeout(REQUEST_TIMEOUT, self.client.request_text(request)).await {
-            Ok(Ok(text)) => return Ok(text),
+            Ok(Ok(text)) => {
+                self.throttle.succeeded();
+                return Ok(text);
+            }
             Ok(Err(kube::Error::Api(status))) => Error::Status(status),
             Ok(Err(error)) => Error::Transport(anyhow::Error::from(error).root_cause().to_string()),
             Err(_) => Error::Transport("no answer in time".into()),
@@ -146,7 +145,7 @@ impl Api {
             && error.is_throttling()
         {
             let seconds = status.details.as_ref().map_or(1, |details| details.retry_after_seconds).clamp(1, 30);
-            *self.quiet_until.lock().expect("no holder panics") = Instant::now() + Duration::from_secs(seconds.into());
+            self.throttle.back_off(slot, Duration::from_secs(seconds.into()));
         }
         Err(error)
     }

@@ -9,6 +9,7 @@ mod metrics;
 mod notify;
 mod options;
 mod prometheus;
+mod throttle;
 mod watch;
 
 use std::sync::Arc;

@@ -76,7 +76,7 @@ impl Cluster {
         let old = std::mem::replace(&mut self.slots[slot].node, node.map(Arc::new));
         match (old, &self.slots[slot].node) {
             (Some(old), Some(new)) => {
-                let retainted = old.taints != new.taints || old.unschedulable != new.unschedulable;
+                let retainted = old.taints != new.taints;
                 self.domain_counts.get_mut().retain(|scope, _| !scope.is_affected(&old, new, retainted));
             }
             _ => self.domain_counts.get_mut().clear(),

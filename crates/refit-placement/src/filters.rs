@@ -250,8 +250,8 @@ impl Cluster {
         let demands = &pod.demands;
         let domain_of = |slot: &'a Slot| {
             let node = slot.node.as_ref()?;
-            // A cordon becomes a taint a moment later.
-            let tainted = || demands.untolerated(node).is_some() || is_cordoned_for(demands, slot, node);
+            // A cordon that is still to come will bring its taint.
+            let tainted = || demands.untolerated(node).is_some() || slot.closed && !demands.tolerates_cordon();
             let counted = demands.spread.iter().all(|spread| node.labels.contains_key(&spread.topology_key))
                 && (!honours_affinity(spread) || demands.selects(node))
                 && !(honours_taints(spread) && tainted());

@@ -102,6 +102,7 @@ struct Load {
     cluster_wide: usize,
     /// For the rollout at hand.
     selected: usize,
+    selected_held: usize,
     domains: BTreeSet<String>,
     own: usize,
 }
@@ -137,7 +138,8 @@ impl Admission<'_> {
         }
         let holds = self.ledger.accounts.values().flat_map(|account| &account.holds);
         let hold_bytes = holds.map(|(node, hold)| hold_bytes(node, hold.batch.as_ref())).sum();
-        let mut load = Load { held, hold_bytes, cluster_wide: 0, selected: 0, domains: BTreeSet::new(), own: 0 };
+        let mut load =
+            Load { held, hold_bytes, cluster_wide: 0, selected: 0, selected_held: 0, domains: BTreeSet::new(), own: 0 };
         for roster in rosters {
             let name = roster.rollout.name.clone();
             let mut account = self.ledger.accounts.remove(&name).unwrap_or_default();
@@ -183,6 +185,8 @@ impl Admission<'_> {
         (load.cluster_wide, load.selected, load.domains) =
             (out.len(), selected.clone().count(), selected.map(|standing| standing.domain.clone()).collect());
         load.own = account.holds.len();
+        load.selected_held =
+            load.held.keys().filter(|node| roster.standings.get(*node).is_some_and(|s| s.selected)).count();
         let first = account.next_order == 0;
         let mut picked = Vec::new();
         let gated = account.clone();
@@ -336,17 +340,28 @@ impl Admission<'_> {
     fn refusal(&self, roster: &Roster, node: &str, load: &Load, places: &Places) -> Option<Refusal> {
         let (rollout, standing) = (&roster.rollout, &roster.standings[node]);
         let costs = !self.is_out(load, node);
-        // Even nodes that cost nothing are not all drained at once.
-        let exceeds = |limit: Option<Limit>, of: usize, out: usize| {
-            limit.map(|limit| limit.of(of)).filter(|limit| costs && out >= *limit || load.own >= *limit)
+        // A node that is cordoned by hand costs nothing, but whoever cordoned it may lift that at any
+        // time. So the nodes in the hands of rollouts stay within the limit by themselves, too.
+        let is_held = load.held.contains_key(node);
+        let exceeds = |limit: Option<Limit>, of: usize, out: usize, held: usize| {
+            let used = if costs {
+                out
+            } else if is_held {
+                load.own
+            } else {
+                held
+            };
+            limit.map(|limit| limit.of(of)).filter(|limit| used >= *limit)
         };
         if load.hold_bytes > HOLD_BYTES {
             Some(Refusal::Ledger)
-        } else if !load.held.contains_key(node) && places.taken >= places.ceiling {
+        } else if !is_held && places.taken >= places.ceiling {
             Some(Refusal::Ceiling)
-        } else if let Some(limit) = exceeds(rollout.max_unavailable, roster.size(), load.selected) {
+        } else if let Some(limit) = exceeds(rollout.max_unavailable, roster.size(), load.selected, load.selected_held) {
             Some(Refusal::Limit { limit, cluster_wide: false })
-        } else if let Some(limit) = exceeds(self.settings.max_unavailable, self.nodes.len(), load.cluster_wide) {
+        } else if let Some(limit) =
+            exceeds(self.settings.max_unavailable, self.nodes.len(), load.cluster_wide, load.held.len())
+        {
             Some(Refusal::Limit { limit, cluster_wide: true })
         } else if costs
             && rollout.failure_domain().is_some()
@@ -429,7 +444,8 @@ impl Admission<'_> {
         (load.cluster_wide, load.selected, load.own) = (load.cluster_wide + costs, load.selected + costs, load.own + 1);
         load.hold_bytes += hold_bytes(node, batch.as_ref());
         load.domains.insert(standing.domain.clone());
-        places.taken += usize::from(load.held.insert(node.into(), rollout.name.clone()).is_none());
+        let newly_held = usize::from(load.held.insert(node.into(), rollout.name.clone()).is_none());
+        (places.taken, load.selected_held) = (places.taken + newly_held, load.selected_held + newly_held);
         places.left -= 1;
         let since = Timestamp::from_second(self.now.as_second()).unwrap_or(self.now);
         account.holds.insert(

@@ -166,6 +166,19 @@ fn vanished_rollouts(cx: &Context, node: &Node) -> Vec<Arc<Rollout>> {
             names.entry(name).or_insert(signed);
         }
     }
+    // Conditions go last, in a write of their own.
+    for (condition, flavor) in
+        node.conditions.iter().flat_map(|condition| Flavor::ALL.map(|flavor| (condition, flavor)))
+    {
+        let name = condition
+            .r#type
+            .strip_suffix("/NotReady")
+            .and_then(|rest| rest.strip_prefix(flavor.group())?.strip_prefix('/'));
+        if let Some(name) = name.filter(|name| !node.annotations.contains_key(&flavor.node_key(NodeKey::Status, name)))
+        {
+            names.entry(name).or_insert(Some(flavor));
+        }
+    }
     for pod in cx.view.package_pods.on(&node.name).filter(|pod| pod.run.is_some()) {
         names.entry(&pod.rollout).or_insert(None);
     }

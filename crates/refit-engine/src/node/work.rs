@@ -195,6 +195,8 @@ impl<'a, 'b> Work<'a, 'b> {
         let ignore = Flavor::ALL.map(|flavor| flavor.key("ignore"));
         // Holding a cordoned node for other nodes' sake could keep those very nodes from getting a place.
         let holder = earlier.unfinished_here.or(earlier.unfinished_elsewhere.filter(|_| self.record.drain.is_none()));
+        // An interrupt that has been ordered plays out, as the earlier rollout's own must wait for it.
+        let holder = holder.filter(|_| self.record.interrupt.is_none());
         let (reason, message) = if rollout.paused {
             (Reason::Paused, "the rollout is paused".into())
         } else if rollout.disabled {

@@ -1,0 +1,70 @@
+{{- $groups := "[skyhook.nvidia.com, nodewright.nvidia.com]" }}
+{{- $kinds := "[skyhooks, nodewrights, deploymentpolicies]" }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "refit.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: refit}
+rules:
+  - {apiGroups: {{ $groups }}, resources: {{ $kinds }}, verbs: [list, watch, patch]}
+  - {apiGroups: {{ $groups }}, resources: [skyhooks/status, nodewrights/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  # delete is for drainConfig.disableEviction.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [namespaces, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
+  # Both are for drainConfig.surge.
+  - {apiGroups: [apps], resources: [deployments], verbs: [list, watch, patch]}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
+  # The upstream operator's lease, in whichever namespace it runs.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [3c22c1ae.nvidia.com], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: refit, namespace: {{ .Release.Namespace }}}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, update, patch, delete]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [refit-leader], verbs: [get, update, patch]}
+---
+# Events of cluster-scoped objects live in `default`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: refit, namespace: default}
+rules:
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+{{- range $namespace := list "" .Release.Namespace "default" }}
+{{- $role := ternary "ClusterRole" "Role" (eq $namespace "") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $role }}Binding
+metadata: {name: refit{{ with $namespace }}, namespace: {{ . }}{{ end }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $role }}, name: refit}
+subjects: [{kind: ServiceAccount, name: refit, namespace: {{ $.Release.Namespace }}}]
+{{- end }}
+{{- if .Values.rbac.createSkyhookViewerRole }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: refit-viewer}
+rules:
+  - {apiGroups: {{ $groups }}, resources: {{ $kinds }}, verbs: [get, list, watch]}
+{{- end }}
+{{- if .Values.rbac.createSkyhookEditorRole }}
+---
+# Whoever has this role is root on every node.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: refit-editor}
+rules:
+  - {apiGroups: {{ $groups }}, resources: {{ $kinds }}, verbs: [get, list, watch, create, update, patch, delete]}
+{{- end }}

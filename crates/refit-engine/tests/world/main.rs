@@ -1,0 +1,11 @@
+//! The engine in a cluster that lives in memory, on a virtual clock. Every test runs under the
+//! safety checks of `safety`; what touches a real API server is tested in the `refit` crate.
+
+mod batches;
+mod holds;
+mod lifecycle;
+mod safety;
+mod server;
+mod simulation;
+mod takeover;
+mod world;

@@ -1,0 +1,131 @@
+//! Skyhook's commands, and Refit's own for seeing a rollout.
+
+use anyhow::Result;
+use refit_lab::objects::{package, skyhook};
+use refit_lab::{Client, Fate, Lab, Parts};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn plugin(lab: &Lab, name: &str, words: &str, input: &str) -> (i32, String) {
+    let link = lab.dir().join(name);
+    _ = std::os::unix::fs::symlink(REFIT, &link);
+    run(lab.command(link).args(words.split(' ')), input.as_bytes())
+}
+
+#[test]
+fn commands_read_and_steer_a_rollout() -> Result<()> {
+    let (_operator, kubelet, lab) = cluster(Parts::ApiServer, 3)?;
+    let rollout = skyhook("r", json!({"interruptionBudget": {"count": 1}, "packages": {"foo": package(json!({}))}}));
+    kubelet.set_fate(|work| if work.node == "node-01" { Fate::Fail } else { Fate::Succeed });
+    lab.create(&rollout)?;
+    let (code, lines) = refit(&lab, "watch r");
+    assert!(code == 3 && lines.contains("StageFailed (node-01)"), "{lines}");
+    assert_eq!(refit(&lab, "watch --keep-going --timeout 1s").0, 4);
+    expect(&lab, "status", &["1/3 complete", "At work     node-01", "Time left"]);
+    expect(
+        &lab,
+        "why node-01",
+        &["container foo-init exited with 1", "refit package rerun foo --rollout r --node node-01"],
+    );
+    expect(&lab, "why node-02", &["the batch under way finishes first"]);
+    let table =
+        "NODE     STATUS    PACKAGES\n----     ------    --------\nnode-00  complete  1/1\nnode-01  ERRORING  0/1\n";
+    expect(
+        &lab,
+        "node list --skyhook r",
+        &["Skyhook: r\nSummary: 2 nodes (1 complete, 1 erroring, 0 in progress)", table],
+    );
+    let rows: Value = serde_json::from_str(&expect(&lab, "node status node-00|ode-01 -o JSON", &[]))?;
+    let entry = json!({"name": "foo", "version": "1.0.0", "stage": "config", "state": "complete", "restarts": 0, "image": "localhost/demo"});
+    assert_eq!(
+        rows,
+        json!([{"nodeName": "node-00", "skyhookName": "r", "status": "complete", "packagesComplete": 1, "packagesTotal": 1, "packages": [entry]}])
+    );
+    assert_eq!(expect(&lab, "node status nothing -o json", &[]), "[]\n");
+    expect(&lab, "package status foo --skyhook r -o wide", &["Packages: foo:1.0.0", "RESTARTS", "apply   erroring"]);
+    expect(&lab, "package status foo --nodewright r -o yaml", &["nodeName: node-01"]);
+    expect(&lab, "package logs foo --skyhook r", &["Container: foo-init [Exit: 1], Node: node-01 <=="]);
+    assert!(plugin(&lab, "kubectl-nodewright", "node status", "").1.contains("RUNTIME-REQUIRED-CORDON"));
+    assert!(plugin(&lab, "kubectl-skyhook", "--version", "").1.starts_with("Skyhook plugin: v"));
+    expect(&lab, "version", &["Refit operator:\tunknown ("]);
+    for wrong in [
+        "node status (",
+        "node list",
+        "status -o xml",
+        "status absent",
+        "status --context absent",
+        "status --as nobody",
+        "reset r",
+        "approve r",
+    ] {
+        assert_eq!(refit(&lab, wrong).0, 1, "{wrong}");
+    }
+
+    let paused =
+        || lab.get(&Client::path_of(&rollout))["metadata"]["annotations"]["skyhook.nvidia.com/pause"] == "true";
+    assert!(plugin(&lab, "kubectl-skyhook", "pause r", "yes\n").0 == 0 && !paused());
+    assert!(plugin(&lab, "kubectl-skyhook", "pause r --dry-run", "y\n").0 == 0 && !paused());
+    assert!(plugin(&lab, "kubectl-skyhook", "pause r", "Y\n").1.contains("Skyhook \"r\" paused") && paused());
+    expect(&lab, "resume r -y", &["resumed"]);
+    expect(&lab, "node ignore node-01", &["1 node(s)"]);
+    lab.until_status(&rollout, |status| status["completeNodes"] == "2/3")?;
+    kubelet.set_fate(|_| Fate::Succeed);
+    expect(&lab, "node unignore node-0.", &[]);
+    lab.until_complete(&rollout)?;
+
+    let runs_after = |words: &str, count: usize| -> Result<Vec<String>> {
+        let before = kubelet.journal().done.len();
+        expect(&lab, words, &["Successfully"]);
+        lab.until("the pods have run", || kubelet.journal().done.len() >= before + count)?;
+        lab.until("the nodes are complete", || expect(&lab, "node list --skyhook r", &[]).contains("(3 complete"))?;
+        Ok(kubelet.journal().done[before..]
+            .iter()
+            .map(|work| format!("{} {} {}", work.node, work.modes[0], work.order))
+            .collect())
+    };
+    expect(&lab, "reset r --dry-run", &["node-02", "No changes"]);
+    assert_eq!(runs_after("package rerun foo --skyhook r --node node-02 --stage config -y", 1)?, ["node-02 config 2"]);
+    assert_eq!(runs_after("update-state r foo 1.0.0 apply complete --node node-00 -y", 1)?, ["node-00 config 0"]);
+    lab.merge(&node_path(1), &json!({"metadata": {"annotations": {"skyhook.nvidia.com/nodeState_r": "{oops"}}}))?;
+    assert_eq!(runs_after("node reset node-01 --skyhook r -y", 1)?, ["node-01 apply 1"]);
+    lab.until_complete(&rollout)?;
+    expect(&lab, "dp reset r -y", &[]);
+    let status = lab.until_status(&rollout, |status| status["nodeOrderOffset"].is_null())?;
+    assert_eq!(status["compartmentStatuses"]["__default__"]["batchState"], json!({"currentBatch": 1}));
+    lab.create(&refit_lab::objects::node(3))?;
+    lab.until_status(&rollout, |status| status["completeNodes"] == "4/4")?;
+    assert_eq!(kubelet.journal().done.last().unwrap().order, 3, "numbers stay taken");
+    lab.delete(&node_path(3))?;
+    let numbers: Vec<_> = runs_after("reset r -y", 3)?.iter().map(|run| run[8..].to_owned()).collect();
+    assert_eq!(numbers, ["apply 0", "apply 1", "apply 2"]);
+    Ok(())
+}
+
+#[test]
+fn a_snapshot_holds_no_secrets() -> Result<()> {
+    let (lab, _kubelet) = Lab::simulated(Parts::ApiServer, 2)?;
+    let mut pod = refit_lab::objects::pod("web", "node-00");
+    pod["metadata"]["annotations"] = json!({"note": "hush"});
+    pod["spec"]["containers"][0] =
+        json!({"name": "main", "image": "hush", "args": ["hush"], "env": [{"name": "A", "value": "hush"}]});
+    pod["spec"]["volumes"] = json!([{"name": "scratch", "emptyDir": {}}]);
+    lab.create(&pod)?;
+    let by_kubectl =
+        |format: &str| run(lab.kubectl().unwrap().args(["get", "nodes,pods,pdb,pv,pvc,ns", "-A", "-o", format]), b"").1;
+    let own = [expect(&lab, "snapshot", &["web"]), expect(&lab, "snapshot -o yaml", &["web"])];
+    assert!(own.iter().all(|snapshot| !snapshot.contains("hush")));
+    let manifest = refit_lab::repository().join("examples/eks-node-group.yaml");
+    lab.merge(&node_path(0), &json!({"metadata": {"labels": {"eks.amazonaws.com/nodegroup": "workers"}}}))?;
+    for snapshot in
+        [expect(&lab, "snapshot", &[]), expect(&lab, "snapshot -o yaml", &[]), by_kubectl("json"), by_kubectl("yaml")]
+    {
+        let (code, text) =
+            run(lab.command(REFIT).args(["plan", "--snapshot", "-", "-f"]).arg(&manifest), snapshot.as_bytes());
+        assert!(
+            code == 0 && text.contains("EmptyDir: default/web on node-00") && text.contains("NoController"),
+            "{text}"
+        );
+    }
+    Ok(())
+}

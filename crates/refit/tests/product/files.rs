@@ -1,0 +1,255 @@
+//! `lint` and `plan` on files alone.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::Result;
+use refit_lab::objects::{self, disruption_budget, rebooting, skyhook, with};
+use refit_lab::{on_path, output, repository};
+use serde_json::{Value, json};
+
+use crate::support::{REFIT, run, skip};
+
+const MANIFEST: &str = "apiVersion: skyhook.nvidia.com/v1alpha1\nkind: Skyhook\nmetadata:\n  name: r\nspec:\n  packages:\n    pkg:\n      image: i\n      version: '1.2'\n";
+
+fn lint(input: &[u8]) -> (i32, String) {
+    run(Command::new(REFIT).args(["lint", "-"]), input)
+}
+
+#[test]
+fn manifests_are_read_however_they_were_saved() {
+    let object = skyhook("r", json!({})).to_string();
+    let utf16: Vec<u8> =
+        format!("\u{feff}{}", MANIFEST.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let table = [
+        (format!("\u{feff}{MANIFEST}").into_bytes(), 1),
+        (utf16, 1),
+        (
+            format!("---\n# nothing\n---\n{MANIFEST}---\nkind: Namespace\napiVersion: v1\n---\n{MANIFEST}")
+                .into_bytes(),
+            2,
+        ),
+        (format!("{{\"kind\": \"List\",\n\t\"items\": [{object}, {object}]}}").into_bytes(), 2),
+        (format!("{object}\n{object}\n{object}").into_bytes(), 3),
+    ];
+    for (input, count) in table {
+        let (code, text) = lint(&input);
+        assert!(code == 0 && text.starts_with(&format!("{count} object")), "{text}");
+    }
+}
+
+#[test]
+fn errors_name_the_line_the_field_and_the_cause() {
+    let laughs = (1..30)
+        .fold("a0: &a0 [x, x]\n".to_owned(), |text, i| format!("{text}a{i}: &a{i} [*a{0}, *a{0}, *a{0}]\n", i - 1));
+    let table = [
+        (MANIFEST.replace("image", "imgae"), "<stdin>:8: spec.packages.pkg.imgae: unknown field; did you mean image?"),
+        (
+            MANIFEST.replace("'1.2'", "1.2"),
+            "<stdin>:9: spec.packages.pkg.version: must be a string, but YAML reads it as 1.2",
+        ),
+        (
+            MANIFEST.replace("kind: Skyhook", "kind: SkyHook"),
+            "<stdin>:2: kind: \"SkyHook\" is not a kind of skyhook.nvidia.com; did you mean Skyhook?",
+        ),
+        (
+            format!("{MANIFEST}      dependsOn: {{pkg: '1.2'}}"),
+            "<stdin>:10: spec.packages.pkg.dependsOn: dependency cycle: pkg -> pkg",
+        ),
+        (
+            format!("{MANIFEST}      configMap: {{a: b}}\n      configInterrupts: {{'*.conf': {{type: noop}}}}"),
+            "<stdin>:11: spec.packages.pkg.configInterrupts.*.conf: matches no key",
+        ),
+        (
+            format!("{MANIFEST}  schedule: {{timeZone: Mars/Base}}"),
+            "<stdin>:10: spec.schedule.timeZone: \"Mars/Base\" is not a time zone",
+        ),
+        (
+            format!("{MANIFEST}  schedule: {{windows: [{{start: 0 25 * * *, duration: 1h}}]}}"),
+            "spec.schedule.windows[0].start: cron line",
+        ),
+        (format!("{MANIFEST}      image: again"), "<stdin>:10: "),
+        (format!("{MANIFEST}\t bad: ["), "<stdin>:10: "),
+        ("[".repeat(100_000), "<stdin>:1: "),
+        (laughs, "<stdin>:"),
+        ("#".repeat(17 << 20), "larger than the limit of 16 MiB"),
+    ];
+    for (input, expected) in table {
+        let (code, text) = lint(input.as_bytes());
+        assert!(code == 1 && text.contains(expected), "{expected}\n{text}");
+    }
+    let (code, text) = lint(format!("{MANIFEST}      interrupt: {{type: reboot}}").as_bytes());
+    assert!(code == 0 && text.contains("warning: spec.packages: an interrupt with no limit"));
+}
+
+fn owned(name: &str, node: usize, spec: Value) -> Value {
+    let owner = json!([{"kind": "ReplicaSet", "name": name.trim_end_matches(char::is_numeric), "controller": true}]);
+    let pod = objects::pod(name, &objects::node_name(node));
+    with(
+        pod,
+        json!({"metadata": {"ownerReferences": owner}, "spec": with(json!({"fieldOfTheFuture": 1}), spec), "status": {"phase": "Running"}}),
+    )
+}
+
+fn plan(spec: Value, items: Vec<Value>, format: &str) -> Result<(i32, String)> {
+    let snapshot = tempfile::NamedTempFile::new()?;
+    fs::write(&snapshot, json!({"kind": "List", "items": items}).to_string())?;
+    let manifest = skyhook("r", with(json!({"packages": rebooting()}), spec)).to_string();
+    Ok(run(
+        Command::new(REFIT).args(["plan", "-f", "-", "-o", format, "--snapshot"]).arg(snapshot.path()),
+        manifest.as_bytes(),
+    ))
+}
+
+fn troubled(text: &str) -> (Value, Vec<Value>) {
+    let big = json!({"containers": [{"resources": {"requests": {"cpu": 7}}}]});
+    let mut items: Vec<_> = (0..4).map(objects::node).collect();
+    items.extend([
+        with(objects::node(4), json!({"spec": {"taints": [{"key": text, "effect": "NoSchedule"}]}})),
+        owned("big1", 0, big.clone()),
+        owned("big2", 1, big.clone()),
+        owned("big3", 2, big),
+        owned("db", 0, json!({})),
+        owned("twice", 1, json!({})),
+        owned("job", 3, json!({})),
+        owned(text, 2, json!({"schedulerName": text})),
+        disruption_budget("db", 1),
+        disruption_budget("twice", 0),
+        with(disruption_budget("twice", 0), json!({"metadata": {"name": "again"}})),
+    ]);
+    (
+        json!({"interruptionBudget": {"count": 2}, "podNonInterruptLabels": {"matchLabels": {"app": "job"}}, "gates": {"soak": "5m"}}),
+        items,
+    )
+}
+
+#[test]
+fn a_plan_names_blockers_and_what_would_clear_them() -> Result<()> {
+    let (spec, items) = troubled("odd");
+    let (code, text) = plan(spec, items, "json")?;
+    let plan: Value = serde_json::from_str(&text)?;
+    let reasons = |list: &str| {
+        plan[list]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|f| f["reason"].as_str().unwrap())
+            .collect::<std::collections::BTreeSet<_>>()
+    };
+    assert_eq!(
+        (code, Vec::from_iter(reasons("blockers"))),
+        (3, vec!["DisruptionBudget", "MultipleDisruptionBudgets", "NoPlacement", "NonInterruptPod"])
+    );
+    assert_eq!(
+        (Vec::from_iter(reasons("warnings")), Vec::from_iter(reasons("skipped"))),
+        (vec!["AllReplicas", "Unpredictable"], vec!["TaintNotTolerated"])
+    );
+    assert_eq!(
+        (&plan["batches"][1]["nodes"], &plan["batches"][1]["holds"][0]["reason"]),
+        (&json!(["node-02", "node-03"]), &json!("Soak"))
+    );
+    assert!(
+        ["smaller budget of 1", "request 7 cpu"].iter().all(|part| plan["advice"].to_string().contains(part)),
+        "{text}"
+    );
+    Ok(())
+}
+
+#[test]
+fn a_plan_goes_past_what_holds_the_whole_rollout() -> Result<()> {
+    let dead = with(objects::node(2), json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}));
+    let frozen = json!({"freezes": [{"from": "2020-01-01T00:00:00Z", "until": "2999-01-01T00:00:00Z"}]});
+    let spec = json!({"updateConfig": {"maxUnavailable": 1}, "schedule": frozen});
+    let (code, text) = plan(spec, vec![objects::node(0), objects::node(1), dead], "text")?;
+    let expected = ["2 nodes in 2 batches, 1 skipped", "node-02 (not Ready)", "waits, Freeze"];
+    assert!(code == 3 && expected.iter().all(|part| text.contains(part)), "{text}");
+    let (code, text) =
+        plan(json!({"interruptionBudget": {"count": 2}}), (0..600).map(objects::node).collect(), "text")?;
+    assert!(code == 0 && text.lines().count() < 40, "{text}");
+    assert_eq!(plan(json!({"deploymentPolicy": "absent"}), vec![objects::node(0)], "text")?.0, 1);
+    assert!(
+        plan(json!({}), vec![owned("a", 0, json!({"overhead": {"cpu": "1K"}}))], "text")?
+            .1
+            .contains("Pod \"a\": spec.overhead.cpu")
+    );
+    Ok(())
+}
+
+#[test]
+fn hostile_text_stays_text_in_the_page() -> Result<()> {
+    let Some(chromium) = on_path("chromium") else { return skip("needs chromium") };
+    let hostile = "\"><script>document.title='owned'</script><img src=x onerror=document.title='owned'>";
+    let (spec, mut items) = troubled(hostile);
+    items[0]["metadata"]["labels"][objects::ZONE] = hostile.into();
+    let dir = tempfile::tempdir()?;
+    fs::write(dir.path().join("plan.html"), plan(spec, items, "html")?.1)?;
+    let mut browser = Command::new(chromium);
+    browser.args("--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --dump-dom".split(' '));
+    browser
+        .args(rustix::process::geteuid().is_root().then_some("--no-sandbox"))
+        .arg(format!("--user-data-dir={}", dir.path().join("profile").display()));
+    let page = output(browser.arg(dir.path().join("plan.html")))?;
+    assert!(
+        page.contains("<title>Plan: r</title>")
+            && page.matches("&lt;script&gt;").count() >= 3
+            && !page.contains("<script")
+            && !page.contains("<img")
+    );
+    assert!(page.find("<h2>Blockers").unwrap() < page.find("<h2>Timeline").unwrap() && page.contains("spare cpu"));
+    Ok(())
+}
+
+fn describe(schema: &Value, path: &str, rows: &mut String) {
+    for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+        let (item, suffix) = match (field.get("items"), field.get("additionalProperties")) {
+            (Some(item), _) => (item, "[]"),
+            (_, Some(item)) => (item, ".*"),
+            _ => (field, ""),
+        };
+        let choices = item["enum"].as_array().map(|words| {
+            words.iter().filter_map(Value::as_str).filter(|w| !w.is_empty()).collect::<Vec<_>>().join(", ")
+        });
+        let kind = choices.unwrap_or(item["type"].as_str().unwrap_or("integer or string").into());
+        let required = schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
+        let default =
+            field.get("default").map_or(if required { "required" } else { "" }.into(), |value| format!("`{value}`"));
+        let meaning = field["description"].as_str().unwrap_or_default().replace('\n', " ").replace('|', "\\|");
+        *rows += &format!("| `{path}{name}{suffix}` | {kind} | {default} | {meaning} |\n");
+        // These are Kubernetes' own types, or described elsewhere.
+        if ![
+            "nodeAffinity",
+            "nodeSelectors",
+            "podNonInterruptLabels",
+            "selector",
+            "valueFrom",
+            "conditions",
+            "nodeState",
+        ]
+        .contains(&name.as_str())
+            && !(path.starts_with("compartments") && item["type"] == "object")
+        {
+            describe(item, &format!("{path}{name}{suffix}."), rows);
+        }
+    }
+}
+
+#[test]
+fn the_reference_is_generated_from_the_types() -> Result<()> {
+    let mut page = "# Resource reference\n\nGenerated from the Rust types by `UPDATE=1 cargo test the_reference`. Both API groups, `skyhook.nvidia.com/v1alpha1`\n\
+        and `nodewright.nvidia.com/v1alpha1`, have the same fields. `[]` is an item of a list and `.*` a value of a map.\n".to_owned();
+    let [rollout, policy] = [0, 1].map(|index| refit_api::Kind::ALL[index].schema());
+    for (title, schema, part) in [
+        ("Skyhook and NodeWright", rollout, "spec"),
+        ("Skyhook and NodeWright", rollout, "status"),
+        ("DeploymentPolicy", policy, "spec"),
+    ] {
+        page += &format!("\n## {title}: {part}\n\n| Field | Type | Default | Meaning |\n|---|---|---|---|\n");
+        describe(&schema["properties"][part], "", &mut page);
+    }
+    let path = repository().join("docs/reference.md");
+    if std::env::var_os("UPDATE").is_some() {
+        fs::write(&path, &page)?;
+    }
+    assert!(fs::read_to_string(path)? == page, "run: UPDATE=1 cargo test the_reference");
+    Ok(())
+}

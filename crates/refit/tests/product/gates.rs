@@ -1,0 +1,124 @@
+//! A real Prometheus as a gate, rollback, and notifications.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use refit_lab::objects::{rebooting, skyhook};
+use refit_lab::{Lab, Parts, Process, free_port, on_path};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn secret(lab: &Lab, data: Value) -> Result<Value> {
+    lab.create(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s", "namespace": "skyhook"}, "stringData": data}))
+}
+
+#[test]
+fn a_firing_alert_stops_the_rollout_after_its_canary_and_rollback_restores_it() -> Result<()> {
+    let Some(prometheus) = on_path("prometheus") else { return skip("needs prometheus") };
+    let (_operator, kubelet, lab) = cluster(Parts::ApiServer, 4)?;
+    let (port, tls) = (free_port(), rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?);
+    let rule = json!({"alert": "Broken", "expr": "vector(1)", "labels": {"severity": "critical"}});
+    for (name, text) in [
+        ("tls.crt", tls.cert.pem()),
+        ("tls.key", tls.signing_key.serialize_pem()),
+        ("web.yml", json!({"tls_server_config": {"cert_file": "tls.crt", "key_file": "tls.key"}}).to_string()),
+        ("rules.yml", json!({"groups": [{"name": "g", "rules": [rule]}]}).to_string()),
+        ("prometheus.yml", json!({"global": {"evaluation_interval": "1s"}, "rule_files": ["rules.yml"]}).to_string()),
+    ] {
+        std::fs::write(lab.dir().join(name), text)?;
+    }
+    secret(&lab, json!({"ca": tls.cert.pem()}))?;
+    let gate = |query: &str| json!({"prometheus": [{"url": format!("https://127.0.0.1:{port}"), "query": query, "caSecretRef": {"name": "s", "key": "ca"}}]});
+    let rollout = skyhook(
+        "r",
+        json!({"interruptionBudget": {"count": 1}, "packages": rebooting(), "gates": gate(r#"ALERTS{severity="a&b"}"#)}),
+    );
+    lab.create(&rollout)?;
+    assert!(
+        until_waiting(&lab, &rollout, "PrometheusGate")?["message"].to_string().contains("failed"),
+        "an error holds"
+    );
+
+    let mut command = Command::new(prometheus);
+    let paths = [("config.file", "prometheus.yml"), ("web.config.file", "web.yml"), ("storage.tsdb.path", "tsdb")];
+    command.args(paths.map(|(flag, name)| format!("--{flag}={}", lab.dir().join(name).display())));
+    let _prometheus = Process::start(
+        command.arg(format!("--web.listen-address=127.0.0.1:{port}")),
+        &lab.dir().join("prometheus.log"),
+    )?;
+    lab.until_complete(&rollout)?;
+    let ask = || {
+        run(Command::new("curl").args(["-sk", &format!("https://127.0.0.1:{port}/api/v1/query?query=ALERTS")]), b"").1
+    };
+    lab.until("the alert fires", || ask().contains("firing"))?;
+    edit(
+        &lab,
+        &rollout,
+        json!({"gates": gate(r#"ALERTS{severity="critical"}"#), "packages": {"kernel": {"version": "2.0.0"}}}),
+    )?;
+    assert!(until_waiting(&lab, &rollout, "PrometheusGate")?["message"].to_string().contains("Broken"));
+    expect(&lab, "rollback r -y", &["kernel: 2.0.0 -> 1.0.0", "1 node, within the budget: node-00"]);
+    lab.until_complete(&rollout)?;
+    let journal = kubelet.journal();
+    assert_eq!(Vec::from_iter(journal.reboots.into_values()), [3, 1, 1, 1]);
+    assert!(journal.done.last().unwrap().resource_id.ends_with("_kernel_1.0.0") && refit(&lab, "rollback r -y").0 == 1);
+    Ok(())
+}
+
+/// Keeps each request, and answers it as a Prometheus with no result would.
+fn receive(listener: TcpListener) -> Arc<Mutex<Vec<String>>> {
+    let requests = Arc::<Mutex<Vec<String>>>::default();
+    let kept = requests.clone();
+    std::thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let mut reader = BufReader::new(&stream);
+            let head: Vec<_> =
+                reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap_or(0);
+            kept.lock().unwrap().push(format!(
+                "{}\n{}",
+                head.join("\n"),
+                std::io::read_to_string(reader.take(length)).unwrap()
+            ));
+            _ = write!(&stream, "HTTP/1.0 200 OK\r\n\r\n{}", json!({"status": "success", "data": {"result": []}}));
+        }
+    });
+    requests
+}
+
+#[test]
+fn notifications_outlast_a_dead_endpoint_and_keep_their_url_secret() -> Result<()> {
+    let (process, _kubelet, lab) = cluster(Parts::ApiServer, 2)?;
+    let (port, prometheus) = (free_port(), TcpListener::bind("127.0.0.1:0")?);
+    secret(
+        &lab,
+        json!({"slack": format!("http://127.0.0.1:{port}/hush-slack"), "json": format!("http://127.0.0.1:{port}/hush-json"), "token": "sesame"}),
+    )?;
+    let targets = ["slack", "json"].map(|format| json!({"secretRef": {"name": "s", "key": format}, "format": format}));
+    let query = json!({"url": format!("http://{}", prometheus.local_addr()?), "query": "up == 0", "bearerTokenSecretRef": {"name": "s", "key": "token"}});
+    let queries = receive(prometheus);
+    let gates = json!({"approveAfterBatches": [1], "prometheus": [query]});
+    let rollout = skyhook(
+        "r",
+        json!({"interruptionBudget": {"count": 1}, "packages": rebooting(), "notifications": targets, "gates": gates}),
+    );
+    lab.create(&rollout)?;
+    until_waiting(&lab, &rollout, "ApprovalRequired")?;
+    expect(&lab, "approve r", &["approved past batch 1"]);
+    lab.until_complete(&rollout)?;
+    assert!(queries.lock().unwrap()[0].contains("authorization: Bearer sesame"));
+    let messages = receive(TcpListener::bind(("127.0.0.1", port))?);
+    lab.until("the messages arrive", || messages.lock().unwrap().len() == 6)?;
+    let messages = messages.lock().unwrap().join("\n");
+    assert!(
+        ["start", "hold", "completion"]
+            .iter()
+            .all(|e| messages.contains(&format!("\"event\":\"{e}\"")) && messages.contains(&format!("Rollout r, {e}")))
+    );
+    assert!(process.log().contains("not delivered") && !process.log().contains("hush"));
+    Ok(())
+}

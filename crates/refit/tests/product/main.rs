@@ -1,0 +1,13 @@
+//! The `refit` binary as users run it: on files, and against real API servers.
+
+mod admission;
+mod chaos;
+mod commands;
+mod drains;
+mod files;
+mod gates;
+mod packaging;
+mod placement;
+mod real_nodes;
+mod rollouts;
+mod support;

@@ -1,0 +1,178 @@
+//! Real packages on nodes with systemd, a kubelet and containerd.
+
+use std::path::Path;
+use std::sync::Mutex;
+
+use anyhow::Result;
+use refit_lab::objects::{self, package, skyhook};
+use refit_lab::{AGENT_IMAGE, Client, Lab, RealNodes, conda_tool, output, repository};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const NODES: [&str; 2] = ["node1", "node2"];
+
+/// Two real clusters at once would starve each other on a small machine.
+fn on_real_nodes(test: impl FnOnce(&Lab, &RealNodes) -> Result<()>) -> Result<()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    if let Some(obstacle) = RealNodes::obstacle() {
+        return skip(&obstacle);
+    }
+    let _turn = TURN.lock();
+    let lab = Lab::real(NODES.len())?;
+    let nodes = lab.real_nodes.as_ref().unwrap();
+    let unit = "[Service]\nExecStart=/bin/sh -c 'echo boot >>/boots'\n[Install]\nWantedBy=multi-user.target";
+    each(nodes, &format!(": >/boots; echo \"{unit}\" >/etc/systemd/system/count.service; systemctl enable count"))?;
+    test(&lab, nodes)
+}
+
+/// What the script prints on each node.
+fn each(nodes: &RealNodes, script: &str) -> Result<Vec<String>> {
+    NODES.iter().map(|node| Ok(nodes.shell(node, script)?.trim().into())).collect()
+}
+
+fn example(lab: &Lab, name: &str) -> Result<Value> {
+    let objects: Vec<Value> =
+        serde_saphyr::from_str_multiple(&std::fs::read_to_string(repository().join("examples").join(name))?)?;
+    lab.create_all(objects.clone()).map(|()| objects[0].clone())
+}
+
+#[test]
+fn a_config_a_restart_and_a_reboot_go_over_two_nodes_under_a_budget() -> Result<()> {
+    on_real_nodes(|lab, nodes| {
+        lab.install(refit_api::crds())?;
+        nodes.load_package(Path::new(REFIT), &repository().join("examples/demo/package"), "localhost/demo")?;
+        let web = objects::deployment("web", 3, json!({}));
+        lab.create_all([web.clone(), objects::disruption_budget("web", 2)])?;
+        lab.until_available(&web)?;
+        let _operator = operator(lab, &[])?;
+        let rollout = example(lab, "demo/rollout.yaml")?;
+        let serves = |pod: &&Value| {
+            pod["metadata"]["deletionTimestamp"].is_null() && pod["status"]["containerStatuses"][0]["ready"] == true
+        };
+        for finished in 1..=2 {
+            lab.until("another node is complete", || {
+                assert!(
+                    lab.list("/api/v1/namespaces/default/pods").iter().filter(serves).count() >= 2,
+                    "below the budget"
+                );
+                lab.get(&Client::path_of(&rollout))["status"]["nodeCounts"]["complete"].as_u64() >= Some(finished)
+            })?;
+        }
+        lab.until_complete(&rollout)?;
+        assert_eq!(each(nodes, "cat /etc/refit-demo/motd /boots")?, ["Patched by Refitboot"; 2]);
+        let mut numbers = each(nodes, "cat /etc/refit-demo/order")?;
+        numbers.sort();
+        assert_eq!(numbers, ["0", "1"]);
+        assert!(each(nodes, "cat /etc/refit-demo/labels.json")?[1].contains("\"kubernetes.io/hostname\":\"node2\""));
+        expect(
+            lab,
+            "package logs motd --skyhook demo --node node2",
+            &["installed as node", "systemctl restart systemd-journald"],
+        );
+        Ok(())
+    })
+}
+
+#[test]
+fn the_chart_runs_a_package_through_its_whole_life() -> Result<()> {
+    on_real_nodes(|lab, nodes| {
+        nodes.load_program("localhost/refit:lab", Path::new(REFIT))?;
+        let second = lab.dir().join("second");
+        output(lab.command("cp").arg("-r").arg(repository().join("examples/demo/package")).arg(&second))?;
+        nodes.load_package(Path::new(REFIT), &second, "localhost/demo")?;
+        std::fs::write(
+            second.join("config.json"),
+            std::fs::read_to_string(second.join("config.json"))?.replace("1.0.0", "2.0.0"),
+        )?;
+        nodes.load_package(Path::new(REFIT), &second, "localhost/demo")?;
+        let (agent, tag) = AGENT_IMAGE.split_once(':').unwrap();
+        let manager = json!({"image": {"repository": "localhost/refit", "tag": "lab"}, "agent": {"repository": agent, "tag": tag}, "env": {"imagePullPolicy": "Never"}});
+        std::fs::write(
+            lab.dir().join("values.json"),
+            json!({"controllerManager": {"replicas": 1, "manager": manager}}).to_string(),
+        )?;
+        let helm = || conda_tool("helm", "kubernetes-helm").map(|helm| lab.command(helm));
+        let install = ["install", "refit", "--namespace=skyhook", "--create-namespace", "--wait", "--values"];
+        output(helm()?.args(install).arg(lab.dir().join("values.json")).arg(repository().join("chart")))?;
+
+        let motd = package(
+            json!({"configMap": {"motd": "one"}, "interrupt": {"type": "reboot"}, "uninstall": {"enabled": true}}),
+        );
+        let rollout = skyhook("life", json!({"interruptionBudget": {"count": 1}, "packages": {"motd": motd}}));
+        lab.create(&rollout)?;
+        lab.until_status(&rollout, |status| status["completeNodes"] != "0/2")?;
+        lab.until_complete(&rollout)?;
+        let pod = &lab.list("/api/v1/namespaces/skyhook/pods?labelSelector=app.kubernetes.io/name%3Drefit")[0];
+        assert!(pod["status"]["containerStatuses"][0]["restartCount"].as_u64() > Some(0), "its own node has rebooted");
+        for (change, script, expected) in [
+            (
+                json!({"version": "2.0.0", "interrupt": {"type": "noop"}}),
+                "cat /etc/refit-demo/upgraded",
+                "1.0.0 -> 2.0.0",
+            ),
+            (json!({"configMap": {"motd": "two"}}), "cat /etc/refit-demo/motd", "two"),
+            (json!({"uninstall": {"apply": true}}), "ls /etc/refit-demo 2>/dev/null || cat /boots", "boot"),
+        ] {
+            edit(lab, &rollout, json!({"packages": {"motd": change}}))?;
+            lab.until_complete(&rollout)?;
+            assert_eq!(each(nodes, script)?, [expected; 2]);
+        }
+        expect(lab, "version", &["Refit operator:\t0.1.0"]);
+        assert!(lab.list("/api/v1/events").iter().any(|event| event["reason"] == "Apply"));
+        output(helm()?.args(["uninstall", "refit", "--namespace=skyhook", "--wait"]))?;
+        let kept = lab.get(&Client::path_of(&rollout));
+        assert!(kept["spec"].is_object() && kept["metadata"]["deletionTimestamp"].is_null());
+        Ok(())
+    })
+}
+
+/// `apt-get`, `kubeadm` and `nvidia-smi` are stand-ins that record their calls: the nodes have no network and no GPU.
+#[test]
+fn the_examples_run() -> Result<()> {
+    on_real_nodes(|lab, nodes| {
+        lab.install(refit_api::crds())?;
+        nodes.load_package(Path::new(REFIT), &repository().join("examples/shell"), "localhost/shell")?;
+        each(
+            nodes,
+            r#"cd /usr/local/sbin; for p in apt-get kubeadm nvidia-smi; do printf '#!/bin/sh\necho "$*" >>/%s\n' $p >$p; chmod +x $p; done"#,
+        )?;
+        let labels = json!({"nvidia.com/gpu.present": "true", "nvidia.com/gpu.compute.major": "9", "eks.amazonaws.com/nodegroup": "workers"});
+        NODES.iter().try_for_each(|node| {
+            lab.merge(&format!("/api/v1/nodes/{node}"), &json!({"metadata": {"labels": labels}})).map(drop)
+        })?;
+        lab.merge(
+            "/api/v1/nodes/node2",
+            &json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}}),
+        )?;
+        let _operator = operator(lab, &[])?;
+        for (name, script, expected) in [
+            ("sysctl", "sysctl -n net.ipv4.tcp_keepalive_time", ["300"; 2]),
+            ("containerd", "systemctl show --value -p TasksMax containerd", ["32768"; 2]),
+            ("kubeadm-upgrade", "cat /kubeadm", ["upgrade node", "upgrade apply --yes v1.34.3"]),
+            ("eks-node-group", "wc -l </boots", ["1"; 2]),
+        ] {
+            lab.until_complete(&example(lab, &format!("{name}.yaml"))?)?;
+            assert_eq!(each(nodes, script)?, expected, "{name}");
+        }
+
+        let updates = example(lab, "os-updates.yaml")?;
+        edit(lab, &updates, json!({"schedule": {"windows": [{"start": "* * * * *", "duration": "1h"}]}}))?;
+        lab.until_complete(&updates)?;
+        assert_eq!(each(nodes, "grep -c confold /apt-get; wc -l </boots")?, ["1\n2"; 2]);
+
+        let taint = json!({"key": "example.com/gpu-generation", "value": "9", "effect": "NoSchedule"});
+        lab.merge("/api/v1/nodes/node1", &json!({"spec": {"taints": [taint]}}))?;
+        let pool = example(lab, "gpu-pool.yaml")?;
+        assert_eq!(until_waiting(lab, &pool, "ApprovalRequired")?["count"], 1);
+        expect(lab, "approve gpu-pool", &[]);
+        lab.until_complete(&pool)?;
+        assert_eq!(each(nodes, "wc -l </nvidia-smi; wc -l </boots")?, ["1\n3"; 2]);
+
+        let failing = json!({"image": "localhost/shell", "configMap": {"apply.sh": "echo no such module; exit 7"}});
+        let broken = skyhook("zz-broken", json!({"packages": {"broken": package(failing)}}));
+        lab.create(&broken)?;
+        lab.until_status(&broken, |status| status["nodeCounts"]["erroring"] == 2)?;
+        lab.until("why shows the step's last lines", || refit(lab, "why node1").1.contains("no such module"))
+    })
+}

@@ -1,0 +1,20 @@
+# docker build -f deploy/Dockerfile --target operator .   (or --target agent)
+FROM rust:1.95-bookworm AS source
+WORKDIR /src
+COPY . .
+
+FROM source AS build-operator
+RUN cargo build --locked --release -p refit
+
+FROM source AS build-agent
+RUN cargo fetch --locked && cargo build-agent
+
+# Steps run in the host's root, so the agent needs nothing of its own.
+FROM scratch AS agent
+COPY --from=build-agent /src/target/agent/refit-agent /refit-agent
+ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+ENTRYPOINT ["/refit-agent"]
+
+FROM gcr.io/distroless/cc-debian12:nonroot AS operator
+COPY --from=build-operator /src/target/release/refit /refit
+ENTRYPOINT ["/refit"]

@@ -1,0 +1,40 @@
+# A driver for the GPU nodes of generation 9 and later. One canary goes first, then `refit approve gpu-pool`.
+apiVersion: skyhook.nvidia.com/v1alpha1
+kind: Skyhook
+metadata:
+  name: gpu-pool
+spec:
+  deploymentPolicy: canary
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions:
+            - {key: nvidia.com/gpu.present, operator: In, values: ["true"]}
+            - {key: nvidia.com/gpu.compute.major, operator: Gt, values: ["8"]}
+  additionalTolerations:
+    - {key: nvidia.com/gpu, operator: Exists}
+    - {key: example.com/gpu-generation, operator: Gt, value: "8"}
+  podNonInterruptLabels:
+    matchLabels: {workload: training}
+  gates:
+    approveAfterBatches: [1]
+  packages:
+    driver:
+      version: 1.0.0
+      image: localhost/shell
+      interrupt: {type: reboot}
+      configMap:
+        apply.sh: |
+          DEBIAN_FRONTEND=noninteractive apt-get --yes install nvidia-driver-580-server
+        post-interrupt-check.sh: |
+          nvidia-smi
+---
+apiVersion: skyhook.nvidia.com/v1alpha1
+kind: DeploymentPolicy
+metadata:
+  name: canary
+spec:
+  default:
+    budget: {percent: 25}
+    strategy:
+      exponential: {initialBatch: 1, failureThreshold: 1}

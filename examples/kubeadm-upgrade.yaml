@@ -1,0 +1,36 @@
+# A kubeadm upgrade. The weight makes a control-plane node number 0, and with a budget of one it
+# finishes before any other starts. Change `version` for the next upgrade.
+apiVersion: skyhook.nvidia.com/v1alpha1
+kind: Skyhook
+metadata:
+  name: kubeadm-upgrade
+spec:
+  interruptionBudget:
+    count: 1
+  nodeAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        preference:
+          matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
+  additionalTolerations:
+    - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+  packages:
+    kubernetes:
+      version: 1.0.0
+      image: localhost/shell
+      interrupt: {type: service, services: [kubelet]}
+      configInterrupts:
+        version: {type: service, services: [kubelet]}
+      configMap:
+        version: 1.34.3
+        config.sh: |
+          version=$(cat version)
+          export DEBIAN_FRONTEND=noninteractive
+          apt-get update
+          apt-get --yes --allow-change-held-packages install "kubeadm=$version-*"
+          if [ "$SKYHOOK_NODE_ORDER" = 0 ]; then
+            kubeadm upgrade apply --yes "v$version"
+          else
+            kubeadm upgrade node
+          fi
+          apt-get --yes --allow-change-held-packages install "kubelet=$version-*"
