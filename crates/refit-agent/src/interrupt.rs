@@ -71,12 +71,15 @@ pub fn run(settings: &Settings, payload: &Payload) -> Result<()> {
         let complete = dir.join(format!("{name}.complete"));
         let pending = dir.join(format!("{name}.pending"));
         let reboots = action == PayloadAction::NodeRestart;
-        let boot = if reboots { boot_line() } else { None };
-        if let (Some(boot), Ok(before)) = (&boot, fs::read_to_string(&pending))
+        let boot =
+            fs::read_to_string("/proc/sys/kernel/random/boot_id").ok().filter(|_| reboots).map(|id| boot_line(&id));
+        // The host may also have booted between the operator's order and this pod's start.
+        let ordered_in = settings.ordered_in_boot.as_deref().map(boot_line);
+        if let (Some(boot), Some(before)) = (&boot, fs::read_to_string(&pending).ok().or(ordered_in))
             && *boot != before
         {
             files::write(&complete, &stamp)?;
-            fs::remove_file(&pending)?;
+            _ = fs::remove_file(&pending);
         }
         if complete.exists() {
             println!("Skipping {line}: it has run before");
@@ -107,8 +110,8 @@ pub fn run(settings: &Settings, payload: &Payload) -> Result<()> {
     Ok(())
 }
 
-fn boot_line() -> Option<String> {
-    fs::read_to_string("/proc/sys/kernel/random/boot_id").ok().map(|id| format!("boot-id:{}\n", id.trim()))
+fn boot_line(id: &str) -> String {
+    format!("boot-id:{}\n", id.trim())
 }
 
 fn find(program: &str) -> Result<PathBuf> {

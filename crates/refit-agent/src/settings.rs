@@ -18,6 +18,7 @@ pub struct Settings {
     pub always_run: bool,
     pub write_logs: bool,
     pub buffer_limit: usize,
+    pub ordered_in_boot: Option<String>,
     terminated: Arc<AtomicBool>,
 }
 
@@ -44,6 +45,7 @@ impl Settings {
                 .and_then(|n| n.parse().ok())
                 .unwrap_or(8192)
                 .clamp(1, 1 << 24),
+            ordered_in_boot: env::var(agent::BOOT_ID).ok().filter(|id| !id.is_empty()),
             terminated,
         })
     }

@@ -100,7 +100,8 @@ impl Host {
             .arg(COPY)
             .args(payload);
         command.env("SKYHOOK_RESOURCE_ID", &self.id).env("SKYHOOK_ROOT_DIR", "/state").env("SKYHOOK_LOG_DIR", "/logs");
-        let output = command.env("COPY_RESOLV", "false").env("PEM", "one\ntwo").output().unwrap();
+        let output =
+            command.env("COPY_RESOLV", "false").env("REFIT_BOOT_ID", "first").env("PEM", "one\ntwo").output().unwrap();
         (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into())
     }
 
@@ -226,6 +227,13 @@ fn a_reboot_is_asked_for_until_the_boot_id_changes_and_never_after() {
         assert!(host.interrupt(PayloadAction::NodeRestart, &["ignored"]));
     }
     assert_eq!(host.read("/calls"), "reboot\nreboot\n");
+}
+
+#[test]
+fn a_boot_since_the_order_stands_in_for_the_reboot() {
+    let host = host!();
+    host.write("/proc/sys/kernel/random/boot_id", "second");
+    assert!(host.interrupt(PayloadAction::NodeRestart, &[]) && host.read("/calls").is_empty());
 }
 
 #[test]

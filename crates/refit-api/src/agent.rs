@@ -11,6 +11,8 @@ pub const ROOT_DIR: &str = "SKYHOOK_ROOT_DIR";
 pub const LOG_DIR: &str = "SKYHOOK_LOG_DIR";
 pub const COPY_RESOLV: &str = "COPY_RESOLV";
 pub const NODE_ORDER: &str = "SKYHOOK_NODE_ORDER";
+/// Given to a reboot: the boot that it is to end.
+pub const BOOT_ID: &str = "REFIT_BOOT_ID";
 
 /// The modes that run steps. Each has a twin that ends in `-check`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString, strum::EnumIter)]

@@ -423,7 +423,9 @@ impl Engine {
             Outcome::Refused(_) => concerns_one_pod,
             Outcome::Failed => false,
         };
-        if succeeded {
+        if succeeded && matches!(action, Action::Recheck(_)) {
+            self.memory.has_read(lane);
+        } else if succeeded {
             self.memory.succeeded(lane, now);
             self.memory.sent.extend(fingerprint.map(|fingerprint| (fingerprint, Sent::new(refusal, now))));
         } else {

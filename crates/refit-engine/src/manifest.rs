@@ -165,7 +165,12 @@ impl PodOrder {
             .iter()
             .flat_map(|p| &p.spec.env)
             .filter(|variable| fixed.iter().all(|(name, _)| *name != variable.name));
-        let fixed_env = fixed.iter().map(|(name, value)| json!({"name": name, "value": value}));
+        let boot = self
+            .interrupt
+            .iter()
+            .filter(|(interrupt, _)| interrupt.is_reboot())
+            .map(|_| (agent::BOOT_ID, self.node.boot_id.clone()));
+        let fixed_env = fixed.iter().cloned().chain(boot).map(|(name, value)| json!({"name": name, "value": value}));
         let env: Vec<_> = own.map(|variable| json!(variable)).chain(fixed_env).collect();
         let amounts = match steps {
             Some(package) => package.spec.resources.as_ref().and_then(|resources| resources.amounts().ok()?),

@@ -68,6 +68,11 @@ impl Memory {
         }
     }
 
+    /// A read says nothing of whether the write after it will be refused again.
+    pub fn has_read(&mut self, lane: &Lane) {
+        self.lanes.get_mut(lane).into_iter().for_each(|state| state.in_flight = state.in_flight.saturating_sub(1));
+    }
+
     pub fn failed(&mut self, lane: &Lane, refusal: Option<String>, now: Timestamp) {
         let state = self.lanes.entry(lane.clone()).or_default();
         state.in_flight = state.in_flight.saturating_sub(1);

@@ -51,10 +51,11 @@ impl Error {
         if let Self::Status(status) = self { status.code } else { 0 }
     }
 
-    /// A PodDisruptionBudget answers 429 too, and that is no request to slow down.
+    /// A PodDisruptionBudget or a webhook refuses evictions with 429 too, and that is no request to slow down.
     pub(crate) fn is_throttling(&self) -> bool {
         let Self::Status(status) = self else { return false };
-        status.code == 429 && !status.message.contains("disruption budget")
+        status.code == 429
+            && !["disruption budget", "admission webhook"].iter().any(|source| status.message.contains(source))
     }
 }
 

@@ -65,7 +65,9 @@ impl Flavor {
     }
 
     pub fn node_key(self, key: NodeKey, rollout: &str) -> String {
-        [self.group(), "/", key.as_ref(), "_", rollout].concat()
+        let name = [key.as_ref(), "_", rollout].concat();
+        // Only the two drain keys can outgrow an annotation's name.
+        self.key(&if name.len() > 63 { crate::safe_name(63, &[&name]) } else { name })
     }
 
     pub fn finalizer(self) -> String {

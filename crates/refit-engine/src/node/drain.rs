@@ -24,10 +24,10 @@ impl<'a> Work<'a, '_> {
         let imminent =
             self.record.interrupt.is_some() || needs.iter().any(|need| need.runnable && need.interrupt.is_some());
         let claim = self.rollout.key(NodeKey::Cordon);
-        if !imminent && !self.shared.draft.is_cordoned() {
-            // Whoever lifted the cordon may set their own later.
+        if !self.shared.draft.is_cordoned() {
+            // Whoever lifted the cordon may set their own later. If ours is set again below, so is the claim.
             self.shared.draft.annotate(claim, None);
-            self.record.drain = None;
+            self.record.drain = self.record.drain.filter(|_| imminent);
         }
         if !self.standing.disruptive || self.barred.is_some() {
             return false;
@@ -103,6 +103,10 @@ impl<'a> Work<'a, '_> {
         let mut pods: Vec<_> = pods.filter(|(_, treatment)| *treatment != Treatment::Leave).collect();
         pods.sort_by_key(|(pod, _)| &pod.key);
         pods
+    }
+
+    pub fn is_in_service(&self) -> bool {
+        !self.node.unschedulable || !self.in_the_way().is_empty()
     }
 
     pub fn protected_pods(&self) -> Vec<&'a str> {

@@ -41,12 +41,15 @@ impl<'a> Work<'a, '_> {
                 if request.is_reboot() { Span::Reboot } else { Span::Stage(Stage::Interrupt) },
                 request.run.since,
             );
+            self.shared.interrupting = false;
             return self.pass_interrupt(&request);
         }
         let Some(key) = request.sharers.first().cloned() else { return };
         let carrier =
             self.state.0.get(&key).filter(|entry| entry.stage.is_interrupt() && !is_edited(entry, &request.run));
-        let respecified = request.run.failure.is_some() && request.run.fingerprint != self.rollout.revision;
+        let outdated = request.run.fingerprint != self.rollout.revision
+            || self.rollout.deleting && request.run.stages == [Stage::Interrupt];
+        let respecified = request.run.failure.is_some() && outdated;
         if (carrier.is_none() || respecified) && self.is_usable() && self.can_abandon(&request) {
             return;
         }
@@ -173,7 +176,7 @@ impl<'a> Work<'a, '_> {
             // Someone has lifted the cordon, or a pod has landed: what has not begun must not begin now.
             Some(pod) if !drained && pod.is_live() && !pod.terminating && !pod.of_job => {
                 let between_tries = request.run.failure.is_some() && pod.trouble.is_some();
-                if (!pod.started || between_tries) && self.barred.is_none() {
+                if (!pod.started || between_tries) && (self.barred.is_none() || self.is_in_service()) {
                     self.act(super::delete(pod, None));
                 }
             }

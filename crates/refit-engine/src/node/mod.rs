@@ -64,6 +64,8 @@ struct Shared<'a> {
     expects_reboot: bool,
     /// Some rollout has a pod on the node, or is about to.
     busy: bool,
+    /// Some rollout's interrupt is on its way, and would cut a step short.
+    interrupting: bool,
 }
 
 pub(crate) fn decide(cx: &Context, name: &str) -> Decision {
@@ -90,6 +92,13 @@ pub(crate) fn decide(cx: &Context, name: &str) -> Decision {
         wishes: marks::Wishes::default(),
         expects_reboot: records().any(Record::awaits_reboot),
         busy: records().any(|record| record.interrupt.is_some()),
+        interrupting: rollouts.iter().any(|(rollout, _, record)| {
+            let request = record.as_ref().ok().and_then(|record| record.interrupt.as_ref());
+            request.is_some_and(|request| request.run.failure.is_none())
+                && !rollout.paused
+                && !rollout.disabled
+                && rollout.fault.is_none()
+        }),
     };
     let engaged = rollouts.iter().find(|(rollout, _, record)| is_engaged(cx, node, rollout, record.as_ref().ok()));
     let engaged = engaged.map(|(rollout, ..)| rollout.name.clone());

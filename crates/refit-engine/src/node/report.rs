@@ -119,7 +119,10 @@ impl Work<'_, '_> {
         if self.standing.wants_turn {
             let protected = self.standing.disruptive && !self.protected_pods().is_empty();
             let cordoned = self.shared.draft.annotation(rollout.key(NodeKey::Cordon)).is_some();
-            let resumes = self.standing.engaged || cordoned || self.standing.has_failed() || self.has_inherited_work();
+            // A repair reaches a failed node at once, but a node in service is not drained for new work out of turn.
+            let same_work = self.standing.turn.map(|turn| turn.epoch) == self.account.map(|account| account.epoch);
+            let repairs = self.standing.has_failed() && (same_work || !self.standing.disruptive);
+            let resumes = self.standing.engaged || cordoned || repairs || self.has_inherited_work();
             self.standing.queue(rollout, node, resumes, protected, self.record.inherited);
         }
     }

@@ -220,6 +220,8 @@ impl<'a> Work<'a, '_> {
             }
             if self.has_inherited_work() {
                 self.wait(Wait::new(Reason::OtherPackages, "a pod of the previous operator is still at work"));
+            } else if self.shared.interrupting {
+                self.wait(Wait::new(Reason::OtherPackages, "another rollout's interrupt finishes first"));
             } else if (need.interrupt.is_none() || drained) && self.may_start() {
                 self.start_run(need);
             }

@@ -142,8 +142,14 @@ impl<'a, 'b> Work<'a, 'b> {
                     || need.interrupt.is_some() && (opened || need.stage != Stage::Apply && self.is_midway(need))
             });
         let bar = self.barred.as_ref().map(|wait| wait.reason);
-        // A node that is out already finishes its turn when it is back, or when the pause ends.
-        let stays = |reason| reason == Reason::Paused || reason == Reason::NodeNotReady && (begun || failed);
+        // The packages themselves may have made the node unready or tainted it. Freeing its place then
+        // would let them do the same to the next.
+        let troubled = self.record.runs().any(|run| run.failure.is_some());
+        let failed = failed || troubled && !self.is_usable();
+        let stays = |reason| match reason {
+            Reason::NodeNotReady | Reason::TaintNotTolerated => begun || failed || troubled,
+            reason => reason == Reason::Paused,
+        };
         let ending = if needs.is_empty() && self.record.interrupt.is_none() {
             Ending::Done
         } else if failed && !self.rollout.paused && self.rollout.spec.policy_name().is_some() {

@@ -236,3 +236,78 @@ fn a_surge_is_given_back_after_a_crash_and_spares_an_autoscaled_deployment() {
         assert_eq!(world.server.get(Resource::Deployment, "shop/solo").unwrap()["spec"]["replicas"], 1);
     }
 }
+
+#[test]
+fn a_node_that_its_package_breaks_keeps_its_place() {
+    for flavor in Flavor::ALL {
+        let mut world = World::new(2);
+        let fate = if flavor == Flavor::Skyhook { Fate::Fail } else { Fate::Hang };
+        world.fate = Box::new(move |_, _| fate);
+        world.create(
+            flavor,
+            "r",
+            json!({"interruptionBudget": {"count": 1}, "packages": {"pkg": crate::world::package(json!({}))}}),
+        );
+        world.run(10);
+        match flavor {
+            Flavor::Skyhook => world.change(0, |node| node.taints.push("disk-pressure:NoSchedule".parse().unwrap())),
+            Flavor::NodeWright => world.set_condition("n00", "Ready", false),
+        }
+        world.run(86_400);
+        assert_eq!(world.take_batch_sizes(), [1]);
+    }
+}
+
+#[test]
+fn a_node_uncordoned_in_a_pause_is_not_interrupted_and_keeps_a_later_cordon() {
+    let mut world = one_by_one(1, json!({}));
+    world.fate = Box::new(|_, work| if work == "reboot" { Fate::PullError } else { Fate::Succeed });
+    world.run(10);
+    world.annotate("r", "skyhook.nvidia.com/pause", Some("true"));
+    world.run(10);
+    world.change(0, |node| node.unschedulable = false);
+    world.operate();
+    world.fate = Box::new(|_, _| Fate::Succeed);
+    world.run(10);
+    world.change(0, |node| node.unschedulable = true);
+    world.annotate("r", "skyhook.nvidia.com/pause", None);
+    assert_eq!((after(&mut world, 60).as_str(), world.cordoned()), ("complete 1/1", vec!["n00"]));
+}
+
+#[test]
+fn a_failed_interrupt_does_not_hold_a_deletion() {
+    let mut world =
+        one_by_one(1, json!({"packages": {"kernel": {"interrupt": {"type": "noop"}, "uninstall": {"enabled": true}}}}));
+    world.fate = Box::new(|_, work| if work == "noop" { Fate::Fail } else { Fate::Succeed });
+    assert_eq!(after(&mut world, 60), "erroring 0/1 StageFailed");
+    world.delete("r");
+    world.run(60);
+    assert_eq!(world.take_done(0), ["kernel apply+config", "kernel uninstall"]);
+}
+
+#[test]
+fn a_passing_taint_after_the_reboot_does_not_end_the_turn() {
+    let mut world = one_by_one(2, json!({}));
+    world.fate = Box::new(|_, work| if work == "boot" { Fate::Hang } else { Fate::Succeed });
+    world.run(10);
+    world.change(0, |node| node.taints.push("node.kubernetes.io/network-unavailable:NoSchedule".parse().unwrap()));
+    world.boot("n00");
+    world.run(10);
+    assert!(world.status("r").node_priority.contains_key("n00"));
+}
+
+#[test]
+fn a_refused_pod_is_shown_and_asked_for_ever_more_seldom() {
+    let mut world = one_by_one(1, json!({}));
+    world.refuses_pods = true;
+    assert_eq!(after(&mut world, 300), "erroring 0/1 RequestRefused");
+    assert!(world.writes < 40, "{}", world.writes);
+    world.refuses_pods = false;
+    assert_eq!(after(&mut world, 60), "complete 1/1");
+}
+
+#[test]
+fn the_longest_name_gives_valid_keys() {
+    let keys = refit_api::NodeKey::ALL.map(|key| Flavor::NodeWright.node_key(key, &"n".repeat(53)));
+    assert!(keys.iter().all(|key| refit_placement::is_label_key(key)), "{keys:?}");
+}

@@ -37,6 +37,7 @@ pub struct World {
     pub done: Vec<(String, String)>,
     pub notices: Vec<Notice>,
     pub writes: usize,
+    pub refuses_pods: bool,
     pub rebooting: BTreeSet<String>,
     /// The agent's flags.
     interrupted: BTreeSet<(String, String)>,
@@ -75,6 +76,7 @@ impl World {
             done: Vec::new(),
             notices: Vec::new(),
             writes: 0,
+            refuses_pods: false,
             rebooting: BTreeSet::new(),
             interrupted: BTreeSet::new(),
         };
@@ -229,6 +231,7 @@ impl World {
                 }
                 _ => Outcome::Stale,
             },
+            Action::CreatePod(_) if self.refuses_pods => Outcome::Refused("exceeded quota".into()),
             Action::CreatePod(order) => {
                 let key = format!("skyhook/{}", order.name());
                 if self.server.get(Resource::Pod, &key).is_some() {
