@@ -58,9 +58,10 @@ impl Flag {
     }
 
     pub fn clear(&self) -> Result<()> {
-        Ok(if self.path.exists() {
-            fs::remove_file(&self.path)?
-        })
+        if self.path.exists() {
+            fs::remove_file(&self.path)?;
+        }
+        Ok(())
     }
 }
 

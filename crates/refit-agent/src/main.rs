@@ -26,8 +26,10 @@ enum Task {
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
     let result = match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["--version"] => Ok(println!("refit-agent {}", env!("CARGO_PKG_VERSION"))),
-        ["--help" | "-h"] => Ok(println!("{USAGE}")),
+        ["--version" | "--help" | "-h"] => {
+            println!("refit-agent {}\n{USAGE}", env!("CARGO_PKG_VERSION"));
+            Ok(())
+        }
         arguments => run(arguments),
     };
     result.map_or_else(

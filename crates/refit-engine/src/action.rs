@@ -37,7 +37,7 @@ pub enum Action {
         uid: String,
         grace: Option<i64>,
     },
-    /// Read the node and its pods from the server, past every cache.
+    /// Read the node and its pods from the server, in case the watches lag.
     Recheck(String),
     Write(Write),
     /// Run the rollout's Prometheus gates.

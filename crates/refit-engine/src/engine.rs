@@ -391,8 +391,8 @@ impl Engine {
 
     pub fn settle(&mut self, Task { lane, action }: &Task, outcome: Outcome, now: Timestamp) {
         let refusal = if let Outcome::Refused(refusal) = &outcome { Some(refusal.clone()) } else { None };
-        let fingerprint =
-            action.fingerprint().filter(|_| self.rehearsal.is_none() && !matches!(outcome, Outcome::Failed));
+        let remembered = self.rehearsal.is_none() && !matches!(outcome, Outcome::Failed);
+        let fingerprint = remembered.then(|| action.fingerprint()).flatten();
         // A refused eviction is that pod's own matter: the rest of the node's work goes on.
         let concerns_one_pod = matches!(action, Action::Evict { .. } | Action::DeletePod { .. });
         let succeeded = match outcome {

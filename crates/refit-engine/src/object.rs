@@ -68,6 +68,7 @@ pub struct Object {
 }
 
 #[derive(Debug, Clone)]
+#[allow(clippy::large_enum_variant, reason = "it is boxed, and taken apart as soon as it is stored")]
 pub(crate) enum Body {
     Node(Node),
     Pod(Pod, Option<PackagePod>),

@@ -87,9 +87,9 @@ impl Client {
         let create = async |object: Value| {
             self.api.send(Method::POST, &collection(&object), Some(("json", &object))).await.map(drop)
         };
-        Ok(self.runtime.block_on(
-            stream::iter(objects).map(|object| create(object)).buffer_unordered(IN_FLIGHT.into()).try_collect(),
-        )?)
+        Ok(self
+            .runtime
+            .block_on(stream::iter(objects).map(&create).buffer_unordered(IN_FLIGHT.into()).try_collect())?)
     }
 
     pub fn merge(&self, path: &str, patch: &Value) -> Result<Value> {

@@ -62,6 +62,8 @@ impl Journal {
     }
 }
 
+type Oracle = Box<dyn Fn(&Work) -> Fate + Send>;
+
 #[derive(Default)]
 struct State {
     journal: Journal,
@@ -71,7 +73,7 @@ struct State {
     workloads: HashMap<String, HashSet<String>>,
     interrupted: HashSet<(String, String)>,
     pace: Duration,
-    fate: Option<Box<dyn Fn(&Work) -> Fate + Send>>,
+    fate: Option<Oracle>,
 }
 
 #[derive(Clone)]

@@ -108,7 +108,10 @@ impl Executor {
         let note = |json: &str| {
             serde_json::from_str(json).map(|pod: wire::Named| pods.push((pod.metadata.key(), pod.metadata.uid)))
         };
-        self.api.list(&Api::path(Resource::Pod, ""), &[("fieldSelector", &on_node)], note).await?;
+        // The server's cache is indexed by node, and kubelets learn of their pods from it too. A read
+        // from etcd would scan every pod of the cluster.
+        let filters = [("fieldSelector", &*on_node), ("resourceVersion", "0")];
+        self.api.list(&Api::path(Resource::Pod, ""), &filters, note).await?;
         let text = self.api.send(Method::GET, &Api::path(Resource::Node, node), None).await?;
         Ok(Resource::Node.read(&text).map_or(Outcome::Failed, |node| Outcome::Rechecked(node, pods)))
     }

@@ -23,7 +23,9 @@ const RETRY: Duration = Duration::from_secs(2);
 
 /// Both clocks are read, as the monotonic one stands still while a machine is suspended.
 #[derive(Clone, Default)]
-pub(crate) struct Fence(Option<Arc<Mutex<Option<(Instant, SystemTime)>>>>);
+pub(crate) struct Fence(Option<Arc<Mutex<Option<Renewal>>>>);
+
+type Renewal = (Instant, SystemTime);
 
 impl Fence {
     pub fn is_open(&self) -> bool {
@@ -35,7 +37,7 @@ impl Fence {
         })
     }
 
-    fn set(&self, renewed: Option<(Instant, SystemTime)>) {
+    fn set(&self, renewed: Option<Renewal>) {
         self.0.iter().for_each(|cell| *cell.lock().expect("no holder panics") = renewed);
     }
 }

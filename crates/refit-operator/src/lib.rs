@@ -8,6 +8,7 @@ mod logging;
 mod metrics;
 mod notify;
 mod options;
+mod outside;
 mod prometheus;
 mod throttle;
 mod watch;

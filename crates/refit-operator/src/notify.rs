@@ -12,17 +12,19 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc::{self, Receiver, Sender};
 
 use crate::api::Api;
-use crate::prometheus::{http_client, secret};
+use crate::outside::{http_client, secret};
 
 const QUEUE: usize = 100;
 /// With doubling pauses from a second, about eight minutes.
 const ATTEMPTS: u32 = 10;
 
+type Message = (Notification, Value);
+
 pub(crate) struct Notifier {
     api: Api,
     namespace: String,
     /// One queue for each target keeps its messages in order, and a dead one from delaying the rest.
-    queues: Mutex<HashMap<(String, String), Sender<(Notification, Value)>>>,
+    queues: Mutex<HashMap<(String, String), Sender<Message>>>,
 }
 
 impl Notifier {
@@ -60,7 +62,7 @@ impl Notifier {
     }
 }
 
-async fn deliver(api: Api, namespace: String, mut queue: Receiver<(Notification, Value)>) {
+async fn deliver(api: Api, namespace: String, mut queue: Receiver<Message>) {
     while let Some((target, message)) = queue.recv().await {
         for attempt in 1..=ATTEMPTS {
             let Err(error) = post(&api, &namespace, &target, &message).await else { break };

@@ -1,37 +1,14 @@
-//! Prometheus gates, and the Secrets that they and notifications read.
+//! Prometheus gates.
 
-use std::time::Duration;
-
-use anyhow::{Context, Result, bail};
-use k8s_openapi::api::core::v1::Secret;
+use anyhow::{Result, bail};
 use refit_api::{PrometheusGate, SecretKey};
 use refit_engine::{Rollout, some_of};
 use serde_json::Value;
 
 use crate::api::Api;
+use crate::outside::{http_client, secret};
 
-const TIMEOUT: Duration = Duration::from_secs(10);
 const LARGEST_ANSWER: usize = 4 << 20;
-
-pub(crate) async fn secret(api: &Api, namespace: &str, SecretKey { name, key }: &SecretKey) -> Result<String> {
-    let stored = api.get(&Api::path_of(["", "v1", "secrets"], &format!("{namespace}/{name}"))).await?;
-    let stored: Secret =
-        serde_json::from_value(stored.with_context(|| format!("Secret {namespace}/{name} does not exist"))?)?;
-    let bytes =
-        stored.data.and_then(|mut data| data.remove(key)).with_context(|| format!("Secret {name} has no key {key}"))?;
-    Ok(String::from_utf8_lossy(&bytes.0).trim().into())
-}
-
-/// Follows no redirect, which could carry a token or a message elsewhere. Needs no system certificates with its own.
-pub(crate) fn http_client(url: &str, authority: Option<&str>) -> Result<reqwest::Client> {
-    let builder = reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
-    Ok(match authority {
-        Some(pem) => builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(pem.as_bytes())?),
-        None if url.starts_with("http://") => builder.tls_certs_only([]),
-        None => builder,
-    }
-    .build()?)
-}
 
 /// What holds the rollout's gates, if anything.
 pub(crate) async fn hold(api: &Api, namespace: &str, rollout: &Rollout) -> Option<String> {

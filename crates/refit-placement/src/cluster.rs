@@ -1,9 +1,11 @@
 //! The nodes, pods and volumes of a cluster, indexed for placement and kept current by each change.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
 use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
 
 use crate::filters::SpreadScope;
 use crate::pod::Demands;

@@ -1,7 +1,8 @@
 //! The scheduler's filters. Counts are made once for a pod, so that each node costs a few lookups.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+
+use foldhash::{HashMap, HashSet};
 
 use crate::cluster::Slot;
 use crate::pod::Demands;
@@ -60,7 +61,7 @@ struct Domains<'a> {
 
 impl<'a> Domains<'a> {
     fn new(key: &'a str) -> Self {
-        Self { key, values: HashSet::new() }
+        Self { key, values: HashSet::default() }
     }
 
     fn add(&mut self, slot: &'a Slot) {
@@ -124,9 +125,19 @@ impl<'a> Filters<'a> {
     }
 
     pub fn passes(&self, slot: &Slot, node: &Node) -> bool {
-        !is_cordoned_for(self.demands, slot, node)
-            && lacking(self.demands, slot, node).next().is_none()
-            && self.refusals(slot, node).is_empty()
+        // The same as having no refusal, without wording one.
+        let demands = self.demands;
+        !is_cordoned_for(demands, slot, node)
+            && demands.selects(node)
+            && lacking(demands, slot, node).next().is_none()
+            && !is_full(slot, node)
+            && demands.untolerated(node).is_none()
+            && port_in_use(&demands.ports, slot).is_none()
+            && self
+                .volume_refusal(node)
+                .or_else(|| self.spread_refusal(node))
+                .or_else(|| self.affinity_refusal(node))
+                .is_none()
     }
 
     /// What the first filter that fails says, in the scheduler's order of filters.
@@ -140,7 +151,7 @@ impl<'a> Filters<'a> {
         if let Some(refusal) = early {
             return vec![refusal];
         }
-        let full = (slot.pods.len() as i128 >= node.allocatable.get("pods")).then_some(Refusal::TooManyPods);
+        let full = is_full(slot, node).then_some(Refusal::TooManyPods);
         let short = lacking(demands, slot, node).map(|name| Refusal::Resource(name.into()));
         let mut refusals: Vec<_> = full.into_iter().chain(short).collect();
         if refusals.is_empty() {
@@ -195,6 +206,10 @@ impl<'a> Filters<'a> {
 
 fn is_cordoned_for(demands: &Demands, slot: &Slot, node: &Node) -> bool {
     (node.unschedulable || slot.closed) && !demands.tolerates_cordon()
+}
+
+fn is_full(slot: &Slot, node: &Node) -> bool {
+    slot.pods.len() as i128 >= node.allocatable.get("pods")
 }
 
 fn lacking<'a>(demands: &'a Demands, slot: &Slot, node: &Node) -> impl Iterator<Item = &'a str> {
@@ -257,7 +272,7 @@ impl Cluster {
                 && !(honours_taints(spread) && tainted());
             counted.then(|| node.labels[&spread.topology_key].as_str())
         };
-        let mut counts = HashMap::new();
+        let mut counts = HashMap::default();
         let mut own = 0;
         if let Some(selector) = &spread.label_selector {
             let labels = &pod.identity.labels;

@@ -1,8 +1,9 @@
 //! Tries drains on a cluster, and undoes them.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use crate::filters::Filters;
 use crate::pod::Demands;

@@ -1,8 +1,9 @@
 //! Indexes that answer "where are the pods that this selector matches?" without visiting every pod.
 
-use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
 
 use crate::wire::PodTerm;
 use crate::{Identity, LabelSelector, Labels, Pod};
@@ -17,7 +18,7 @@ pub(crate) struct Count {
 }
 
 fn pair(key: &str, value: &str) -> String {
-    format!("{key}={value}")
+    [key, "=", value].concat()
 }
 
 /// Things with a selector, filed under one label that the selector requires.
@@ -26,7 +27,7 @@ pub(crate) struct BySelector<T>(HashMap<String, HashSet<T>>);
 
 impl<T> Default for BySelector<T> {
     fn default() -> Self {
-        Self(HashMap::new())
+        Self(HashMap::default())
     }
 }
 
@@ -105,7 +106,7 @@ impl Topology {
             for pair in pairs() {
                 self.by_label.entry(pair).or_default().insert(identity.clone());
             }
-            Census::new()
+            Census::default()
         });
         if tally(census, slot, pod, change) {
             self.replicas.remove(&identity);
@@ -115,7 +116,7 @@ impl Topology {
             let Some(selector) = &term.label_selector else { continue };
             let census = self.repellers.entry(term.clone()).or_insert_with(|| {
                 self.repellers_by_selector.insert(selector, term.clone());
-                Census::new()
+                Census::default()
             });
             if tally(census, slot, pod, change) {
                 self.repellers.remove(term);

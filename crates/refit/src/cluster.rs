@@ -190,7 +190,7 @@ impl<'a> Cluster<'a> {
             }
             bail!("{}: it keeps changing", node.name)
         };
-        let results: Vec<_> = stream::iter(nodes).map(|node| change(node)).buffered(IN_FLIGHT.into()).collect().await;
+        let results: Vec<_> = stream::iter(nodes).map(&change).buffered(IN_FLIGHT.into()).collect().await;
         let failures: Vec<_> = results.iter().filter_map(|result| result.as_ref().err()).collect();
         say!("Successfully {done} {} node(s)", results.len() - failures.len());
         failures.iter().for_each(|failure| say!("  - {failure:#}"));

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use refit_api::{Limit, Placement, Reason, digest};
-use refit_placement::{Cluster, Drain, Forecast, Node};
+use refit_placement::Node;
 
+use super::room::Room;
 use super::roster::{Rank, Standing};
-use super::{Roster, batch, notices};
+use super::{Roster, Unavailability, batch, notices};
 use crate::ledger::{Account, Hold};
 use crate::memory::{Alarm, Memory};
 use crate::view::View;
@@ -29,30 +30,6 @@ pub(crate) struct Leniency {
     pub unavailability: bool,
 }
 
-/// The nodes that are out, and why.
-#[derive(Default)]
-pub(crate) struct Unavailability {
-    /// By what is stored on the node: the rollout that has it.
-    pub engaged: BTreeMap<String, String>,
-    /// Not Ready, or cordoned.
-    pub down: BTreeMap<String, &'static str>,
-}
-
-impl Unavailability {
-    /// The nodes that are in the hands of a rollout, with its name.
-    pub fn held(&self, ledger: &Ledger) -> BTreeMap<String, String> {
-        self.engaged.iter().chain(ledger.holds()).map(|(node, rollout)| (node.clone(), rollout.clone())).collect()
-    }
-
-    /// Every unavailable node among those that pass `counts`, as `name (cause)`.
-    pub fn describe(&self, held: &BTreeMap<String, String>, counts: impl Fn(&str) -> bool) -> Vec<String> {
-        let down = self.down.iter().filter(|(node, _)| !held.contains_key(*node) && counts(node));
-        let held =
-            held.iter().filter(|(node, _)| counts(node)).map(|(node, rollout)| format!("{node} (rollout {rollout})"));
-        down.map(|(node, cause)| format!("{node} ({cause})")).chain(held).collect()
-    }
-}
-
 pub(crate) struct Admission<'a> {
     pub now: Timestamp,
     pub settings: &'a Settings,
@@ -67,32 +44,6 @@ pub(crate) struct Admission<'a> {
     pub notices: Vec<Notice>,
     /// Whether any node got a place.
     pub admitted: bool,
-}
-
-/// A forecast is made only when a node could start, and begins with the drains under way.
-struct Room<'a> {
-    cluster: Option<&'a mut Cluster>,
-    forecast: Option<Forecast<'a>>,
-    under_way: Vec<(String, Arc<Rollout>)>,
-}
-
-impl Room<'_> {
-    fn drain(&mut self, node: &str, rollout: &Rollout, regardless: bool) -> Drain {
-        if let Some(cluster) = self.cluster.take() {
-            let forecast = self.forecast.insert(Forecast::new(cluster));
-            self.under_way.iter().for_each(|(node, _)| forecast.cordon(node));
-            self.under_way.iter().for_each(|(node, rollout)| _ = forecast.drain(node, &rollout.drain_rules()));
-        }
-        let drain = if regardless { Forecast::drain } else { Forecast::try_drain };
-        self.forecast.as_mut().map(|forecast| drain(forecast, node, &rollout.drain_rules())).unwrap_or_default()
-    }
-
-    fn reserve(&mut self, node: &str, rollout: &Arc<Rollout>) {
-        match self.forecast {
-            Some(_) => _ = self.drain(node, rollout, true),
-            None => self.under_way.push((node.into(), rollout.clone())),
-        }
-    }
 }
 
 /// The running count of what is out, as one pass admits nodes.
@@ -129,7 +80,7 @@ impl Admission<'_> {
         }
         let held = self.unavailability.held(&self.ledger);
         self.pass_control_plane_turn(rosters, &held);
-        let mut room = Room { cluster: Some(&mut view.cluster), forecast: None, under_way: Vec::new() };
+        let mut room = Room::new(&mut view.cluster);
         for (node, name) in &held {
             let roster = rosters.iter().find(|roster| roster.rollout.name == *name);
             if let Some(roster) = roster.filter(|roster| roster.standings.get(node).is_some_and(|s| s.disruptive)) {

@@ -8,6 +8,8 @@ use crate::{Milestone, Notice};
 
 /// A fleet-wide failure must not become a flood.
 const MOST_PER_WRITE: usize = 3;
+/// Holds that are part of a gentle drain: worth an event, but no notification.
+const GENTLE: [Reason; 3] = [Reason::LoadBalancerWait, Reason::Surge, Reason::VolumeDetach];
 
 fn notice(roster: &Roster, reason: &'static str, message: String, milestone: Option<Milestone>) -> Notice {
     Notice {
@@ -47,8 +49,14 @@ pub(super) fn of_status(roster: &Roster, old: &Status, new: &Status) -> Vec<Noti
     }
     let known =
         |wait: &refit_api::Wait| old.waits.iter().any(|old| old.reason == wait.reason && old.since == wait.since);
-    for wait in new.waits.iter().filter(|wait| wait.reason.is_notable() && !known(wait)).take(MOST_PER_WRITE) {
+    for wait in new
+        .waits
+        .iter()
+        .filter(|wait| (wait.reason.is_notable() || GENTLE.contains(&wait.reason)) && !known(wait))
+        .take(MOST_PER_WRITE)
+    {
         let drains = wait.reason == Reason::DrainTimeout
+            || GENTLE.contains(&wait.reason)
             || (Reason::DisruptionBudget..=Reason::EmptyDirData).contains(&wait.reason);
         let fails = wait.reason.is_failure() || wait.reason <= Reason::RolloutStopped;
         let reason = match (drains, fails) {
@@ -58,7 +66,8 @@ pub(super) fn of_status(roster: &Roster, old: &Status, new: &Status) -> Vec<Noti
             (false, false) => "State",
         };
         let message = format!("{}: {} ({})", wait.reason, wait.message, wait.who());
-        notices.push(notice(roster, reason, message, Some(if fails { Milestone::Failure } else { Milestone::Hold })));
+        let milestone = if fails { Milestone::Failure } else { Milestone::Hold };
+        notices.push(notice(roster, reason, message, wait.reason.is_notable().then_some(milestone)));
     }
     if let Some(blocked) = new.condition("DeletionBlocked").filter(|_| old.condition("DeletionBlocked").is_none()) {
         notices.push(Notice { warning: true, ..notice(roster, "DeletionBlocked", blocked.message.clone(), None) });

@@ -190,7 +190,10 @@ impl<'a> Work<'a, '_> {
         if let Some(wait) = self.surge(pod) {
             return wait;
         }
-        if let Some(hold) = self.cx.view.cluster.eviction_hold(pod).filter(|_| !deletes && !self.cx.trusted) {
+        if !deletes
+            && !self.cx.trusted
+            && let Some(hold) = self.cx.view.cluster.eviction_hold(pod)
+        {
             return held(pod, &hold);
         }
         let grace = config.grace_period.map(|grace| grace.secs_rounded_up());

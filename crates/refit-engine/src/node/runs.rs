@@ -35,7 +35,8 @@ impl<'a> Work<'a, '_> {
 
     /// The node's version makes the ID unique: only one write can follow it.
     pub fn new_run(&self, purpose: &str, stages: Vec<Stage>, fingerprint: String) -> Run {
-        let id = digest(&format!("{} {} {} {purpose}", self.rollout.name, self.node.uid, self.node.version));
+        let node = self.node;
+        let id = digest(&format!("{} {} {} {} {purpose}", self.rollout.name, node.name, node.uid, node.version));
         Run { id, stages, fingerprint, since: self.cx.now, ..Run::default() }
     }
 

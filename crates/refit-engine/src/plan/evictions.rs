@@ -1,8 +1,9 @@
 //! What becomes of the evicted pods in a plan.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use refit_api::Reason;
 use refit_placement::{Cluster, EvictionHold, Forecast, Identity, Owner, Pod, Refusal, Resources, Treatment};
@@ -47,16 +48,16 @@ fn holder(engine: &Engine, node: &str) -> Option<Arc<Rollout>> {
 
 impl Evictions {
     pub fn new(cluster: &Cluster) -> Self {
-        let mut by_identity: HashMap<*const Identity, (&Arc<Pod>, usize)> = HashMap::new();
-        let mut holds = HashMap::new();
-        let mut judged = HashSet::new();
+        let mut by_identity: HashMap<*const Identity, (&Arc<Pod>, usize)> = HashMap::default();
+        let mut holds = HashMap::default();
+        let mut judged = HashSet::default();
         for pod in cluster.pods().filter(|pod| !pod.terminating) {
             by_identity.entry(Arc::as_ptr(&pod.identity)).or_insert((pod, 0)).1 += 1;
             if pod.phase != refit_placement::Phase::Pending && judged.insert((Arc::as_ptr(&pod.identity), pod.ready)) {
                 holds.insert((pod.identity.clone(), pod.ready), cluster.eviction_hold(pod));
             }
         }
-        let mut replicas = HashMap::new();
+        let mut replicas = HashMap::default();
         for (workload, count) in by_identity.into_values().filter_map(|(pod, n)| Some((workload(&pod.identity)?, n))) {
             *replicas.entry(workload).or_default() += count;
         }
@@ -103,7 +104,7 @@ impl Evictions {
         let drains: Vec<_> =
             nodes.iter().map(|(node, rollout)| (*node, forecast.drain(node, &rollout.drain_rules()))).collect();
         drop(forecast);
-        let mut kept = HashSet::new();
+        let mut kept = HashSet::default();
         for (node, drain) in &drains {
             for moved in drain.moves.iter().filter(|moved| moved.pod.node == **node) {
                 plan.moves.push(Move {
@@ -152,6 +153,16 @@ impl Evictions {
         } else if !surges {
             *self.evicted.entry(pod.identity.clone()).or_default() += 1;
         }
+        if let Some(batch) = plan.batches.last_mut() {
+            if surges {
+                batch.note_hold(Reason::Surge, "one-replica Deployments get a replacement first");
+            }
+            if !pod.claims.is_empty()
+                && rollout.packages.iter().any(|p| p.spec.interrupt.as_ref().is_some_and(|i| i.is_reboot()))
+            {
+                batch.note_hold(Reason::VolumeDetach, "the volumes of evicted pods detach before the reboot");
+            }
+        }
         if pod.has_empty_dir {
             self.warn(plan, pod, "EmptyDir", || "the data in its emptyDir is lost".into());
         }
@@ -192,7 +203,7 @@ impl Evictions {
     }
 
     pub fn end_batch(&mut self, plan: &mut Plan) {
-        let mut evicted = HashMap::<Workload, usize>::new();
+        let mut evicted = HashMap::<Workload, usize>::default();
         for (workload, count) in self.evicted.drain().filter_map(|(identity, n)| Some((workload(&identity)?, n))) {
             *evicted.entry(workload).or_default() += count;
         }

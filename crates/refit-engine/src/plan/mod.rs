@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use refit_api::{Kind, Progress, Reason};
+use refit_api::{Kind, Progress, Reason, Stage};
 use refit_placement::{Identity, Node, Phase, Pod};
 
 use self::evictions::Evictions;
@@ -141,7 +141,9 @@ impl Planner {
                 }
                 self.engine.settle(task, Outcome::Done(None), self.now);
             }
-            let measures = tasks.iter().any(|task| matches!(task.action, Action::CreatePod(_)));
+            let measures = tasks.iter().any(
+                |task| matches!(&task.action, Action::CreatePod(order) if order.stages[0] != Stage::PostInterrupt),
+            );
             self.evictions.drain(&mut self.engine, &draining, &mut self.plan, self.now);
             if measures && self.plan.batches.len() <= BATCHES_WITH_SPARE {
                 let spare = self.engine.view.cluster.spare();
@@ -193,6 +195,11 @@ impl Planner {
             let wait = wait.clone().unwrap_or(Wait::new(Reason::Batch, "the node does not finish"));
             match wait.reason {
                 Reason::LoadBalancerWait => {
+                    self.plan
+                        .batches
+                        .last_mut()
+                        .into_iter()
+                        .for_each(|batch| batch.note_hold(wait.reason, &wait.message));
                     self.now =
                         self.engine.next_alarm().unwrap_or(self.now + SignedDuration::from_secs(1)).max(self.now);
                 }
@@ -246,6 +253,14 @@ impl Planner {
     }
 
     fn note_warnings(&mut self) {
+        let cluster = &self.engine.view.cluster;
+        let hosts: BTreeSet<_> = cluster.pods().map(|pod| &pod.node).collect();
+        let unknown = crate::some_of(hosts.iter().filter(|node| !node.is_empty() && cluster.node(node).is_none()), 5);
+        if !unknown.is_empty() {
+            self.plan
+                .warnings
+                .push(Finding::new("UnknownNodes", format!("pods run on nodes that are not known: {unknown}")));
+        }
         for roster in &self.engine.rosters {
             let rollout = &roster.rollout;
             let unlimited =

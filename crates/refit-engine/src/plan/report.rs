@@ -26,7 +26,7 @@ pub struct Batch {
     pub rollout: String,
     /// How many of the nodes are in each zone, or failure domain.
     pub zones: BTreeMap<String, usize>,
-    /// What the batch waits for before it starts.
+    /// What the batch waits for, before it starts and in its drains.
     pub holds: Vec<Hold>,
     /// The least that stays unrequested on the other nodes: `cpu` in millicores, the rest in whole units.
     pub spare: BTreeMap<String, i64>,
@@ -72,6 +72,12 @@ impl Finding {
 }
 
 impl Batch {
+    pub(super) fn note_hold(&mut self, reason: Reason, message: &str) {
+        if self.holds.iter().all(|hold| hold.reason != <&str>::from(reason)) {
+            self.holds.push(Hold { reason: reason.to_string(), message: message.into() });
+        }
+    }
+
     pub(super) fn note_spare(&mut self, spare: &Resources) {
         self.spare
             .iter_mut()

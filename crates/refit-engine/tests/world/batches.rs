@@ -4,7 +4,7 @@ use refit_engine::{Resource, Settings};
 use refit_placement::{Effect, Taint};
 use serde_json::{Value, json};
 
-use crate::world::{Fate, World, name, package, rebooting};
+use crate::world::{Fate, Oracle, World, name, package, rebooting};
 
 fn plain() -> Value {
     json!({"pkg": package(json!({}))})
@@ -17,7 +17,7 @@ fn under_policy(nodes: usize, count: usize, strategy: Value) -> World {
     world
 }
 
-fn on(node: usize, fate: Fate) -> Box<dyn Fn(&str, &str) -> Fate> {
+fn on(node: usize, fate: Fate) -> Oracle {
     Box::new(move |at, _| if at == name(node) { fate } else { Fate::Succeed })
 }
 
@@ -313,4 +313,17 @@ fn the_status_of_a_large_rollout_is_bounded() {
     world.run(3);
     let status = world.status("r");
     assert_eq!((status.node_status.len(), status.node_state.len(), status.waits[0].count), (100, 2, 398));
+}
+
+#[test]
+fn gauges_count_every_stage_of_the_current_version_alone() {
+    let mut world = World::new(5);
+    world.fate = Box::new(|node, work| if node < "n03" || work.contains("post") { Fate::Hang } else { Fate::Succeed });
+    world.apply("r", json!({"packages": rebooting()}));
+    world.settle();
+    let packages = |world: &World| world.engine.gauges().remove(0).packages;
+    assert_eq!(packages(&world)[0].entries.iter().filter(|entry| entry.1 == refit_api::State::InProgress).count(), 5);
+    world.apply("r", json!({"packages": {"kernel": {"version": "2"}}}));
+    world.settle();
+    assert_eq!(Vec::from_iter(packages(&world).into_iter().map(|package| package.version)), ["2"]);
 }

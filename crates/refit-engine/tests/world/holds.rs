@@ -206,6 +206,7 @@ fn marks_go_and_what_was_there_stays() {
         ["MaintenanceInProgress", "DrainInProgress", "Drained"].map(|kind| &*node.condition(kind).unwrap().status),
         ["True", "True", "False"]
     );
+    assert!(world.notices.iter().any(|notice| notice.message.starts_with("LoadBalancerWait")));
     assert_eq!((world.workloads_on("n00"), world.node(1).taints.len()), (1, 1));
     world.settle();
     world.delete("r");

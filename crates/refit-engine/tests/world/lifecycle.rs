@@ -4,7 +4,7 @@ use refit_api::{Flavor, Progress};
 use refit_engine::{Resource, Settings};
 use serde_json::{Value, json};
 
-use crate::world::{Fate, World, package, rebooting};
+use crate::world::{Fate, Oracle, World, package, rebooting};
 
 fn service(services: &[&str]) -> Value {
     json!({"type": "service", "services": services})
@@ -26,7 +26,7 @@ fn after(world: &mut World, packages: Value) -> Vec<String> {
     world.take_done(0)
 }
 
-fn failing(what: &'static str, fate: Fate) -> Box<dyn Fn(&str, &str) -> Fate> {
+fn failing(what: &'static str, fate: Fate) -> Oracle {
     Box::new(move |_, work| if work.contains(what) { fate } else { Fate::Succeed })
 }
 

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use jiff::SignedDuration;
 use refit_api::{Flavor, keys};
 use refit_engine::{Action, Lane, Object, Outcome, Resource, Settings, Task};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::safety::is_claimed;
 use crate::server::merge;
@@ -307,7 +307,7 @@ impl Simulation {
         assert!(rollouts.iter().all(|rollout| !world.exists(rollout)), "a deletion never ends");
         assert_eq!(world.leftovers(), [""; 0], "leftovers");
         let replicas = world.server.get(Resource::Deployment, "shop/solo").map(|solo| &solo["spec"]["replicas"]);
-        assert!(replicas.is_none_or(|replicas| *replicas == Value::from(1)), "a surge was not given back");
+        assert!(replicas.is_none_or(|replicas| replicas == 1), "a surge was not given back");
     }
 }
 

@@ -23,6 +23,9 @@ pub enum Fate {
     NoReboot,
 }
 
+/// The fate of some work on a node.
+pub type Oracle = Box<dyn Fn(&str, &str) -> Fate>;
+
 pub struct World {
     pub server: Server,
     pub engine: Engine,
@@ -30,7 +33,7 @@ pub struct World {
     pub now: Timestamp,
     pub in_flight: Vec<Task>,
     pub safety: Safety,
-    pub fate: Box<dyn Fn(&str, &str) -> Fate>,
+    pub fate: Oracle,
     pub alert: Option<String>,
     pub orders: BTreeMap<String, PodOrder>,
     /// Each node with `<package> <stages>`, or with its interrupt, as they succeed.

@@ -129,3 +129,32 @@ fn a_snapshot_holds_no_secrets() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn logs_go_by_exact_name_and_a_reset_lifts_an_orphaned_cordon() -> Result<()> {
+    let (process, kubelet, lab) = cluster(Parts::ApiServer, 2)?;
+    kubelet.set_fate(|_| Fate::Hang);
+    let interrupting = package(json!({"interrupt": {"type": "noop"}}));
+    let rollout = skyhook("r", json!({"packages": {"foo": interrupting, "foo-bar": interrupting}}));
+    lab.create(&rollout)?;
+    let logs = |package: &str| expect(&lab, &format!("package logs {package} --skyhook r"), &[]);
+    lab.until("all pods run", || {
+        ["foo", "foo-bar"].iter().all(|package| logs(package).matches("==> Pod").count() == 2)
+    })?;
+    assert!(!logs("foo").contains("foo-bar"));
+
+    drop(process);
+    lab.merge(&Client::path_of(&rollout), &json!({"metadata": {"finalizers": null}}))?;
+    remove(&lab, &rollout)?;
+    let reader = |words: &str| run(lab.kubectl().unwrap().args(words.split(' ')), b"").0;
+    assert_eq!(reader("create clusterrole reader --verb=get,list --resource=nodes,skyhooks"), 0);
+    assert_eq!(reader("create clusterrolebinding reader --clusterrole=reader --user=reader"), 0);
+    lab.until(
+        "a failed patch fails the command",
+        || matches!(refit(&lab, "reset r -y --as reader"), (1, text) if text.contains("2 nodes could not")),
+    )?;
+    assert!(is_cordoned(&lab, 0));
+    expect(&lab, "reset r -y", &["2 node(s)"]);
+    assert!(!is_cordoned(&lab, 0) && !is_cordoned(&lab, 1));
+    Ok(())
+}

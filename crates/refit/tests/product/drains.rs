@@ -152,3 +152,18 @@ fn steering_moves_fewer_pods() -> Result<()> {
     assert!(with < without);
     Ok(())
 }
+
+#[test]
+fn the_operators_pod_stays_through_the_reboot_of_the_only_node() -> Result<()> {
+    let (_operator, kubelet, lab) = cluster(Parts::ApiServer, 1)?;
+    let installed: Value = serde_json::from_str(&expect(&lab, "install -o json", &[]))?;
+    let deployment = installed["items"].as_array().unwrap().iter().find(|item| item["kind"] == "Deployment").unwrap();
+    let own = with(objects::pod("refit", "node-00"), deployment["spec"]["template"].clone());
+    lab.create(&own)?;
+    let rollout = skyhook("r", json!({"packages": rebooting()}));
+    lab.create(&rollout)?;
+    lab.until_complete(&rollout)?;
+    assert_clean_reboots(&kubelet, 1, 1);
+    assert!(kubelet.journal().stopped_pods == 0 && !is_cordoned(&lab, 0));
+    Ok(())
+}

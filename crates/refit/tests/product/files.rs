@@ -159,9 +159,16 @@ fn a_plan_names_blockers_and_what_would_clear_them() -> Result<()> {
 fn a_plan_goes_past_what_holds_the_whole_rollout() -> Result<()> {
     let dead = with(objects::node(2), json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}));
     let frozen = json!({"freezes": [{"from": "2020-01-01T00:00:00Z", "until": "2999-01-01T00:00:00Z"}]});
-    let spec = json!({"updateConfig": {"maxUnavailable": 1}, "schedule": frozen});
-    let (code, text) = plan(spec, vec![objects::node(0), objects::node(1), dead], "text")?;
-    let expected = ["2 nodes in 2 batches, 1 skipped", "node-02 (not Ready)", "waits, Freeze"];
+    let spec =
+        json!({"updateConfig": {"maxUnavailable": 1}, "schedule": frozen, "drainConfig": {"loadBalancerWait": "1m"}});
+    let (code, text) = plan(spec, vec![objects::node(0), objects::node(1), dead, owned("lost", 9, json!({}))], "text")?;
+    let expected = [
+        "2 nodes in 2 batches, 1 skipped",
+        "node-02 (not Ready)",
+        "waits, Freeze",
+        "waits, LoadBalancerWait",
+        "not known: node-09",
+    ];
     assert!(code == 3 && expected.iter().all(|part| text.contains(part)), "{text}");
     let (code, text) =
         plan(json!({"interruptionBudget": {"count": 2}}), (0..600).map(objects::node).collect(), "text")?;
@@ -216,7 +223,7 @@ fn describe(schema: &Value, path: &str, rows: &mut String) {
         let meaning = field["description"].as_str().unwrap_or_default().replace('\n', " ").replace('|', "\\|");
         *rows += &format!("| `{path}{name}{suffix}` | {kind} | {default} | {meaning} |\n");
         // These are Kubernetes' own types, or described elsewhere.
-        if ![
+        let opaque = [
             "nodeAffinity",
             "nodeSelectors",
             "podNonInterruptLabels",
@@ -224,10 +231,9 @@ fn describe(schema: &Value, path: &str, rows: &mut String) {
             "valueFrom",
             "conditions",
             "nodeState",
-        ]
-        .contains(&name.as_str())
-            && !(path.starts_with("compartments") && item["type"] == "object")
-        {
+        ];
+        let repeated = path == "compartments[]." && item["type"] == "object";
+        if !(opaque.contains(&name.as_str()) || repeated) {
             describe(item, &format!("{path}{name}{suffix}."), rows);
         }
     }

@@ -18,7 +18,8 @@ pub fn note(text: &str) {
 
 pub fn skip(why: &str) -> Result<()> {
     ensure!(std::env::var_os("REFIT_NO_SKIPS").is_none(), "cannot run: {why}");
-    Ok(note(&format!("skipped: {why}")))
+    note(&format!("skipped: {why}"));
+    Ok(())
 }
 
 /// Upstream's manifests with whether each is valid. They are not part of this repository.
