@@ -16,10 +16,10 @@ use crate::metrics::Metrics;
 use crate::watch::{Change, watch};
 
 /// Changes that arrive this close together share a decision, and often a write.
-const GATHER: Duration = Duration::from_millis(5);
+const GATHER: Duration = Duration::from_millis(15);
 /// Guards against a step of the wall clock.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
-const QUEUE: usize = 1024;
+const QUEUE: usize = 256;
 
 pub(crate) async fn run(api: Api, settings: Settings, metrics: Arc<Metrics>) -> Result<()> {
     let (sender, mut changes) = mpsc::channel(QUEUE);

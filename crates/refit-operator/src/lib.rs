@@ -17,6 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures::future::LocalBoxFuture;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use crate::api::{Api, Error as ApiError, Seeded, use_ring};
@@ -25,7 +26,12 @@ use crate::metrics::Metrics;
 pub use crate::options::Options;
 
 /// Runs until SIGTERM or SIGINT, or fails when the right to act is lost.
-pub async fn run(options: Options, config: kube::Config) -> Result<()> {
+pub fn run(options: Options, config: kube::Config) -> LocalBoxFuture<'static, Result<()>> {
+    // Boxed, so that it is compiled and optimised with this crate and not with its caller.
+    Box::pin(operate(options, config))
+}
+
+async fn operate(options: Options, config: kube::Config) -> Result<()> {
     logging::start(&options);
     let settings = options.settings()?;
     let metrics = Arc::new(Metrics::new(options.publish_legacy_metrics));

@@ -16,6 +16,9 @@ use tokio::sync::mpsc::Sender;
 use crate::api::{Api, Seeded, api_resource};
 use crate::metrics::Metrics;
 
+/// A page is held whole, in JSON, so its size sets the peak of memory in a small cluster.
+const PAGE: u32 = 100;
+
 pub(crate) enum Change {
     Stored(Object),
     Gone(Resource, String),
@@ -86,7 +89,7 @@ pub(crate) async fn watch(
         true => kube::Api::<Raw>::namespaced_with(api.client, &namespace, &kind),
         false => kube::Api::<Raw>::all_with(api.client, &kind),
     };
-    let mut events = watcher(objects, watcher::Config::default()).backoff(Steady).boxed();
+    let mut events = watcher(objects, watcher::Config::default().page_size(PAGE)).backoff(Steady).boxed();
     let (mut known, mut unlisted) = (HashSet::<Box<str>>::new(), HashSet::new());
     let mut absent = false;
     while let Some(event) = events.next().await {
