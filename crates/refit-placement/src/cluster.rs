@@ -1,7 +1,7 @@
 //! The nodes, pods and volumes of a cluster, indexed for placement and kept current by each change.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -48,7 +48,7 @@ impl<T: Hash + Eq> Pool<T> {
 #[derive(Debug, Default)]
 pub struct Cluster {
     pub(crate) slots: Vec<Slot>,
-    pub(crate) slot_of: BTreeMap<String, usize>,
+    pub(crate) slot_of: HashMap<String, usize>,
     free_slots: Vec<usize>,
     pods: HashMap<String, Arc<Pod>>,
     pub(crate) pending: BTreeSet<String>,
@@ -65,9 +65,10 @@ pub struct Cluster {
 }
 
 fn put<T>(map: &mut HashMap<String, T>, key: &str, value: Option<T>) -> Option<T> {
-    match value {
-        Some(value) => map.insert(key.into(), value),
-        None => map.remove(key),
+    match (value, map.get_mut(key)) {
+        (Some(value), Some(known)) => Some(std::mem::replace(known, value)),
+        (Some(value), None) => map.insert(key.into(), value),
+        (None, _) => map.remove(key),
     }
 }
 
@@ -93,6 +94,10 @@ impl Cluster {
             self.demands.share(&mut pod.demands);
             Arc::new(pod)
         });
+        self.replace_pod(key, pod)
+    }
+
+    fn replace_pod(&mut self, key: &str, pod: Option<Arc<Pod>>) -> Option<Arc<Pod>> {
         let old = put(&mut self.pods, key, pod.clone());
         self.pending.remove(key);
         match pod {
@@ -109,6 +114,11 @@ impl Cluster {
             self.vacate(&old.node, slot);
         }
         old
+    }
+
+    /// Puts the replacement of one of this cluster's pods in its place: on `node`, or pending if that is empty.
+    pub fn rebind(&mut self, pod: &Pod, node: &str) {
+        self.replace_pod(&pod.key, Some(Arc::new(Pod { node: node.into(), terminating: false, ..pod.clone() })));
     }
 
     pub fn set_namespace(&mut self, name: &str, labels: Option<Labels>) {
@@ -137,9 +147,9 @@ impl Cluster {
         self.slots[*self.slot_of.get(name)?].node.as_ref()
     }
 
-    /// In name order.
+    /// In the order of their slots.
     pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
-        self.slot_of.values().filter_map(|slot| self.slots[*slot].node.as_ref())
+        self.slots.iter().filter_map(|slot| slot.node.as_ref())
     }
 
     pub fn pod(&self, key: &str) -> Option<&Arc<Pod>> {

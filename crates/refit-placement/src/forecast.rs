@@ -12,7 +12,7 @@ use crate::{Cluster, DrainRules, Pod, Refusals, Treatment, Unpredictable};
 /// Up to this size every node is scored, as the scheduler does, and every refusal is counted anew.
 const SMALL_CLUSTER: usize = 100;
 /// How many fitting nodes are compared in a larger one.
-const SAMPLE: usize = 3;
+const SAMPLE: usize = 2;
 
 #[derive(Debug, Clone)]
 pub struct Move {
@@ -114,10 +114,11 @@ impl<'a> Forecast<'a> {
 
     /// Large pods go first. The rest are tried again while others arrive, which may meet an affinity.
     fn place_all(&mut self, mut pods: Vec<Arc<Pod>>, moves: &mut Vec<Move>) -> Vec<Arc<Pod>> {
+        pods.sort_by(|a, b| a.key.cmp(&b.key));
         pods.sort_by_cached_key(|pod| {
             let requests = pod.requests();
             let devices: i128 = requests.iter().filter(|(name, _)| name.contains('/')).map(|(_, n)| n).sum();
-            (Reverse((devices, requests.get("cpu"), requests.get("memory"))), pod.key.clone())
+            Reverse((devices, requests.get("cpu"), requests.get("memory")))
         });
         loop {
             let before = pods.len();

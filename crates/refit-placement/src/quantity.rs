@@ -116,29 +116,50 @@ impl<'de> Deserialize<'de> for Quantity {
 
 /// Amounts as the scheduler counts them: `cpu` in millicores, the rest in whole units.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub struct Resources(BTreeMap<String, i128>);
+pub struct Resources {
+    /// Those of [`COMMON`], which every check reads, are kept in line.
+    common: [i128; 3],
+    other: BTreeMap<String, i128>,
+}
+
+const COMMON: [&str; 3] = ["cpu", "memory", "pods"];
 
 impl Resources {
     pub(crate) fn rounded_up(amounts: BTreeMap<String, Quantity>) -> Self {
-        let positive = amounts.into_iter().filter(|(_, amount)| amount.0 > 0);
-        let count = |name: &str, millis: i128| if name == "cpu" { millis } else { (millis + 999) / 1000 };
-        Self(positive.map(|(name, amount)| (count(&name, amount.0), name)).map(|(n, name)| (name, n)).collect())
+        let mut resources = Self::default();
+        for (name, Quantity(millis)) in amounts.into_iter().filter(|(_, amount)| amount.0 > 0) {
+            let amount = if name == "cpu" { millis } else { (millis + 999) / 1000 };
+            match COMMON.iter().position(|common| *common == name) {
+                Some(index) => resources.common[index] = amount,
+                None => _ = resources.other.insert(name, amount),
+            }
+        }
+        resources
     }
 
+    #[inline]
     pub fn get(&self, name: &str) -> i128 {
-        self.0.get(name).copied().unwrap_or(0)
+        match name {
+            "cpu" => self.common[0],
+            "memory" => self.common[1],
+            "pods" => self.common[2],
+            _ => self.other.get(name).copied().unwrap_or(0),
+        }
     }
 
+    /// The common resources that are not zero, and every other that has been named.
     pub fn iter(&self) -> impl Iterator<Item = (&str, i128)> {
-        self.0.iter().map(|(name, amount)| (name.as_str(), *amount))
+        let common = COMMON.into_iter().zip(self.common).filter(|(_, amount)| *amount != 0);
+        common.chain(self.other.iter().map(|(name, amount)| (name.as_str(), *amount)))
     }
 
-    /// Adds `other`, `times` times; a negative number takes it away.
-    pub fn add(&mut self, other: &Self, times: i128) {
-        for (name, amount) in &other.0 {
-            match self.0.get_mut(name) {
+    /// Adds `more`, `times` times; a negative number takes it away.
+    pub fn add(&mut self, more: &Self, times: i128) {
+        self.common.iter_mut().zip(more.common).for_each(|(total, amount)| *total += amount * times);
+        for (name, amount) in &more.other {
+            match self.other.get_mut(name) {
                 Some(total) => *total += amount * times,
-                None => drop(self.0.insert(name.clone(), amount * times)),
+                None => _ = self.other.insert(name.clone(), amount * times),
             }
         }
     }

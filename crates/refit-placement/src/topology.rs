@@ -1,8 +1,9 @@
 //! Indexes that answer "where are the pods that this selector matches?" without visiting every pod.
 
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
+use foldhash::fast::FixedState;
 use foldhash::{HashMap, HashSet};
 
 use crate::wire::PodTerm;
@@ -17,13 +18,14 @@ pub(crate) struct Count {
     pub staying: i64,
 }
 
-fn pair(key: &str, value: &str) -> String {
-    [key, "=", value].concat()
+/// Labels are filed by hash. What is found is matched in full, so a collision costs only time.
+fn pair(key: &str, value: &str) -> u64 {
+    FixedState::default().hash_one((key, value))
 }
 
 /// Things with a selector, filed under one label that the selector requires.
 #[derive(Debug)]
-pub(crate) struct BySelector<T>(HashMap<String, HashSet<T>>);
+pub(crate) struct BySelector<T>(HashMap<u64, HashSet<T>>);
 
 impl<T> Default for BySelector<T> {
     fn default() -> Self {
@@ -32,7 +34,7 @@ impl<T> Default for BySelector<T> {
 }
 
 impl<T: Hash + Eq> BySelector<T> {
-    fn shelf(selector: &LabelSelector) -> String {
+    fn shelf(selector: &LabelSelector) -> u64 {
         selector.required_pairs().last().map(|(key, value)| pair(key, value)).unwrap_or_default()
     }
 
@@ -47,11 +49,11 @@ impl<T: Hash + Eq> BySelector<T> {
     /// Every item whose selector may match `labels`.
     pub fn candidates<'a>(&'a self, labels: &'a Labels) -> impl Iterator<Item = &'a T> {
         let pairs = labels.iter().filter(|_| !self.0.is_empty()).map(|(key, value)| pair(key, value));
-        pairs.chain([String::new()]).filter_map(|shelf| self.0.get(&shelf)).flatten()
+        pairs.chain([0]).filter_map(|shelf| self.0.get(&shelf)).flatten()
     }
 }
 
-fn unfile<T: Hash + Eq>(shelves: &mut HashMap<String, HashSet<T>>, shelf: &str, item: &T) {
+fn unfile<T: Hash + Eq>(shelves: &mut HashMap<u64, HashSet<T>>, shelf: &u64, item: &T) {
     if let Some(items) = shelves.get_mut(shelf)
         && items.remove(item)
         && items.is_empty()
@@ -81,7 +83,7 @@ impl Hash for Shared {
 #[derive(Debug, Default)]
 pub(crate) struct Topology {
     replicas: HashMap<Shared, Census>,
-    by_label: HashMap<String, HashSet<Shared>>,
+    by_label: HashMap<u64, HashSet<Shared>>,
     repellers: HashMap<PodTerm, Census>,
     repellers_by_selector: BySelector<PodTerm>,
 }

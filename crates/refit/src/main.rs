@@ -12,6 +12,10 @@ use std::process::ExitCode;
 
 use crate::cli::{Cli, Persona};
 
+/// A large plan spends a quarter of its time in the system's allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let result = Cli::read(Persona::of_program()).and_then(|cli| {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -156,6 +156,10 @@ impl<'a> Work<'a, '_> {
             return false;
         }
         for (pod, treatment) in &pods {
+            // A plan empties the whole node at its first eviction.
+            if self.cx.trusted && matches!(self.shared.actions.last(), Some(Action::Evict { .. })) {
+                break;
+            }
             let wait = self.evict(pod, *treatment);
             blockers.extend(blocker(pod, &wait));
             self.wait(wait);

@@ -10,7 +10,7 @@ use refit_placement::{Cluster, EvictionHold, Forecast, Identity, Owner, Pod, Ref
 
 use super::{Batch, Finding, Move, Plan};
 use crate::node::held;
-use crate::{Engine, Object, Resource, Rollout};
+use crate::{Engine, Resource, Rollout};
 
 /// How many of a batch's nodes are tried alone, to see whether a smaller batch would do.
 const TRIED_ALONE: usize = 10;
@@ -33,12 +33,6 @@ pub(super) struct Evictions {
 
 fn workload(identity: &Identity) -> Option<Workload> {
     Some((identity.namespace.clone(), identity.controller.clone()?))
-}
-
-fn put(engine: &mut Engine, pod: &Pod, node: &str, now: Timestamp) {
-    let mut pod = pod.clone();
-    (pod.node, pod.terminating) = (node.into(), false);
-    engine.observe(Object::from_pod(pod, None), now);
 }
 
 fn holder(engine: &Engine, node: &str) -> Option<Arc<Rollout>> {
@@ -65,9 +59,9 @@ impl Evictions {
     }
 
     /// Stranded pods find a place once the batch's nodes are back.
-    pub fn schedule_pending(&self, engine: &mut Engine, now: Timestamp) {
+    pub fn schedule_pending(&self, engine: &mut Engine) {
         let moves = std::mem::take(&mut Forecast::new(&mut engine.view.cluster).pending_moves);
-        moves.iter().for_each(|placed| put(engine, &placed.pod, &placed.to, now));
+        moves.iter().for_each(|placed| engine.view.cluster.rebind(&placed.pod, &placed.to));
     }
 
     pub fn begin_batch(&mut self, engine: &mut Engine, batches: &[Batch], number: usize) {
@@ -97,14 +91,13 @@ impl Evictions {
             let rules = rollout.drain_rules();
             for pod in engine.view.cluster.pods_on(node).iter().filter(|pod| rules.treatment(pod) == Treatment::Evict) {
                 self.judge(pod, rollout, plan);
-                leaving.push(pod.key.clone());
+                leaving.extend((!pod.is_replaced() || pod.terminating).then(|| pod.key.clone()));
             }
         }
         let mut forecast = Forecast::new(&mut engine.view.cluster);
         let drains: Vec<_> =
             nodes.iter().map(|(node, rollout)| (*node, forecast.drain(node, &rollout.drain_rules()))).collect();
         drop(forecast);
-        let mut kept = HashSet::default();
         for (node, drain) in &drains {
             for moved in drain.moves.iter().filter(|moved| moved.pod.node == **node) {
                 plan.moves.push(Move {
@@ -113,8 +106,7 @@ impl Evictions {
                     to: moved.to.clone(),
                     batch: self.batch,
                 });
-                put(engine, &moved.pod, &moved.to, now);
-                kept.insert(&moved.pod.key);
+                engine.view.cluster.rebind(&moved.pod, &moved.to);
             }
             for stranded in drain.stranded.iter().filter(|stranded| stranded.pod.node == **node) {
                 let (pod, refusals) = (&stranded.pod, &stranded.refusals);
@@ -122,14 +114,22 @@ impl Evictions {
                 if refusals.counts.keys().any(|refusal| matches!(refusal, Refusal::Resource(_))) {
                     self.missing.add(pod.requests(), 1);
                 }
-                put(engine, pod, "", now);
-                kept.insert(&pod.key);
+                engine.view.cluster.rebind(pod, "");
             }
             for (pod, cause) in &drain.unpredictable {
+                leaving.push(pod.key.clone());
                 self.warn(plan, pod, "Unpredictable", || format!("where it can go cannot be told: {cause}"));
             }
         }
-        leaving.iter().filter(|key| !kept.contains(key)).for_each(|key| engine.forget(Resource::Pod, key, now));
+        // What has not been placed elsewhere is gone.
+        leaving.retain(|key| {
+            engine
+                .view
+                .cluster
+                .pod(key)
+                .is_some_and(|pod| nodes.binary_search_by_key(&&pod.node, |(node, _)| node).is_ok())
+        });
+        leaving.iter().for_each(|key| engine.forget(Resource::Pod, key, now));
     }
 
     fn judge(&mut self, pod: &Pod, rollout: &Rollout, plan: &mut Plan) {

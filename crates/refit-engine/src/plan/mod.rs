@@ -76,7 +76,7 @@ impl Planner {
     }
 
     fn next_batch(&mut self) -> bool {
-        self.evictions.schedule_pending(&mut self.engine, self.now);
+        self.evictions.schedule_pending(&mut self.engine);
         self.engine.decide_fleet(self.now, &mut Vec::new());
         let first = self.plan.batches.len();
         for roster in &self.engine.rosters {

@@ -82,7 +82,7 @@ impl Batch {
         self.spare
             .iter_mut()
             .for_each(|(name, least)| *least = (*least).min(spare.get(name).clamp(0, i64::MAX.into()) as i64));
-        for (name, amount) in spare.iter() {
+        for (name, amount) in spare.iter().chain([("cpu", 0), ("memory", 0)]) {
             self.spare.entry(name.into()).or_insert(amount.clamp(0, i64::MAX.into()) as i64);
         }
     }

@@ -29,7 +29,7 @@ pub async fn run(global: &Global, arguments: &PlanArgs) -> Result<ExitCode> {
         Settings { namespace: "(plan)".into(), max_unavailable: arguments.max_unavailable, ..Settings::default() };
     let mut planner = Planner::new(settings, jiff::Timestamp::now());
     match &arguments.snapshot {
-        Some(path) => snapshot::read(path, &mut |object| planner.add(object)).with_context(|| input::name(path))?,
+        Some(path) => snapshot::read(path, |object| planner.add(object)).with_context(|| input::name(path))?,
         None => {
             let add = |resource: Resource, json: &str| resource.read(json).map(|object| planner.add(object));
             super::snapshot::list(&Cluster::connect(global).await?, add).await?;

@@ -17,6 +17,8 @@ const LARGEST: u64 = 16 << 30;
 /// YAML must fit; JSON that is larger is streamed, which is slower.
 const IN_MEMORY: u64 = 512 << 20;
 
+const QUEUE: usize = 4096;
+
 /// What a snapshot holds.
 pub const RESOURCES: [Resource; 8] = [
     Resource::Node,
@@ -43,7 +45,17 @@ struct Reader<'a> {
     nodes: usize,
 }
 
-pub fn read(path: &Path, add: &mut dyn FnMut(Object)) -> Result<()> {
+/// Parses on a thread of its own, while this one hands the objects to `add`.
+pub fn read(path: &Path, add: impl FnMut(Object)) -> Result<()> {
+    let (sender, objects) = std::sync::mpsc::sync_channel(QUEUE);
+    std::thread::scope(|scope| {
+        let parser = scope.spawn(move || parse(path, &mut |object| _ = sender.send(object)));
+        objects.into_iter().for_each(add);
+        parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn parse(path: &Path, add: &mut dyn FnMut(Object)) -> Result<()> {
     let mut reader = Reader { add, item_kind: String::new(), nodes: 0 };
     let mut source = super::open(path, LARGEST)?;
     let mut bytes = Vec::with_capacity(path.metadata().map_or(0, |file| file.len().min(IN_MEMORY) as usize + 1));
