@@ -169,6 +169,7 @@ fn the_examples_run() -> Result<()> {
         lab.until_complete(&pool)?;
         assert_eq!(each(nodes, "wc -l </nvidia-smi; wc -l </boots")?, ["1\n3"; 2]);
 
+        lab.merge("/api/v1/nodes/node1", &json!({"spec": {"taints": null}}))?;
         let failing = json!({"image": "localhost/shell", "configMap": {"apply.sh": "echo no such module; exit 7"}});
         let broken = skyhook("zz-broken", json!({"packages": {"broken": package(failing)}}));
         lab.create(&broken)?;
