@@ -15,6 +15,8 @@ COPY --from=build-agent /src/target/agent/refit-agent /refit-agent
 ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 ENTRYPOINT ["/refit-agent"]
 
-FROM gcr.io/distroless/cc-debian12:nonroot AS operator
+FROM debian:bookworm-slim AS operator
+COPY --from=source /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build-operator /src/target/release/refit /refit
+USER 65532:65532
 ENTRYPOINT ["/refit"]
