@@ -261,6 +261,8 @@ impl<'a> Work<'a, '_> {
             if self.pods.iter().any(in_the_way) {
                 self.wait(Wait::new(Reason::PodsTerminating, "an earlier package pod has yet to stop"));
             } else if self.is_due(&run)
+                // Only a node that a policy has counted as failed goes on trying without a place.
+                && (self.standing.has_failed() || self.may_start())
                 && self.has_files(package)
                 && (interrupt.is_none() || drained && self.is_confirmed())
             {

@@ -112,8 +112,9 @@ fn client(reference: &Reference, arch: &str) -> (Client, RegistryAuth) {
         })),
         ..ClientConfig::default()
     };
-    let server = if registry == "index.docker.io" { "https://index.docker.io/v1/" } else { registry };
-    let auth = match docker_credential::get_credential(server) {
+    // Docker files the credentials of its default registry, the only one with an alias, under a URL.
+    let server = if registry == reference.registry() { registry.into() } else { format!("https://{registry}/v1/") };
+    let auth = match docker_credential::get_credential(&server) {
         Ok(DockerCredential::UsernamePassword(user, password)) => RegistryAuth::Basic(user, password),
         Ok(DockerCredential::IdentityToken(token)) => {
             RegistryAuth::Basic("00000000-0000-0000-0000-000000000000".into(), token)
