@@ -1,3 +1,5 @@
+//! Reads `config.json`, and says what is wrong with it.
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;

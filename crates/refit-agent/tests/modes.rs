@@ -39,7 +39,10 @@ fn step(path: &str, more: Value) -> Value {
 }
 
 fn config(version: &str, modes: Value) -> Value {
-    json!({"schema_version": "v1", "package_name": "pkg", "package_version": version, "expected_config_files": [], "modes": modes})
+    json!({
+        "schema_version": "v1", "package_name": "pkg", "package_version": version, "expected_config_files": [],
+        "modes": modes,
+    })
 }
 
 impl Host {
@@ -213,7 +216,9 @@ fn an_unknown_mode_fails_and_on_host_false_warns() {
 fn sigterm_lets_the_step_finish_and_starts_no_other() {
     let host = host!();
     host.package("1.0.0", "kill -TERM $PPID; printf x >>/runs", json!({}));
-    let twice = json!({"config": [step("s.sh", json!({})), step("s.sh", json!({}))], "config-check": [step("s_check.sh", json!({}))]});
+    let twice = json!({
+        "config": [step("s.sh", json!({})), step("s.sh", json!({}))], "config-check": [step("s_check.sh", json!({}))],
+    });
     host.write(&format!("{COPY}/config.json"), &config("1.0.0", twice).to_string());
     assert!(!host.agent("config", None).0);
     assert_eq!(host.read("/runs"), "x");

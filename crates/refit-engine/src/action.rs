@@ -168,7 +168,8 @@ impl NodePatch {
         if self.is_for_status() {
             let conditions = self.conditions.iter().map(|(kind, condition)| match condition {
                 Some(Condition { status, reason, last_transition_time: time, .. }) => json!({
-                    "type": kind, "status": status, "reason": reason, "lastTransitionTime": time, "lastHeartbeatTime": time,
+                    "type": kind, "status": status, "reason": reason, "lastTransitionTime": time,
+                    "lastHeartbeatTime": time,
                 }),
                 None => json!({"type": kind, "$patch": "delete"}),
             });

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use refit_api::BatchState;
 
-use crate::object::Digests;
+use crate::digests::Digests;
 use crate::record::{FORMAT, check_format, stored_structs};
 
 /// The ConfigMap, in the operator's namespace, and its key.

@@ -5,6 +5,9 @@
 //! an API server; [`plan`] carries them out in memory.
 
 mod action;
+mod clock;
+mod compartment;
+mod digests;
 mod engine;
 mod fleet;
 mod ledger;
@@ -12,6 +15,7 @@ mod manifest;
 mod memory;
 mod node;
 mod object;
+mod ownership;
 mod package_pod;
 pub mod plan;
 mod record;
@@ -21,10 +25,12 @@ mod view;
 mod wait;
 
 pub use action::{Action, Lane, Milestone, NodePatch, Notice, Outcome, Span, Task, Verb, Write};
+pub use compartment::compartments_of;
 pub use engine::Engine;
 pub use fleet::{Gauges, HISTORY_KEYS, history_name};
 pub use ledger::{LEDGER_KEY, LEDGER_NAME, Ledger};
 pub use manifest::PodOrder;
+pub use memory::is_budgets_refusal;
 pub use object::{Object, Resource};
 pub use record::{is_readable_record, record_differs, recorded_failure};
 pub use rollout::Rollout;

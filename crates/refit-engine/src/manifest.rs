@@ -12,6 +12,9 @@ use crate::package_pod::last_container;
 use crate::rollout::Package;
 use crate::{Rollout, Settings};
 
+pub(crate) const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
+/// What a cordon and a reboot bring, and so what every package pod must outlast.
+pub(crate) const OWN_TAINTS: [&str; 3] = [UNSCHEDULABLE_TAINT, NOT_READY_TAINT, "node.kubernetes.io/unreachable"];
 const ROOT_MOUNT: &str = "/root";
 /// Needs only `sh`, `mkdir` and `cp`. The mounted folders are made of links, which cannot be copied twice.
 const COPY: &str = r#"set -e; to="/root$SKYHOOK_DIR"; mkdir -p "$to"; cd /skyhook-package
@@ -83,7 +86,9 @@ impl PodOrder {
                 overflow = Some(json!({"apiVersion": "v1", "kind": "ConfigMap", "data": files, "metadata": {
                     "name": name, "namespace": settings.namespace, "ownerReferences": rollout.owner_reference(),
                     "labels": {rollout.flavor.key("skyhook-node-meta"): rollout.name},
-                    "annotations": {rollout.flavor.key("name"): rollout.name, rollout.flavor.key("Node.name"): node.name},
+                    "annotations": {
+                        rollout.flavor.key("name"): rollout.name, rollout.flavor.key("Node.name"): node.name,
+                    },
                 }}));
             } else {
                 let items = files.into_iter().map(|(file, text)| {
@@ -120,7 +125,8 @@ impl PodOrder {
         let Self { rollout, entry, .. } = self;
         let key = |suffix| rollout.flavor.key(suffix);
         let mut purpose = json!({
-            "name": entry.name, "version": entry.version, "skyhook": rollout.name, "stage": self.stages[0], "image": entry.image,
+            "name": entry.name, "version": entry.version, "skyhook": rollout.name, "stage": self.stages[0],
+            "image": entry.image,
         });
         if !entry.container_sha.is_empty() {
             purpose["containerSHA"] = entry.container_sha.as_str().into();
@@ -233,8 +239,10 @@ impl PodOrder {
     fn node_metadata(&self) -> BTreeMap<&'static str, String> {
         let packages = self.rollout.packages.iter().map(|Package { name, spec, repository, .. }| {
             let mut item = json!({
-                "name": name, "version": spec.version, "image": repository, "agentImageOverride": spec.agent_image_override,
-                "interrupt": spec.interrupt, "configInterrupts": Some(&spec.config_interrupts).filter(|all| !all.is_empty()),
+                "name": name, "version": spec.version, "image": repository,
+                "agentImageOverride": spec.agent_image_override,
+                "interrupt": spec.interrupt,
+                "configInterrupts": Some(&spec.config_interrupts).filter(|all| !all.is_empty()),
             });
             item.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
             (name.clone(), item)
@@ -253,18 +261,18 @@ impl PodOrder {
 
     fn tolerations(&self) -> Vec<Toleration> {
         let Self { rollout, settings, node, .. } = self;
-        // The pod must outlast its own reboot.
-        let away = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
-        let always = [UNSCHEDULABLE_TAINT].iter().chain(&away).map(|key| Toleration::of_key(key)).collect::<Vec<_>>();
         let present = node.taints.iter().filter(|taint| settings.is_runtime_taint(taint)).cloned();
         let runtime =
             settings.runtime_taints(rollout.flavor).into_iter().chain(present).map(|t| Toleration::of_taint(&t));
         let own = rollout.spec.additional_tolerations.iter().flat_map(|toleration| toleration.portable(&node.taints));
-        always.into_iter().chain(runtime).chain(own).fold(Vec::new(), |mut unique, toleration| {
-            if !unique.contains(&toleration) {
-                unique.push(toleration);
-            }
-            unique
-        })
+        OWN_TAINTS.map(Toleration::of_key).into_iter().chain(runtime).chain(own).fold(
+            Vec::new(),
+            |mut unique, toleration| {
+                if !unique.contains(&toleration) {
+                    unique.push(toleration);
+                }
+                unique
+            },
+        )
     }
 }

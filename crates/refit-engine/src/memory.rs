@@ -31,7 +31,8 @@ impl Sent {
     }
 }
 
-pub(crate) fn is_budgets_refusal(refusal: &str) -> bool {
+/// Whether a refused eviction's message is that of a PodDisruptionBudget.
+pub fn is_budgets_refusal(refusal: &str) -> bool {
     refusal.contains("disruption budget")
 }
 
@@ -91,23 +92,5 @@ impl Memory {
             self.lanes.retain(|_, lane| lane.in_flight > 0 || lane.not_before > long_ago);
             self.next_sweep = now + LONGEST_BACKOFF;
         }
-    }
-}
-
-/// The earliest of the times at which something is worth another look.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Alarm(pub Option<Timestamp>);
-
-impl Alarm {
-    pub fn set(&mut self, at: Timestamp) {
-        self.0 = Some(self.0.map_or(at, |other| other.min(at)));
-    }
-
-    /// Whether `deadline` has come; if not, the alarm is set for it.
-    pub fn has_passed(&mut self, deadline: Timestamp, now: Timestamp) -> bool {
-        if deadline > now {
-            self.set(deadline);
-        }
-        deadline <= now
     }
 }

@@ -1,12 +1,12 @@
 //! The objects that the engine reads, each cut down as it is parsed.
 
-use std::collections::BTreeMap;
-
-use refit_api::{Flavor, Kind, Status, digest, keys};
+use refit_api::{Kind, Status, keys};
 use refit_placement::{Claim, DisruptionBudget, Labels, Node, Pod, Volume, wire, wire_structs};
 use serde::de::{Deserialize, DeserializeSeed, Deserializer};
 use serde_json::Value;
 
+use crate::digests::{Digests, digests};
+use crate::ownership::rollout_label;
 use crate::package_pod::PackagePod;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -94,13 +94,6 @@ pub(crate) struct Custom {
     pub status: Status,
 }
 
-/// A fingerprint of each file.
-pub(crate) type Digests = BTreeMap<String, String>;
-
-pub(crate) fn digests(files: &BTreeMap<String, String>) -> Digests {
-    files.iter().map(|(name, text)| (name.clone(), digest(text))).collect()
-}
-
 #[derive(Debug, Clone)]
 pub(crate) struct ConfigMap {
     pub meta: wire::Meta,
@@ -142,11 +135,6 @@ wire_structs! {
     struct Binding { node_name: String }
     struct Reference { r#type: String, kind: String, name: String, persistent_volume_name: String }
     struct WorkloadStatus { ready_replicas: i64, conditions: Vec<refit_placement::Condition> }
-}
-
-/// The rollout that an object's labels name, under either prefix.
-pub(crate) fn rollout_label(meta: &wire::Meta) -> Option<&String> {
-    Flavor::ALL.iter().find_map(|flavor| meta.labels.get(&flavor.key("name")))
 }
 
 impl Object {

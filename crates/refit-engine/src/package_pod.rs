@@ -6,7 +6,7 @@ use refit_placement::Phase;
 use refit_placement::wire::{self, ContainerStatus};
 use serde::Deserialize;
 
-use crate::object::rollout_label;
+use crate::ownership::rollout_label;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct PackagePod {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use refit_api::{Interrupt, Stage};
 use serde::{Deserialize, Serialize};
 
-use crate::object::Digests;
+use crate::digests::Digests;
 use crate::wait::Wait;
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -15,7 +15,9 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 /// Declares stored structs: every field is optional on reading, and left out when it is zero.
 macro_rules! stored_structs {
-    ($($(#[$doc:meta])* $vis:vis struct $name:ident { $($(#[$meta:meta])* $field_vis:vis $field:ident: $type:ty,)* })*) => {$(
+    ($($(#[$doc:meta])* $vis:vis struct $name:ident {
+        $($(#[$meta:meta])* $field_vis:vis $field:ident: $type:ty,)*
+    })*) => {$(
         $(#[$doc])*
         #[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
         #[serde(default, rename_all = "camelCase")]
@@ -170,7 +172,7 @@ pub fn record_differs(annotation: &str, spec: &refit_api::Spec) -> bool {
         record.packages.get(name).is_some_and(|note| {
             package.is_marked_for_uninstall()
                 || note.version != package.version
-                || note.config != crate::object::digests(&package.config_map)
+                || note.config != crate::digests::digests(&package.config_map)
         })
     })
 }

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use refit_api::{Calendar, DEFAULT_COMPARTMENT, DrainConfig, Duration, Flavor, Growth, ImageRef, Kind, Limit};
+use refit_api::{Calendar, DrainConfig, Duration, Flavor, Growth, ImageRef, Kind, Limit};
 use refit_api::{NodeKey, NodeState, Pace, PolicySpec, Reason, Spec, Version, digest, keys, safe_name};
-use refit_placement::{DrainRules, LabelSelector, Pod, is_label_key};
+use refit_placement::{DrainRules, Pod, is_label_key};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::object::{Custom, Digests, digests, rollout_label};
+use crate::compartment::Compartment;
+use crate::digests::{Digests, digests};
+use crate::object::Custom;
+use crate::ownership::rollout_label;
 use crate::view::View;
 use crate::wait::Wait;
 
@@ -57,14 +60,6 @@ pub(crate) struct Package {
     pub uninstall: bool,
 }
 
-#[derive(Debug)]
-pub(crate) struct Compartment {
-    pub name: String,
-    pub selector: Option<LabelSelector>,
-    pub limit: Option<Limit>,
-    pub strategy: Option<(Growth, Pace)>,
-}
-
 /// The rollout's keys on a node.
 #[derive(Debug, Default)]
 pub(crate) struct Keys {
@@ -77,12 +72,6 @@ pub(crate) struct Keys {
 impl Keys {
     pub fn of(&self, flavor: Flavor, key: NodeKey) -> &str {
         &self.annotations[flavor as usize][key as usize]
-    }
-}
-
-impl Compartment {
-    pub fn ceiling(&self, nodes: usize) -> usize {
-        self.limit.map_or(nodes, |limit| limit.of(nodes))
     }
 }
 
@@ -152,7 +141,7 @@ impl Rollout {
             not_ready: flavor.key(&format!("{name}/NotReady")),
             erroring: flavor.key(&format!("{name}/Erroring")),
         };
-        let whole = Compartment { name: DEFAULT_COMPARTMENT.into(), selector: None, limit: None, strategy: None };
+        let whole = Compartment::fallback(None, None);
         Self { flavor, name: name.into(), deleting: true, keys, compartments: vec![whole], ..Self::default() }
     }
 
@@ -203,8 +192,7 @@ impl Rollout {
         let Some(name) = self.spec.policy_name() else {
             let whole =
                 Pace { initial_batch: u32::MAX, batch_threshold: 100, failure_threshold: None, safety_limit: 50 };
-            self.compartments[0].limit = self.spec.budget();
-            self.compartments[0].strategy = Some((Growth::Fixed, whole));
+            self.compartments = vec![Compartment::fallback(self.spec.budget(), Some((Growth::Fixed, whole)))];
             return Ok(());
         };
         let missing = || Wait::new(Reason::DeploymentPolicyNotFound, format!("deploymentPolicy {name:?} not found"));
@@ -214,15 +202,7 @@ impl Rollout {
             return Err(invalid(fault.to_string()));
         }
         self.resets_batches = own_choice.unwrap_or(policy.reset_batch_state_on_completion);
-        self.compartments[0].limit = Limit::new(policy.default.budget.count, policy.default.budget.percent);
-        self.compartments[0].strategy = policy.default.strategy.chosen();
-        let named = policy.compartments.into_iter().map(|compartment| Compartment {
-            limit: Limit::new(compartment.budget.count, compartment.budget.percent),
-            strategy: compartment.strategy.and_then(|strategy| strategy.chosen()),
-            selector: Some(compartment.selector),
-            name: compartment.name,
-        });
-        self.compartments.splice(..0, named);
+        self.compartments = Compartment::of_policy(&policy);
         Ok(())
     }
 

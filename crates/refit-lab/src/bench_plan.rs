@@ -21,10 +21,14 @@ fn pod(index: usize, nodes: usize) -> Value {
     let own = json!({"matchLabels": {"app": app}});
     let constraint = match workload % 10 {
         0 => {
-            json!({"topologySpreadConstraints": [{"maxSkew": 2, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": own}]})
+            json!({"topologySpreadConstraints": [{
+                "maxSkew": 2, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": own,
+            }]})
         }
         1 => {
-            json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "kubernetes.io/hostname", "labelSelector": own}]}}})
+            json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{
+                "topologyKey": "kubernetes.io/hostname", "labelSelector": own,
+            }]}}})
         }
         2 => json!({"nodeSelector": {ZONE: objects::node(node)["metadata"]["labels"][ZONE]}}),
         _ => json!({}),
@@ -34,16 +38,33 @@ fn pod(index: usize, nodes: usize) -> Value {
     let env: Value = (0..5)
         .map(|i| json!({"name": format!("SETTING_{i}"), "value": "some value that a plan does not read"}))
         .collect();
-    let tolerations = ["not-ready", "unreachable"].map(|key| json!({"key": format!("node.kubernetes.io/{key}"), "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300}));
-    let container = json!({"name": "main", "image": format!("example.com/{app}:1.0"), "env": env, "resources": {"requests": requests}});
+    let tolerations = ["not-ready", "unreachable"].map(|key| {
+        json!({
+            "key": format!("node.kubernetes.io/{key}"), "operator": "Exists", "effect": "NoExecute",
+            "tolerationSeconds": 300,
+        })
+    });
+    let container = json!({
+        "name": "main", "image": format!("example.com/{app}:1.0"), "env": env, "resources": {"requests": requests},
+    });
     json!({
         "apiVersion": "v1", "kind": "Pod",
         "metadata": {
-            "name": format!("{app}-{index}"), "namespace": "shop", "uid": format!("{index:036}"), "labels": {"app": app, "pod-template-hash": "5d4f6c7b8"},
-            "ownerReferences": [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app, "uid": app, "controller": true}],
+            "name": format!("{app}-{index}"), "namespace": "shop", "uid": format!("{index:036}"),
+            "labels": {"app": app, "pod-template-hash": "5d4f6c7b8"},
+            "ownerReferences": [{
+                "apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app, "uid": app, "controller": true,
+            }],
         },
-        "spec": with(json!({"nodeName": objects::node_name(node), "containers": [container], "tolerations": tolerations}), constraint),
-        "status": {"phase": "Running", "conditions": (["Initialized", "Ready", "ContainersReady", "PodScheduled"].map(|kind| json!({"type": kind, "status": "True"})))},
+        "spec": with(json!({
+            "nodeName": objects::node_name(node), "containers": [container], "tolerations": tolerations,
+        }), constraint),
+        "status": {
+            "phase": "Running",
+            "conditions": (["Initialized", "Ready", "ContainersReady", "PodScheduled"].map(|kind| json!({
+                "type": kind, "status": "True",
+            }))),
+        },
     })
 }
 

@@ -41,7 +41,15 @@ pub fn run(refit: &Path, arguments: &Arguments) -> Result<()> {
 }
 
 fn node(index: usize) -> Value {
-    let image = |i| json!({"names": [format!("example.com/team/image-{i}@sha256:{}", "a".repeat(64)), format!("example.com/team/image-{i}:1.0")], "sizeBytes": 100_000_000});
+    let image = |i| {
+        json!({
+            "names": [
+                format!("example.com/team/image-{i}@sha256:{}", "a".repeat(64)),
+                format!("example.com/team/image-{i}:1.0"),
+            ],
+            "sizeBytes": 100_000_000,
+        })
+    };
     with(objects::node(index), json!({"status": {"images": (0..25).map(image).collect::<Value>()}}))
 }
 
@@ -73,7 +81,9 @@ fn measure(program: &Path, arguments: &[&str], crds: Vec<Value>, nodes: usize, m
         "bench",
         json!({"interruptionBudget": {"percent": 10}, "packages": {
             "tuning": package(json!({"name": "tuning", "configMap": {"sysctl.conf": "vm.swappiness=10"}})),
-            "driver": package(json!({"name": "driver", "dependsOn": {"tuning": "1.0.0"}, "interrupt": {"type": "reboot"}})),
+            "driver": package(json!({
+                "name": "driver", "dependsOn": {"tuning": "1.0.0"}, "interrupt": {"type": "reboot"},
+            })),
             "tools": package(json!({"name": "tools"})),
         }}),
     );
@@ -97,7 +107,9 @@ fn measure(program: &Path, arguments: &[&str], crds: Vec<Value>, nodes: usize, m
     let plane = lab.control_plane.as_ref().context("no control plane")?;
     let (writes, journal, idle) = (plane.operator_writes(), kubelet.journal(), Instant::now());
     for index in (0..nodes).cycle().take_while(|_| idle.elapsed() < IDLE) {
-        let beat = json!({"status": {"conditions": [{"type": "Ready", "lastHeartbeatTime": format!("{:.0}", jiff::Timestamp::now())}]}});
+        let beat = json!({"status": {"conditions": [{
+            "type": "Ready", "lastHeartbeatTime": format!("{:.0}", jiff::Timestamp::now()),
+        }]}});
         lab.send(
             http::Method::PATCH,
             &format!("/api/v1/nodes/{}/status", objects::node_name(index)),

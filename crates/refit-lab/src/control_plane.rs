@@ -43,12 +43,20 @@ impl ControlPlane {
         for (user, group) in [("admin", "system:masters"), ("operator", "operators")] {
             let token = refit_api::sha256(format!("{user}{}", key.serialize_pem()).as_bytes());
             tokens += &format!("{token},{user},{user},{group}\n");
-            let cluster = json!({"server": format!("https://127.0.0.1:{}", plane.ports[2]), "certificate-authority": dir.join("apiserver.crt")});
+            let cluster = json!({
+                "server": format!("https://127.0.0.1:{}", plane.ports[2]),
+                "certificate-authority": dir.join("apiserver.crt"),
+            });
             fs::write(dir.join(user), kubeconfig(&cluster, &json!({"token": token})))?;
         }
         fs::write(dir.join("tokens.csv"), tokens)?;
-        let writes = json!({"level": "Metadata", "users": ["operator"], "verbs": ["create", "update", "patch", "delete", "deletecollection"]});
-        let audit = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [writes]});
+        let writes = json!({
+            "level": "Metadata", "users": ["operator"],
+            "verbs": ["create", "update", "patch", "delete", "deletecollection"],
+        });
+        let audit = json!({
+            "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [writes],
+        });
         fs::write(dir.join("audit.json"), audit.to_string())?;
         plane.start_servers()?;
 
@@ -76,13 +84,16 @@ impl ControlPlane {
         let ([etcd, peer, api], dir) = (self.ports, self.dir.display());
         let (etcd_url, peer_url) = (format!("http://127.0.0.1:{etcd}"), format!("http://127.0.0.1:{peer}"));
         let etcd_flags = format!(
-            "--data-dir={dir}/etcd --unsafe-no-fsync --quota-backend-bytes=8000000000 --log-level=warn --listen-client-urls={etcd_url} \
+            "--data-dir={dir}/etcd --unsafe-no-fsync --quota-backend-bytes=8000000000 --log-level=warn \
+             --listen-client-urls={etcd_url} \
              --advertise-client-urls={etcd_url} --listen-peer-urls={peer_url} --initial-advertise-peer-urls={peer_url} \
              --initial-cluster=default={peer_url}"
         );
         let api_flags = format!(
-            "--etcd-servers={etcd_url} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={api} --cert-dir={dir} \
-             --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/24 --allow-privileged --authorization-mode=RBAC \
+            "--etcd-servers={etcd_url} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={api} \
+             --cert-dir={dir} \
+             --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/24 --allow-privileged \
+             --authorization-mode=RBAC \
              --token-auth-file={dir}/tokens.csv --service-account-issuer=https://kubernetes.default.svc \
              --service-account-key-file={dir}/accounts.pub --service-account-signing-key-file={dir}/accounts.key \
              --disable-admission-plugins=ServiceAccount,TaintNodesByCondition --audit-policy-file={dir}/audit.json \

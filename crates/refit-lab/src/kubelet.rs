@@ -101,7 +101,10 @@ fn work(pod: &Pod, node: &str) -> Option<Work> {
 }
 
 fn ready(status: bool) -> Value {
-    json!({"type": "Ready", "status": if status { "True" } else { "False" }, "lastTransitionTime": format!("{:.0}", jiff::Timestamp::now())})
+    json!({
+        "type": "Ready", "status": if status { "True" } else { "False" },
+        "lastTransitionTime": format!("{:.0}", jiff::Timestamp::now()),
+    })
 }
 
 impl Kubelet {
@@ -219,19 +222,32 @@ impl Kubelet {
     async fn report(&self, pod: &Pod, phase: &str, state: impl Fn(usize) -> Value) {
         let statuses = containers(pod).enumerate().map(|(i, container)| {
             let state = if container.name == "pause" { json!({"running": {}}) } else { state(i) };
-            json!({"name": container.name, "image": container.image, "imageID": "", "ready": true, "restartCount": 0, "state": state})
+            json!({
+                "name": container.name, "image": container.image, "imageID": "", "ready": true, "restartCount": 0,
+                "state": state,
+            })
         });
         let mut statuses: Vec<_> = statuses.collect();
         let main =
             statuses.split_off(pod.spec.as_ref().and_then(|spec| spec.init_containers.as_ref()).map_or(0, Vec::len));
         let phase = if main[0]["name"] == "pause" { "Running" } else { phase };
-        let status = json!({"phase": phase, "conditions": [ready(phase == "Running")], "initContainerStatuses": statuses, "containerStatuses": main});
-        let patch = json!([{"op": "test", "path": "/metadata/uid", "value": pod.uid()}, {"op": "add", "path": "/status", "value": status}]);
+        let status = json!({
+            "phase": phase, "conditions": [ready(phase == "Running")], "initContainerStatuses": statuses,
+            "containerStatuses": main,
+        });
+        let patch = json!([
+            {"op": "test", "path": "/metadata/uid", "value": pod.uid()},
+            {"op": "add", "path": "/status", "value": status},
+        ]);
         self.send(Method::PATCH, &(Self::path(pod) + "/status"), "json-patch+json", &patch).await;
     }
 
     async fn run(&self, pod: &Pod, work: Option<Work>) {
-        let exit = |code: i32| json!({"terminated": {"exitCode": code, "finishedAt": format!("{:.0}", jiff::Timestamp::now())}});
+        let exit = |code: i32| {
+            json!({"terminated": {
+                "exitCode": code, "finishedAt": format!("{:.0}", jiff::Timestamp::now()),
+            }})
+        };
         let waiting = |reason: &str| json!({"waiting": {"reason": reason}});
         self.pause().await;
         let Some(work) = work else { return self.report(pod, "Running", |_| json!({"running": {}})).await };
@@ -276,7 +292,9 @@ impl Kubelet {
             if fate == Fate::NeverReturn {
                 return;
             }
-            let back = json!({"status": {"conditions": [ready(true)], "nodeInfo": {"bootID": format!("boot-{}", fastrand::u64(..))}}});
+            let back = json!({"status": {
+                "conditions": [ready(true)], "nodeInfo": {"bootID": format!("boot-{}", fastrand::u64(..))},
+            }});
             self.send(Method::PATCH, &node, "strategic-merge-patch+json", &back).await;
         }
         self.state().journal.done.push(work);

@@ -20,9 +20,16 @@ enum Cli {
         real: bool,
     },
     /// Measure an operator from outside, over simulated nodes
-    BenchRollout(bench_rollout::Arguments),
+    BenchRollout {
+        #[command(flatten)]
+        subject: Subject,
+        #[command(flatten)]
+        arguments: bench_rollout::Arguments,
+    },
     /// Measure refit plan on generated snapshots
     BenchPlan {
+        #[command(flatten)]
+        subject: Subject,
         #[arg(long, default_values = ["500", "5000"])]
         nodes: Vec<usize>,
         /// The rollout's maxUnavailable
@@ -31,21 +38,35 @@ enum Cli {
     },
 }
 
-/// Builds `refit` beside this program.
-fn refit() -> Result<PathBuf> {
+#[derive(clap::Args)]
+struct Subject {
+    /// Measure this build of refit [default: build it as it is shipped]
+    #[arg(long)]
+    refit: Option<PathBuf>,
+}
+
+impl Subject {
+    fn program(self) -> Result<PathBuf> {
+        self.refit.map_or_else(|| build("dist"), Ok)
+    }
+}
+
+/// Builds `refit` in this program's target folder.
+fn build(profile: &str) -> Result<PathBuf> {
     let mut build = Command::new(env!("CARGO"));
-    build.args(["build", "--bin", "refit"]).args((!cfg!(debug_assertions)).then_some("--release"));
+    build.args(["build", "--bin", "refit", "--profile", profile]);
     // What `cargo run` sets for this program would make the build think that it is out of date.
     let of_package = |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
     std::env::vars().map(|(name, _)| name).filter(of_package).for_each(|name| _ = build.env_remove(name));
     ensure!(build.current_dir(refit_lab::repository()).status()?.success(), "cannot build refit");
-    Ok(std::env::current_exe()?.with_file_name("refit"))
+    let folder = if profile == "dev" { "debug" } else { profile };
+    Ok(std::env::current_exe()?.with_file_name("..").join(folder).join("refit").canonicalize()?)
 }
 
 fn main() -> Result<()> {
     match Cli::parse() {
-        Cli::Demo { real } => demo::run(&refit()?, real),
-        Cli::BenchRollout(arguments) => bench_rollout::run(&refit()?, &arguments),
-        Cli::BenchPlan { nodes, limit } => bench_plan::run(&refit()?, &nodes, &limit),
+        Cli::Demo { real } => demo::run(&build("dev")?, real),
+        Cli::BenchRollout { subject, arguments } => bench_rollout::run(&subject.program()?, &arguments),
+        Cli::BenchPlan { subject, nodes, limit } => bench_plan::run(&subject.program()?, &nodes, &limit),
     }
 }

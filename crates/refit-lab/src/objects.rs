@@ -23,7 +23,13 @@ pub fn node(index: usize) -> Value {
     let room = json!({"cpu": "8", "memory": "32Gi", "pods": "110"});
     json!({
         "apiVersion": "v1", "kind": "Node",
-        "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", ZONE: format!("zone-{}", ["a", "b", "c"][index % 3])}},
+        "metadata": {
+            "name": name,
+            "labels": {
+                "kubernetes.io/hostname": name, "kubernetes.io/os": "linux",
+                ZONE: format!("zone-{}", ["a", "b", "c"][index % 3]),
+            },
+        },
         "status": {
             "capacity": room, "allocatable": room, "nodeInfo": {"bootID": "boot-0"},
             "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": "2026-01-01T00:00:00Z"}],
@@ -38,7 +44,10 @@ pub fn pod_spec() -> Value {
 }
 
 pub fn pod(name: &str, node: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": with(pod_spec(), json!({"nodeName": node}))})
+    json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}},
+        "spec": with(pod_spec(), json!({"nodeName": node})),
+    })
 }
 
 pub fn deployment(name: &str, replicas: usize, spec: Value) -> Value {

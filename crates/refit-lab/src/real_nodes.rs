@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use crate::control_plane::kubeconfig;
 use crate::lab::{AGENT_IMAGE, repository};
 use crate::process::output;
-use crate::tools::{cache, kubernetes, on_path};
+use crate::tools::{PROGRAMS, cache, kubernetes, on_path, platform};
 
 const NEEDED: [&str; 6] = ["mmdebstrap", "unshare", "nsenter", "ip", "openssl", "jq"];
 
@@ -53,7 +53,7 @@ impl RealNodes {
         // The nodes' root user is nobody here, and must get through to its files.
         fs::set_permissions(dir, std::os::unix::fs::PermissionsExt::from_mode(0o711))?;
         fs::create_dir(dir.join("bin"))?;
-        for name in ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubelet", "kubectl"] {
+        for name in PROGRAMS {
             std::os::unix::fs::symlink(kubernetes(name)?, dir.join("bin").join(name))?;
         }
         let keeper =
@@ -133,7 +133,7 @@ impl RealNodes {
     /// Builds the package in `folder` with `refit package build`, and loads it as `image`.
     pub fn load_package(&self, refit: &Path, folder: &Path, image: &str) -> Result<()> {
         let (tarball, busybox) = (self.dir.join("image.tar"), self.dir.join("nodes/busybox/bin/busybox"));
-        let arch = if std::env::consts::ARCH == "aarch64" { "arm64" } else { "amd64" };
+        let (_, arch) = platform();
         let mut build = Command::new(refit);
         build.args(["package", "build", "--arch", arch, "--tag", image]).arg(folder);
         output(build.arg("--busybox").arg(busybox).arg("--tarball").arg(&tarball))?;

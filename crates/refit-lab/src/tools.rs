@@ -10,7 +10,7 @@ use crate::process::output;
 
 const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "v3.6.5";
-const PROGRAMS: [&str; 6] =
+pub(crate) const PROGRAMS: [&str; 6] =
     ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubelet", "kubectl"];
 
 pub(crate) fn cache() -> Result<PathBuf> {
@@ -75,7 +75,7 @@ fn conda(prefix: &Path, packages: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn platform() -> (&'static str, &'static str) {
+pub(crate) fn platform() -> (&'static str, &'static str) {
     (std::env::consts::OS, if std::env::consts::ARCH == "aarch64" { "arm64" } else { "amd64" })
 }
 

@@ -7,11 +7,11 @@ use anyhow::{Context, Result, bail};
 use http::{Method, Request, header};
 use kube::core::{ApiResource, GroupVersionKind, Status};
 use refit_api::Kind;
-use refit_engine::{Object, Resource};
+use refit_engine::{Object, Resource, is_budgets_refusal};
 use serde::de::DeserializeSeed;
 use serde_json::{Value, json};
 
-use crate::leader::Fence;
+use crate::fence::Fence;
 use crate::throttle::Throttle;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(40);
@@ -54,8 +54,7 @@ impl Error {
     /// A PodDisruptionBudget or a webhook refuses evictions with 429 too, and that is no request to slow down.
     pub(crate) fn is_throttling(&self) -> bool {
         let Self::Status(status) = self else { return false };
-        status.code == 429
-            && !["disruption budget", "admission webhook"].iter().any(|source| status.message.contains(source))
+        status.code == 429 && !is_budgets_refusal(&status.message) && !status.message.contains("admission webhook")
     }
 }
 
@@ -220,5 +219,23 @@ impl Api {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_servers_own_429_is_a_request_to_slow_down() {
+        for (code, message, throttling) in [
+            (429, "Too many requests, please try again later.", true),
+            (429, "Cannot evict pod as it would violate the pod's disruption budget.", false),
+            (429, "admission webhook \"guard.example.com\" denied the request: not yet", false),
+            (503, "Too many requests", false),
+        ] {
+            let status = Status { code, message: message.into(), ..Status::default() };
+            assert_eq!(Error::Status(status.into()).is_throttling(), throttling, "{message}");
+        }
     }
 }

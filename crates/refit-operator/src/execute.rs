@@ -88,7 +88,8 @@ impl Executor {
             };
         }
         self.api.send(Method::POST, &collection(Resource::Pod), Some(("json", &pod))).await?;
-        tracing::info!(rollout = order.rollout.name, node = order.node.name, stage = %order.stages[0], pod = order.name(), "started a pod");
+        let (rollout, node) = (&order.rollout.name, &order.node.name);
+        tracing::info!(rollout, node, stage = %order.stages[0], pod = order.name(), "started a pod");
         Ok(Outcome::Done(None))
     }
 

@@ -1,9 +1,6 @@
 //! The right to act: Refit's own lease, and the absence of the upstream operator.
-//!
-//! An elector crate reports a lost lease through a channel, which a process that was frozen reads
-//! too late. Here each request checks a deadline instead.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, anyhow};
@@ -12,35 +9,13 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::api::Api;
+use crate::fence::{Fence, GOOD_FOR};
 
 const LEASES: [&str; 3] = ["coordination.k8s.io", "v1", "leases"];
 const OWN: &str = "refit-leader";
 const UPSTREAM: &str = "3c22c1ae.nvidia.com";
 const LEASE: Duration = Duration::from_secs(15);
-/// How long a renewal lets this replica act; the rest of the lease is for requests on their way.
-const GOOD_FOR: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(2);
-
-/// Both clocks are read, as the monotonic one stands still while a machine is suspended.
-#[derive(Clone, Default)]
-pub(crate) struct Fence(Option<Arc<Mutex<Option<Renewal>>>>);
-
-type Renewal = (Instant, SystemTime);
-
-impl Fence {
-    pub fn is_open(&self) -> bool {
-        self.0.as_ref().is_none_or(|renewed| {
-            let renewed = *renewed.lock().expect("no holder panics");
-            renewed.is_some_and(|(steady, wall)| {
-                steady.elapsed() < GOOD_FOR && wall.elapsed().unwrap_or_default() < GOOD_FOR
-            })
-        })
-    }
-
-    fn set(&self, renewed: Option<Renewal>) {
-        self.0.iter().for_each(|cell| *cell.lock().expect("no holder panics") = renewed);
-    }
-}
 
 pub(crate) struct Leadership {
     api: Api,
@@ -58,7 +33,7 @@ impl Leadership {
             api: api.with_own_queue(),
             namespace: namespace.into(),
             identity: format!("{host}_{}", refit_api::digest(&format!("{} {}", std::process::id(), Timestamp::now()))),
-            fence: Fence(elect.then(Arc::default)),
+            fence: Fence::new(elect),
             rival: Mutex::default(),
         }
     }
@@ -124,7 +99,7 @@ impl Leadership {
 
     /// Takes or renews the lease, or says who has it.
     async fn renew(&self) -> Result<Option<String>> {
-        if self.fence.0.is_none() {
+        if !self.fence.needs_lease() {
             return Ok(None);
         }
         let began = (Instant::now(), SystemTime::now());
@@ -142,7 +117,8 @@ impl Leadership {
             }
             let transitions = lease["spec"]["leaseTransitions"].as_i64().map_or(0, |n| n + 1);
             lease["spec"] = json!({
-                "holderIdentity": self.identity, "leaseDurationSeconds": LEASE.as_secs(), "acquireTime": now, "leaseTransitions": transitions,
+                "holderIdentity": self.identity, "leaseDurationSeconds": LEASE.as_secs(), "acquireTime": now,
+                "leaseTransitions": transitions,
             });
         }
         lease["spec"]["renewTime"] = now.into();
@@ -155,7 +131,7 @@ impl Leadership {
     }
 
     pub async fn release(&self) {
-        if self.fence.0.is_some() && self.fence.is_open() {
+        if self.fence.needs_lease() && self.fence.is_open() {
             self.fence.set(None);
             let patch = json!([
                 {"op": "test", "path": "/spec/holderIdentity", "value": self.identity},

@@ -3,6 +3,7 @@
 mod api;
 mod control;
 mod execute;
+mod fence;
 mod leader;
 mod logging;
 mod metrics;
@@ -10,6 +11,7 @@ mod notify;
 mod options;
 mod outside;
 mod prometheus;
+mod series;
 mod throttle;
 mod watch;
 

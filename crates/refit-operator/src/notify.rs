@@ -102,7 +102,10 @@ fn event(Notice { rollout, reason, message, warning, .. }: &Notice) -> Value {
     let now = format!("{:.0}", Timestamp::now());
     json!({
         "metadata": {"generateName": format!("{}.", rollout.name)},
-        "involvedObject": {"apiVersion": rollout.flavor.api_version(), "kind": rollout.flavor.kind(), "name": rollout.name, "uid": rollout.uid},
+        "involvedObject": {
+            "apiVersion": rollout.flavor.api_version(), "kind": rollout.flavor.kind(), "name": rollout.name,
+            "uid": rollout.uid,
+        },
         "source": {"component": format!("{}-controller", rollout.flavor.singular())},
         "type": if *warning { "Warning" } else { "Normal" },
         "reason": reason, "message": message, "count": 1, "firstTimestamp": now, "lastTimestamp": now,

@@ -18,7 +18,8 @@ pub struct Options {
     #[arg(long, env = "IMAGE_PULL_SECRET", default_value = "", hide_default_value = true)]
     image_pull_secret: String,
     /// For all package pods [default: Always for a package's tag, else IfNotPresent]
-    #[arg(long, env = "IMAGE_PULL_POLICY", value_parser = ["Always", "IfNotPresent", "Never", ""], hide_possible_values = true)]
+    #[arg(long, env = "IMAGE_PULL_POLICY", hide_possible_values = true)]
+    #[arg(value_parser = ["Always", "IfNotPresent", "Never", ""])]
     image_pull_policy: Option<String>,
     /// Where packages, flags and history are kept on a host
     #[arg(long, env = "COPY_DIR_ROOT", default_value = "/var/lib/skyhook")]
@@ -27,7 +28,8 @@ pub struct Options {
     #[arg(long, env = "AGENT_LOG_ROOT", default_value = "/var/log/skyhook")]
     agent_log_root: String,
     /// Install again after a reboot that no rollout asked for
-    #[arg(long, env = "REAPPLY_ON_REBOOT", default_value = "false", action = Set, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "REAPPLY_ON_REBOOT", default_value = "false", action = Set)]
+    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     reapply_on_reboot: bool,
     /// As key=value:Effect [default: <API group>=runtime-required:NoSchedule]
     #[arg(long, env = "RUNTIME_REQUIRED_TAINT")]
@@ -54,10 +56,12 @@ pub struct Options {
     #[arg(long, env = "PROBE_PORT", default_value = ":8081", value_parser = address)]
     pub(crate) probe_port: Address,
     /// Serve the skyhook_ metrics beside the nodewright_ ones
-    #[arg(long, env = "PUBLISH_LEGACY_METRICS", default_value = "true", action = Set, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "PUBLISH_LEGACY_METRICS", default_value = "true", action = Set)]
+    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     pub(crate) publish_legacy_metrics: bool,
     /// Act only while holding the lease
-    #[arg(long, env = "LEADER_ELECTION", default_value = "false", action = Set, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "LEADER_ELECTION", default_value = "false", action = Set)]
+    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     pub(crate) leader_election: bool,
     /// The most requests in flight to the API server
     #[arg(long, env = "MAX_REQUESTS", default_value = "32", value_parser = clap::value_parser!(u16).range(1..))]
@@ -69,7 +73,8 @@ pub struct Options {
     #[arg(long, env = "LOG_ENCODER", default_value = "json", value_parser = ["json", "console"])]
     pub(crate) log_encoder: String,
     /// The shape of their times
-    #[arg(long, env = "LOG_TIME_ENCODER", default_value = "rfc3339", value_parser = ["rfc3339", "rfc3339nano", "iso8601", "millis", "nano", "nanos", "epoch"])]
+    #[arg(long, env = "LOG_TIME_ENCODER", default_value = "rfc3339")]
+    #[arg(value_parser = ["rfc3339", "rfc3339nano", "iso8601", "millis", "nano", "nanos", "epoch"])]
     pub(crate) log_time_encoder: String,
     #[command(flatten)]
     unused: Unused,
@@ -130,7 +135,8 @@ impl Options {
             let fits = !key.contains('/') && key.len() <= 53;
             ensure!(
                 fits,
-                "RUNTIME_REQUIRED_TAINT: the key {key:?} has a / or over 53 characters, so it cannot be part of an annotation's name"
+                "RUNTIME_REQUIRED_TAINT: the key {key:?} has a / or over 53 characters, \
+                 so it cannot be part of an annotation's name"
             );
         }
         let limit = given(&self.max_unavailable).map(|text| text.parse::<Limit>()).transpose();

@@ -105,7 +105,8 @@ pub(crate) async fn watch(
                     vec![Change::Stored(object)]
                 }
                 Err(error) => {
-                    tracing::warn!(kind = kind.kind, key = key_of(&raw), %error, "skipping an object that does not parse");
+                    let key = key_of(&raw);
+                    tracing::warn!(kind = kind.kind, key, %error, "skipping an object that does not parse");
                     continue;
                 }
             },

@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::labels::{Fault, Labels, Requirement, first_fault, is_subdomain};
+use crate::fault::{Fault, first_fault};
+use crate::labels::{Labels, Requirement, is_subdomain};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";

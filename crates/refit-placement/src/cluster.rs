@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::filters::SpreadScope;
 use crate::pod::Demands;
+use crate::spread::SpreadScope;
 use crate::topology::{BySelector, Topology};
 use crate::{Claim, DisruptionBudget, Identity, Labels, Node, Pod, Resources, Volume};
 

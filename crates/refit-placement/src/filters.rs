@@ -6,52 +6,9 @@ use foldhash::{HashMap, HashSet};
 
 use crate::cluster::Slot;
 use crate::pod::Demands;
+use crate::spread::{SpreadScope, honours_affinity, honours_taints};
 use crate::wire::{PodTerm, Port, Spread};
-use crate::{Cluster, Identity, Labels, Node, NodeSelector, Pod, Refusal, Refusals, Toleration};
-use crate::{Unpredictable, Volume};
-
-/// All that decides which nodes a spread constraint counts.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct SpreadScope {
-    key: String,
-    all_keys: Vec<String>,
-    selection: Option<(Labels, Option<NodeSelector>)>,
-    tolerations: Option<Vec<Toleration>>,
-}
-
-impl SpreadScope {
-    fn new(spread: &Spread, demands: &Demands) -> Self {
-        Self {
-            key: spread.topology_key.clone(),
-            all_keys: demands.spread.iter().map(|spread| spread.topology_key.clone()).collect(),
-            selection: honours_affinity(spread).then(|| (demands.node_selector.clone(), demands.node_affinity.clone())),
-            tolerations: honours_taints(spread).then(|| demands.tolerations.clone()),
-        }
-    }
-
-    pub fn reads_taints(&self) -> bool {
-        self.tolerations.is_some()
-    }
-
-    pub fn is_affected(&self, old: &Node, new: &Node, retainted: bool) -> bool {
-        let differs = |key: &String| old.labels.get(key) != new.labels.get(key);
-        let reselected = |(labels, affinity): &(Labels, Option<NodeSelector>)| {
-            let matches = |node: &Node| affinity.as_ref().map(|terms| terms.matches(Some(&node.name), &node.labels));
-            labels.keys().any(differs) || matches(old) != matches(new)
-        };
-        retainted && self.reads_taints()
-            || self.all_keys.iter().any(differs)
-            || self.selection.as_ref().is_some_and(reselected)
-    }
-}
-
-fn honours_affinity(spread: &Spread) -> bool {
-    spread.node_affinity_policy.as_deref() != Some("Ignore")
-}
-
-fn honours_taints(spread: &Spread) -> bool {
-    spread.node_taints_policy.as_deref() == Some("Honor")
-}
+use crate::{Cluster, Identity, Labels, Node, Pod, Refusal, Refusals, Taint, Unpredictable, Volume};
 
 /// Values of a topology label.
 struct Domains<'a> {
@@ -78,6 +35,13 @@ struct Skew<'a> {
     counts: HashMap<&'a str, i64>,
     /// The highest count of a domain that may still take the pod.
     ceiling: i64,
+}
+
+/// A filter that has failed. The common ones are put into words only when someone asks why.
+enum Failure<'a> {
+    Taint(&'a Taint),
+    Room,
+    Other(Refusal),
 }
 
 /// One pod's view of a cluster.
@@ -125,42 +89,34 @@ impl<'a> Filters<'a> {
     }
 
     pub fn passes(&self, slot: &Slot, node: &Node) -> bool {
-        // The same as having no refusal, without wording one.
-        let demands = self.demands;
-        !is_cordoned_for(demands, slot, node)
-            && demands.selects(node)
-            && lacking(demands, slot, node).next().is_none()
-            && !is_full(slot, node)
-            && demands.untolerated(node).is_none()
-            && port_in_use(&demands.ports, slot).is_none()
-            && self
-                .volume_refusal(node)
-                .or_else(|| self.spread_refusal(node))
-                .or_else(|| self.affinity_refusal(node))
-                .is_none()
+        self.first_failure(slot, node).is_none()
     }
 
-    /// What the first filter that fails says, in the scheduler's order of filters.
-    fn refusals(&self, slot: &Slot, node: &Node) -> Vec<Refusal> {
+    /// In the scheduler's order of filters.
+    fn first_failure<'n>(&self, slot: &Slot, node: &'n Node) -> Option<Failure<'n>> {
         let demands = self.demands;
-        let early = is_cordoned_for(demands, slot, node)
-            .then_some(Refusal::Cordoned)
-            .or_else(|| demands.untolerated(node).map(|taint| Refusal::Taint(taint.to_string())))
-            .or_else(|| (!demands.selects(node)).then_some(Refusal::NodeAffinity))
-            .or_else(|| port_in_use(&demands.ports, slot));
-        if let Some(refusal) = early {
-            return vec![refusal];
+        let has_no_room = || is_full(slot, node) || lacking(demands, slot, node).next().is_some();
+        is_cordoned_for(demands, slot, node)
+            .then_some(Failure::Other(Refusal::Cordoned))
+            .or_else(|| demands.untolerated(node).map(Failure::Taint))
+            .or_else(|| (!demands.selects(node)).then_some(Failure::Other(Refusal::NodeAffinity)))
+            .or_else(|| port_in_use(&demands.ports, slot).map(Failure::Other))
+            .or_else(|| has_no_room().then_some(Failure::Room))
+            .or_else(|| self.volume_refusal(node).map(Failure::Other))
+            .or_else(|| self.spread_refusal(node).map(Failure::Other))
+            .or_else(|| self.affinity_refusal(node).map(Failure::Other))
+    }
+
+    fn refusals(&self, slot: &Slot, node: &Node) -> Vec<Refusal> {
+        match self.first_failure(slot, node) {
+            None => Vec::new(),
+            Some(Failure::Taint(taint)) => vec![Refusal::Taint(taint.to_string())],
+            Some(Failure::Room) => {
+                let short = lacking(self.demands, slot, node).map(|name| Refusal::Resource(name.into()));
+                is_full(slot, node).then_some(Refusal::TooManyPods).into_iter().chain(short).collect()
+            }
+            Some(Failure::Other(refusal)) => vec![refusal],
         }
-        let full = is_full(slot, node).then_some(Refusal::TooManyPods);
-        let short = lacking(demands, slot, node).map(|name| Refusal::Resource(name.into()));
-        let mut refusals: Vec<_> = full.into_iter().chain(short).collect();
-        if refusals.is_empty() {
-            refusals.extend(self.volume_refusal(node).or_else(|| self.spread_refusal(node)));
-        }
-        if refusals.is_empty() {
-            refusals.extend(self.affinity_refusal(node));
-        }
-        refusals
     }
 
     pub fn total(&self, cluster: &Cluster) -> Refusals {

@@ -1,37 +1,13 @@
 //! Labels and label selectors.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::fault::{Fault, first_fault};
+
 pub type Labels = BTreeMap<String, String>;
-
-/// What is wrong with one field, by its path below the object that was checked.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Fault {
-    pub field: String,
-    pub cause: String,
-}
-
-impl Fault {
-    pub fn new(field: impl Into<String>, cause: impl Into<String>) -> Self {
-        Self { field: field.into(), cause: cause.into() }
-    }
-
-    /// The same fault, seen from the object that holds `parent`.
-    pub fn under(self, parent: &str) -> Self {
-        let dot = if self.field.is_empty() { "" } else { "." };
-        Self::new(format!("{parent}{dot}{}", self.field), self.cause)
-    }
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.field, self.cause)
-    }
-}
 
 pub fn is_label_value(text: &str) -> bool {
     let ends_well = |c: char| c.is_ascii_alphanumeric();
@@ -109,11 +85,6 @@ pub(crate) fn key_fault(field: &str, key: &str) -> Option<Fault> {
 
 pub(crate) fn value_fault(field: &str, value: &str) -> Option<Fault> {
     (!is_label_value(value)).then(|| Fault::new(field, format!("{value:?} is not a valid label value")))
-}
-
-/// The first fault among `items`, placed at `field[index]`.
-pub(crate) fn first_fault<T>(field: &str, items: &[T], check: impl Fn(&T) -> Option<Fault>) -> Option<Fault> {
-    items.iter().enumerate().find_map(|(i, item)| Some(check(item)?.under(&format!("{field}[{i}]"))))
 }
 
 /// Selects objects by their labels.

@@ -1,19 +1,8 @@
 //! A node, cut down to the fields in use.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
-use crate::{Labels, Resources, Taint, wire};
-
-/// A node's condition without its heartbeat, so that a heartbeat changes nothing.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Condition {
-    pub r#type: String,
-    pub status: String,
-    pub reason: String,
-    pub last_transition_time: Option<Timestamp>,
-}
+use crate::{Condition, Labels, Resources, Taint, wire};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Node {
@@ -63,6 +52,11 @@ impl Node {
 
     pub fn is_ready(&self) -> bool {
         self.ready_since().is_some()
+    }
+
+    /// A node that does not say what it runs is taken for one.
+    pub fn is_linux(&self) -> bool {
+        matches!(self.os.as_str(), "" | "linux")
     }
 
     pub fn is_control_plane(&self) -> bool {

@@ -3,36 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::labels::has_all;
 use crate::wire::{self, Amounts, Container, PodTerm, Port, Requests, Spread};
-use crate::{Labels, Node, NodeSelector, Resources, Taint, Toleration};
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Phase {
-    #[default]
-    Pending,
-    Running,
-    Succeeded,
-    Failed,
-    #[serde(other)]
-    Unknown,
-}
-
-impl Phase {
-    pub fn is_finished(self) -> bool {
-        matches!(self, Self::Succeeded | Self::Failed)
-    }
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Owner {
-    pub kind: String,
-    pub name: String,
-    pub controller: bool,
-}
+use crate::{Labels, Node, NodeSelector, Owner, Phase, Resources, Taint, Toleration};
 
 /// What selectors see of a pod, and who replaces it. Replicas share one.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]

@@ -33,7 +33,11 @@ fn node_affinity_matches_as_in_kubernetes() {
 
 #[test]
 fn preferred_weights_add_up() {
-    let term = |weight, key| json!({"weight": weight, "preference": {"matchExpressions": [{"key": key, "operator": "Exists"}]}});
+    let term = |weight, key| {
+        json!({
+            "weight": weight, "preference": {"matchExpressions": [{"key": key, "operator": "Exists"}]},
+        })
+    };
     let terms = json!([term(10, "a"), term(5, "b"), term(70, "c"), {"weight": 1, "preference": {}}]);
     let affinity: NodeAffinity = from_value(json!({"preferredDuringSchedulingIgnoredDuringExecution": terms})).unwrap();
     assert_eq!(affinity.weight("n", &from_value(json!({"a": "", "b": ""})).unwrap()), 15);

@@ -10,7 +10,10 @@ const RULES: DrainRules =
 fn pod(name: &str, node: &str, mut spec: Value) -> Value {
     spec["nodeName"] = node.into();
     let owner = json!({"kind": "ReplicaSet", "name": "web", "controller": true});
-    json!({"metadata": {"name": name, "labels": {"app": "web"}, "ownerReferences": [owner]}, "spec": spec, "status": {"phase": "Running"}})
+    json!({
+        "metadata": {"name": name, "labels": {"app": "web"}, "ownerReferences": [owner]}, "spec": spec,
+        "status": {"phase": "Running"},
+    })
 }
 
 fn slim(pod: Value) -> Pod {
@@ -26,7 +29,10 @@ fn cluster(gpus: &[u32], pods: impl IntoIterator<Item = Value>) -> Cluster {
     for (i, gpus) in gpus.iter().enumerate() {
         let node = json!({
             "metadata": {"name": format!("n{i}"), "labels": {"zone": format!("z{i}")}},
-            "status": {"allocatable": {"pods": 110, "nvidia.com/gpu": gpus}, "conditions": [{"type": "Ready", "status": "True"}]},
+            "status": {
+                "allocatable": {"pods": 110, "nvidia.com/gpu": gpus},
+                "conditions": [{"type": "Ready", "status": "True"}],
+            },
         });
         cluster.set_node(&format!("n{i}"), Some(from_value::<wire::Node>(node).unwrap().into()));
     }
@@ -59,8 +65,8 @@ fn a_pending_pod_is_served_first() {
 #[test]
 fn a_cordoned_zone_holds_the_spread_down_unless_taints_are_honoured() {
     for (policy, stranded) in [("Ignore", 1), ("Honor", 0)] {
-        let spread = json!({"topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "zone", "nodeTaintsPolicy": policy,
-            "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {"matchLabels": {"app": "web"}}}]});
+        let spread = json!({"topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "zone",
+            "nodeTaintsPolicy": policy, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {"matchLabels": {"app": "web"}}}]});
         let mut cluster = cluster(&[0; 3], (0..3).map(|i| pod(&format!("p{i}"), &format!("n{i}"), spread.clone())));
         assert_eq!(Forecast::new(&mut cluster).drain("n0", &RULES).stranded.len(), stranded, "{policy}");
     }
@@ -93,7 +99,11 @@ fn a_forecast_fills_exactly_the_room_there_is_and_leaves_no_trace() {
 
 #[test]
 fn requests_count_sidecars_init_containers_and_overhead() {
-    let cpu = |amount: &str, policy: Option<&str>| json!({"resources": {"requests": {"cpu": amount}}, "restartPolicy": policy});
+    let cpu = |amount: &str, policy: Option<&str>| {
+        json!({
+            "resources": {"requests": {"cpu": amount}}, "restartPolicy": policy,
+        })
+    };
     let table = [
         (json!({"containers": [cpu("1", None), cpu("500m", None)]}), 1500),
         (json!({"containers": [cpu("1", None)], "initContainers": [cpu("3", None), cpu("1", Some("Always"))]}), 3000),

@@ -159,9 +159,9 @@ pub struct PlanArgs {
 pub struct WatchArgs {
     /// [default: the only rollout]
     pub name: Option<String>,
-    /// The node label that groups the map
-    #[arg(long, default_value = "topology.kubernetes.io/zone")]
-    pub by: String,
+    /// The node label that groups the map [default: the policy's compartments, else the zone]
+    #[arg(long, value_name = "LABEL")]
+    pub by: Option<String>,
     /// Give up after this long
     #[arg(long)]
     pub timeout: Option<Duration>,

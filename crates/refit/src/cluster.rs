@@ -1,18 +1,17 @@
 //! Rollouts and nodes as the commands read and change them.
 
-use std::collections::BTreeSet;
-
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, stream};
-use refit_api::{Flavor, Kind, NodeKey, NodeState, Spec, Status};
+use refit_api::{Flavor, Kind, NodeKey, NodeState, PolicySpec, Spec, Status};
 use refit_engine::Resource;
 use refit_operator::Api;
 use refit_placement::{Node, wire};
-use regex_lite::Regex;
 use serde_json::{Value, json};
 
+use crate::annotations::annotation;
 use crate::cli::{Confirm, Global};
 use crate::output::{ask, counted, say};
+use crate::patterns::Patterns;
 
 const IN_FLIGHT: u16 = 16;
 const ATTEMPTS: usize = 20;
@@ -51,36 +50,6 @@ impl Rollout {
     /// Whether the status is about the spec as it is now.
     pub fn is_observed(&self) -> bool {
         Some(self.status.observed_generation) >= self.meta.generation
-    }
-}
-
-/// An annotation of a rollout on a node, with its key. NodeWright's wins.
-pub fn annotation<'a>(node: &'a Node, key: NodeKey, rollout: &str) -> Option<(&'a String, &'a String)> {
-    Flavor::ALL.iter().rev().find_map(|flavor| node.annotations.get_key_value(&flavor.node_key(key, rollout)))
-}
-
-/// The names of the rollouts that have such an annotation on the node.
-pub fn rollouts_on(node: &Node, key: NodeKey) -> BTreeSet<&str> {
-    let prefixes = Flavor::ALL.map(|flavor| flavor.node_key(key, ""));
-    node.annotations.keys().filter_map(|key| prefixes.iter().find_map(|prefix| key.strip_prefix(prefix))).collect()
-}
-
-/// Node arguments: exact names, or regular expressions that must match a whole name.
-pub struct Patterns(Vec<Regex>);
-
-impl Patterns {
-    pub fn new(arguments: &[String]) -> Result<Self> {
-        let compile = |text: &String| {
-            Regex::new(text)
-                .and_then(|_| Regex::new(&format!("^(?:{text})$")))
-                .with_context(|| format!("invalid node pattern {text:?}"))
-        };
-        arguments.iter().map(compile).collect::<Result<_>>().map(Self)
-    }
-
-    /// No argument matches every node.
-    pub fn matches(&self, name: &str) -> bool {
-        self.0.is_empty() || self.0.iter().any(|pattern| pattern.is_match(name))
     }
 }
 
@@ -126,6 +95,18 @@ impl<'a> Cluster<'a> {
         Ok(rollouts)
     }
 
+    /// The rollout's policy, if it has one with compartments and the user may read it.
+    pub async fn compartmented_policy(&self, rollout: &Rollout) -> Option<PolicySpec> {
+        let name = rollout.spec.policy_name()?;
+        for flavor in Flavor::ALL.into_iter().rev() {
+            if let Ok(Some(mut object)) = self.api.get(&Api::path(Resource::Custom(Kind::Policy(flavor)), name)).await {
+                let policy: PolicySpec = serde_json::from_value(object["spec"].take()).ok()?;
+                return Some(policy).filter(|policy| !policy.compartments.is_empty());
+            }
+        }
+        None
+    }
+
     pub fn namespace(&self, rollout: &Rollout) -> String {
         let reported = Some(&rollout.status.operator_namespace).filter(|namespace| !namespace.is_empty());
         self.global.namespace.as_ref().or(reported).map_or(rollout.flavor.singular().into(), String::clone)
@@ -139,6 +120,10 @@ impl<'a> Cluster<'a> {
         nodes.retain(|node| patterns.matches(&node.name));
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(nodes)
+    }
+
+    pub async fn all_nodes(&self) -> Result<Vec<Node>> {
+        self.nodes(&Patterns::new(&[])?, None).await
     }
 
     pub async fn node(&self, name: &str) -> Result<Node> {

@@ -84,7 +84,7 @@ impl Connection {
         config.disable_compression = self.disable_compression.unwrap_or(config.disable_compression);
         config.tls_server_name = self.tls_server_name.clone().or(config.tls_server_name);
         if let Some(timeout) = self.request_timeout.filter(|timeout| !timeout.is_zero()) {
-            let timeout = Some(std::time::Duration::from_secs(timeout.secs_rounded_up().unsigned_abs()));
+            let timeout = Some(timeout.into());
             (config.connect_timeout, config.read_timeout) = (timeout, timeout);
         }
         Ok(config)

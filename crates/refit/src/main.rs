@@ -1,11 +1,13 @@
 //! The command line. It also runs as `kubectl-refit`, `kubectl-skyhook` and `kubectl-nodewright`.
 
+mod annotations;
 mod cli;
 mod cluster;
 mod commands;
 mod connection;
 mod input;
 mod output;
+mod patterns;
 mod view;
 
 use std::process::ExitCode;

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use anyhow::{Result, bail};
+use refit_placement::Node;
 use serde::Serialize;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -81,4 +82,13 @@ pub fn ask(question: &str) -> Result<Option<String>> {
     std::io::stdout().flush()?;
     let mut answer = String::new();
     Ok((std::io::stdin().read_line(&mut answer)? > 0).then(|| answer.trim().into()))
+}
+
+pub fn list_nodes(what: &str, nodes: &[Node]) {
+    const LISTED: usize = 50;
+    say!("{what} on {} node(s):", nodes.len());
+    nodes.iter().take(LISTED).for_each(|node| say!("  - {}", node.name));
+    if nodes.len() > LISTED {
+        say!("  and {} more", nodes.len() - LISTED);
+    }
 }

@@ -81,6 +81,12 @@ impl TryFrom<String> for Duration {
     }
 }
 
+impl From<Duration> for std::time::Duration {
+    fn from(duration: Duration) -> Self {
+        Self::from_nanos(duration.nanos.unsigned_abs())
+    }
+}
+
 impl From<Duration> for String {
     fn from(duration: Duration) -> Self {
         duration.to_string()
@@ -106,6 +112,6 @@ impl JsonSchema for Duration {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "string", "pattern": super::crd::DURATION.regex})
+        json_schema!({"type": "string", "pattern": super::wording::DURATION.regex})
     }
 }

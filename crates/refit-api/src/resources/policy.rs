@@ -4,7 +4,7 @@ use refit_placement::LabelSelector;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::spec::{spec_structs, yes};
+use super::fields::{spec_structs, yes};
 
 /// The compartment of nodes that no other claims.
 pub const DEFAULT_COMPARTMENT: &str = "__default__";

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Duration;
-use super::spec::spec_structs;
+use super::fields::spec_structs;
 
 spec_structs! {
     pub struct Schedule {

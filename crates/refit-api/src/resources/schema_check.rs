@@ -3,7 +3,7 @@
 use refit_placement::{Fault, is_label_key};
 use serde_json::Value;
 
-use super::crd::{NAME_LENGTH, PATTERNS};
+use super::wording::{NAME_LENGTH, PATTERNS};
 use super::{Kind, PolicySpec, Spec};
 
 const METADATA: [&str; 15] = [

@@ -6,22 +6,9 @@ use refit_placement::{IntOrString, LabelSelector, NodeAffinity, Toleration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::fields::{spec_structs, yes};
 use super::{Duration, Schedule};
 use crate::Interrupt;
-
-macro_rules! spec_structs {
-    ($($(#[$doc:meta])* pub struct $name:ident $body:tt)*) => {$(
-        $(#[$doc])*
-        #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-        #[serde(rename_all = "camelCase")]
-        pub struct $name $body
-    )*};
-}
-pub(super) use spec_structs;
-
-pub(super) fn yes() -> bool {
-    true
-}
 
 fn default_priority() -> i64 {
     200

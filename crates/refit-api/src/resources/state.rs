@@ -66,10 +66,10 @@ pub struct Entry {
     pub container_sha: String,
     pub stage: Stage,
     pub state: State,
-    #[serde(default, skip_serializing_if = "super::status::is_default")]
+    #[serde(default, skip_serializing_if = "super::fields::is_default")]
     pub restarts: u32,
     /// The package's own interrupt has yet to run.
-    #[serde(default, skip_serializing_if = "super::status::is_default")]
+    #[serde(default, skip_serializing_if = "super::fields::is_default")]
     pub interrupt_pending: bool,
 }
 

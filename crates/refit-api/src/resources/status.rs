@@ -7,11 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter, EnumString, IntoStaticStr};
 
-use super::NodeState;
-
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
+use super::fields::is_default;
+use super::{NodeState, Reason};
 
 /// Declares structs that leave their zero values out, but for the fields marked `always`.
 macro_rules! status_structs {
@@ -30,23 +27,8 @@ macro_rules! status_structs {
 }
 
 /// How a node stands in a rollout, or a rollout as a whole.
-#[derive(
-    Debug,
-    Clone,
-    Copy,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-    Display,
-    EnumIter,
-    EnumString,
-    IntoStaticStr,
-)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Display, EnumIter, EnumString, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Progress {
@@ -59,80 +41,6 @@ pub enum Progress {
     Disabled,
     #[default]
     Unknown,
-}
-
-/// Why a node is not moving, the most urgent first.
-#[derive(
-    Debug,
-    Clone,
-    Copy,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    Display,
-    EnumIter,
-    IntoStaticStr,
-)]
-pub enum Reason {
-    StageFailed,
-    ImagePullFailed,
-    RebootTimeout,
-    DrainTimeout,
-    NodeStateMalformed,
-    RequestRefused,
-    InvalidSpec,
-    DeploymentPolicyNotFound,
-    RolloutStopped,
-    DisruptionBudget,
-    MultipleDisruptionBudgets,
-    EvictionRefused,
-    NonInterruptPod,
-    UnmanagedPod,
-    EmptyDirData,
-    NoPlacement,
-    DependencyUninstalled,
-    ApprovalRequired,
-    PrometheusGate,
-    NodeConditionGate,
-    Freeze,
-    OutsideWindow,
-    TaintNotTolerated,
-    NodeIgnored,
-    UnsupportedOS,
-    NodeNotReady,
-    Paused,
-    Disabled,
-    Soak,
-    MaxUnavailable,
-    FailureDomain,
-    ControlPlane,
-    EarlierRollout,
-    LoadBalancerWait,
-    Surge,
-    PodsTerminating,
-    VolumeDetach,
-    OtherPackages,
-    Rebooting,
-    Budget,
-    #[default]
-    #[serde(other)]
-    Batch,
-}
-
-impl Reason {
-    pub fn is_failure(self) -> bool {
-        self <= Self::RequestRefused
-    }
-
-    /// Whether this wait is news, rather than the ordinary course of a rollout.
-    pub fn is_notable(self) -> bool {
-        self <= Self::MaxUnavailable
-    }
 }
 
 status_structs! {

@@ -1,64 +1,20 @@
-//! The checks that a schema cannot make. The API server makes most of them too, through `crd`'s rules.
+//! The checks that a schema cannot make. The API server makes most of them too, through `constraints`.
 
 use std::collections::BTreeSet;
-use std::fmt;
-use std::str::FromStr;
 
 use refit_placement::{Fault, IntOrString, LabelSelector, Quantity, is_label_key};
 
-use super::crd::{self, PACKAGE_NAME};
 use super::spec::glob_matches;
+use super::wording::{self, PACKAGE_NAME};
 use super::{Budget, DEFAULT_COMPARTMENT, Flavor, ImageRef, Package, PackageResources, PolicySpec, Spec, Strategy};
-use super::{UpdateConfig, Version};
-
-/// A number of nodes, or a share of them.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Limit {
-    Count(u32),
-    Percent(u32),
-}
-
-impl Limit {
-    pub fn new(count: Option<u32>, percent: Option<u32>) -> Option<Self> {
-        count.map(Self::Count).or(percent.map(Self::Percent))
-    }
-
-    /// Rounds down, but never to a standstill.
-    pub fn of(self, nodes: usize) -> usize {
-        match self {
-            Self::Count(count) => (count as usize).max(1),
-            Self::Percent(percent) => (nodes * percent as usize / 100).max(nodes.min(1)),
-        }
-    }
-}
-
-impl FromStr for Limit {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let limit = match text.strip_suffix('%') {
-            Some(percent) => percent.parse().ok().filter(|n| (1..=100).contains(n)).map(Self::Percent),
-            None => text.parse().ok().filter(|n| *n >= 1).map(Self::Count),
-        };
-        limit.ok_or_else(|| format!("{text:?} is neither a count of at least 1 nor a percentage from 1% to 100%"))
-    }
-}
-
-impl fmt::Display for Limit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Count(count) => write!(f, "{count}"),
-            Self::Percent(percent) => write!(f, "{percent}%"),
-        }
-    }
-}
+use super::{Limit, UpdateConfig, Version};
 
 impl UpdateConfig {
     pub fn limit(&self) -> Result<Option<Limit>, Fault> {
         let percent = self.use_percentage == Some(true);
         let (field, text) = match (self.max_unavailable_value, &self.max_unavailable) {
-            (Some(_), Some(_)) => return Err(Fault::new("", crd::ONE_LIMIT)),
-            (None, _) if percent => return Err(Fault::new("usePercentage", crd::PERCENTAGE_OF_VALUE)),
+            (Some(_), Some(_)) => return Err(Fault::new("", wording::ONE_LIMIT)),
+            (None, _) if percent => return Err(Fault::new("usePercentage", wording::PERCENTAGE_OF_VALUE)),
             (None, None) => return Ok(None),
             (Some(value), None) => ("maxUnavailableValue", format!("{value}{}", if percent { "%" } else { "" })),
             (None, Some(limit)) => ("maxUnavailable", limit.to_string()),
@@ -99,9 +55,9 @@ impl Spec {
     pub fn faults(&self, flavor: Flavor) -> Vec<Fault> {
         let mut faults = Faults::default();
         let both = self.interruption_budget.as_ref().is_some_and(|b| b.count.is_some() && b.percent.is_some());
-        faults.when(both, "spec.interruptionBudget", crd::COUNT_OR_PERCENT);
+        faults.when(both, "spec.interruptionBudget", wording::COUNT_OR_PERCENT);
         let beside_policy = self.budget().is_some() && self.policy_name().is_some();
-        faults.when(beside_policy, "spec.interruptionBudget", crd::BUDGET_OR_POLICY);
+        faults.when(beside_policy, "spec.interruptionBudget", wording::BUDGET_OR_POLICY);
         faults.under("spec.nodeSelectors", self.node_selectors.as_ref().and_then(LabelSelector::fault));
         faults
             .under("spec.podNonInterruptLabels", self.pod_non_interrupt_labels.as_ref().and_then(LabelSelector::fault));
@@ -142,24 +98,28 @@ impl Spec {
     fn package_faults(&self, name: &str, package: &Package, flavor: Flavor) -> Vec<Fault> {
         let mut faults = Faults::default();
         faults.when(!is_package_name(name), "", PACKAGE_NAME.expected);
-        faults.when(package.name.as_ref().is_some_and(|own| !own.is_empty() && own != name), "name", crd::NAME_IS_KEY);
+        faults.when(
+            package.name.as_ref().is_some_and(|own| !own.is_empty() && own != name),
+            "name",
+            wording::NAME_IS_KEY,
+        );
         let version = &package.version;
-        faults.when(Version::parse(version).is_none(), "version", format!("{version:?} {}", crd::VERSION.expected));
+        faults.when(Version::parse(version).is_none(), "version", format!("{version:?} {}", wording::VERSION.expected));
         faults.when(version.contains('+'), "version", "build metadata (+) cannot be part of an image tag or a label");
-        faults.when(name.len() + version.len() > 62, "version", crd::LABEL_LENGTH);
+        faults.when(name.len() + version.len() > 62, "version", wording::LABEL_LENGTH);
         let image = ImageRef::parse(&package.image);
         faults.when(image.repository.is_empty(), "image", "names no repository");
         if !flavor.drops_image_tags() {
-            faults.when(image.digest.is_some(), "image", crd::INLINE_DIGEST);
-            faults.when(image.tag.is_some(), "image", crd::INLINE_TAG);
+            faults.when(image.digest.is_some(), "image", wording::INLINE_DIGEST);
+            faults.when(image.tag.is_some(), "image", wording::INLINE_TAG);
         }
         faults.when(
             package.is_marked_for_uninstall() && !package.can_uninstall(),
             "uninstall",
-            crd::APPLY_NEEDS_ENABLED,
+            wording::APPLY_NEEDS_ENABLED,
         );
         for key in package.config_map.keys() {
-            faults.when(!crd::FILE_NAME.matches(key), &format!("configMap.{key}"), crd::FILE_NAME.expected);
+            faults.when(!wording::FILE_NAME.matches(key), &format!("configMap.{key}"), wording::FILE_NAME.expected);
         }
         let bytes: usize = package.config_map.iter().map(|(key, text)| key.len() + text.len()).sum();
         faults.when(bytes > 1 << 20, "configMap", "is larger than the 1 MiB that a ConfigMap holds");
@@ -217,7 +177,7 @@ impl PackageResources {
             return Ok(None);
         }
         if millis.contains(&0) {
-            return Err(Fault::new("", crd::ALL_RESOURCES));
+            return Err(Fault::new("", wording::ALL_RESOURCES));
         }
         match [1, 3].into_iter().find(|&limit| millis[limit] < millis[limit - 1]) {
             Some(limit) => Err(Fault::new(FIELDS[limit], format!("is below {}", FIELDS[limit - 1]))),
@@ -232,10 +192,10 @@ impl PolicySpec {
             faults.when(
                 budget.count.is_some() == budget.percent.is_some(),
                 &format!("{field}.budget"),
-                crd::ONE_BUDGET,
+                wording::ONE_BUDGET,
             );
             let unclear = strategy.is_some_and(|strategy| strategy.choices().count() != 1);
-            faults.when(unclear, &format!("{field}.strategy"), crd::ONE_STRATEGY);
+            faults.when(unclear, &format!("{field}.strategy"), wording::ONE_STRATEGY);
         }
         let mut faults = Faults::default();
         check(&mut faults, "spec.default", &self.default.budget, Some(&self.default.strategy));
@@ -244,13 +204,13 @@ impl PolicySpec {
             let (name, selector) = (format!("{field}.name"), format!("{field}.selector"));
             let earlier = &self.compartments[..i];
             check(&mut faults, &field, &compartment.budget, compartment.strategy.as_ref());
-            faults.when(compartment.name == DEFAULT_COMPARTMENT, &name, crd::RESERVED_NAME);
+            faults.when(compartment.name == DEFAULT_COMPARTMENT, &name, wording::RESERVED_NAME);
             let repeated = earlier.iter().any(|other| other.name == compartment.name);
-            faults.when(repeated, &name, format!("{:?} is a duplicate: {}", compartment.name, crd::UNIQUE_NAMES));
+            faults.when(repeated, &name, format!("{:?} is a duplicate: {}", compartment.name, wording::UNIQUE_NAMES));
             faults.when(
                 earlier.iter().any(|other| other.selector == compartment.selector),
                 &selector,
-                crd::UNIQUE_SELECTORS,
+                wording::UNIQUE_SELECTORS,
             );
             faults.under(&selector, compartment.selector.fault());
         }

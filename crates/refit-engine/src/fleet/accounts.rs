@@ -4,7 +4,8 @@ use refit_api::{Flavor, Kind, Progress, digest};
 
 use super::{Roster, batch};
 use crate::ledger::{Account, Batches, Inheritance};
-use crate::object::{Custom, rollout_label};
+use crate::object::Custom;
+use crate::ownership::rollout_label;
 use crate::record::Ending;
 use crate::view::View;
 

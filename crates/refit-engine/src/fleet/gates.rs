@@ -31,7 +31,7 @@ impl Admission<'_> {
         Some(Wait::new(reason, format!("{why}; {}", next.map_or(never, |next| format!("the next opening is {next}")))))
     }
 
-    /// Gates stand between batches, so the first batch passes. So does a rollback, which is the way out of a tripped gate.
+    /// Gates stand between batches, so the first batch passes. So does a rollback: it is the way out of a gate.
     pub(super) fn gate_wait(&mut self, roster: &mut Roster, account: &Account, started: u32) -> Option<Wait> {
         let rollout = roster.rollout.clone();
         let applies = account.next_order > 0 && !rollout.rolling_back && !rollout.deleting && !self.leniency.gates;

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use refit_api::{Growth, NodeKey, Progress, Stage, State};
+use refit_api::{NodeKey, Progress, Stage, State};
 use refit_placement::Node;
 
 use crate::Rollout;
+use crate::compartment::{self, Matches};
 use crate::record::{Ending, Record, Turn};
 use crate::wait::Wait;
 
@@ -30,8 +31,7 @@ pub(crate) struct Rank {
 pub(crate) struct Standing {
     pub uid: String,
     pub selected: bool,
-    /// One bit for each compartment whose selector matches.
-    matches: u128,
+    matches: Matches,
     pub compartment: usize,
     pub domain: String,
     pub control_plane: bool,
@@ -64,15 +64,13 @@ impl Standing {
         selected: bool,
         record: Option<&Record>,
     ) -> Self {
-        let compartments = rollout.compartments.iter().take(128).enumerate();
-        let matching = compartments.filter(|(_, c)| c.selector.as_ref().is_some_and(|s| s.matches(&node.labels)));
-        let matches = matching.fold(0, |bits, (i, _)| bits | 1 << i);
-        let first = roster.and_then(|roster| roster.precedence.iter().copied().find(|i| matches >> i & 1 == 1));
+        let matches = compartment::matches(&rollout.compartments, &node.labels);
+        let precedence = roster.map_or(&[][..], |roster| &roster.precedence);
         Self {
             uid: node.uid.clone(),
             selected,
             matches,
-            compartment: first.unwrap_or(rollout.compartments.len() - 1),
+            compartment: compartment::claimant(&rollout.compartments, precedence, matches),
             domain: rollout.failure_domain().and_then(|key| node.labels.get(key)).cloned().unwrap_or_default(),
             control_plane: node.is_control_plane(),
             turn: record.and_then(|record| record.turn),
@@ -191,8 +189,8 @@ impl Roster {
         }
         add(&mut self.evicting, standing.evicts);
         add(&mut self.owing_cordon, standing.owes_cordon);
-        for (i, tally) in self.tallies.iter_mut().take(128).enumerate() {
-            add(&mut tally.matching, standing.matches >> i & 1 == 1);
+        for (i, tally) in self.tallies.iter_mut().enumerate() {
+            add(&mut tally.matching, compartment::has_match(standing.matches, i));
         }
         let tally = &mut self.tallies[standing.compartment];
         add(&mut tally.nodes, true);
@@ -208,18 +206,7 @@ impl Roster {
     /// Takes in the standings that have changed. Returns the signals as they were, and whether
     /// overlapping compartments now claim nodes in another order.
     pub fn refresh(&mut self) -> (Signals, bool) {
-        let compartments = &self.rollout.compartments;
-        let mut precedence: Vec<_> = (0..(compartments.len() - 1).min(128)).collect();
-        precedence.sort_by_key(|i| {
-            let compartment = &compartments[*i];
-            let caution = match compartment.strategy {
-                Some((Growth::Fixed, _)) => 0,
-                Some((Growth::Linear(_), _)) => 1,
-                Some((Growth::Exponential(_), _)) => 2,
-                None => 3,
-            };
-            (caution, compartment.ceiling(self.tallies[*i].matching), &compartment.name)
-        });
+        let precedence = compartment::precedence(&self.rollout.compartments, |i| self.tallies[i].matching);
         let signals = Signals {
             all_finished: self.tallies.iter().all(|tally| tally.finished == tally.nodes),
             evicting: self.evicting > 0,

@@ -7,8 +7,9 @@ use refit_placement::wire::Meta;
 use serde_json::{Value, json};
 
 use super::{Roster, Unavailability};
-use crate::node::changed_keys;
-use crate::object::{ConfigMap, rollout_label};
+use crate::digests::changed_keys;
+use crate::object::ConfigMap;
+use crate::ownership::rollout_label;
 use crate::rollout::{Package, policy};
 use crate::view::View;
 use crate::{Ledger, Resource, Rollout, Settings, Verb, Write};
@@ -133,7 +134,9 @@ fn package_files(
     }
     let mut metadata = json!({
         "labels": {key("name"): rollout.name},
-        "annotations": {key("name"): rollout.name, key("Package.Name"): package.name, key("Package.Version"): package.spec.version},
+        "annotations": {
+            key("name"): rollout.name, key("Package.Name"): package.name, key("Package.Version"): package.spec.version,
+        },
     });
     if let Some(map) = stored.filter(|map| map.digests != package.config) {
         metadata["annotations"][keys::CHANGED] =
@@ -168,7 +171,9 @@ fn surges(view: &View, unavailability: &Unavailability) -> Vec<Write> {
     });
     let writes = ended.map(|(key, _)| {
         let deployment = &view.deployments[key];
-        let mut body = json!({"metadata": {"resourceVersion": deployment.version.to_string(), "annotations": {keys::SURGE: null}}});
+        let mut body = json!({"metadata": {
+            "resourceVersion": deployment.version.to_string(), "annotations": {keys::SURGE: null},
+        }});
         // Any other count is someone's choice since.
         if deployment.replicas == 2 {
             body["spec"] = json!({"replicas": 1});

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use refit_placement::{Condition, Labels, Node, Taint};
 
+use crate::clock::whole_seconds;
 use crate::{NodePatch, Notice, Span};
 
 pub(super) struct Draft<'a> {
@@ -91,7 +92,7 @@ impl<'a> Draft<'a> {
             r#type: kind.into(),
             status: status.into(),
             reason: reason.into(),
-            last_transition_time: Timestamp::from_second(self.now.as_second()).ok(),
+            last_transition_time: Some(whole_seconds(self.now)),
         });
         self.patch.conditions.insert(kind.into(), condition);
     }

@@ -1,103 +1,22 @@
-//! Cordon, wait, evict; and lifting the cordon again.
+//! Empties a cordoned node.
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use refit_api::{Flavor, NodeKey, Reason, keys};
+use refit_api::{NodeKey, Reason, keys};
 use refit_placement::{EvictionHold, Pod, Treatment};
 use serde_json::{Value, json};
 
-use super::lifecycle::Need;
-use super::runs::Timing;
-use super::runtime::CORDON_AFTER;
+use super::timing;
 use super::work::Work;
+use crate::clock::whole_seconds;
 use crate::memory::is_budgets_refusal;
-use crate::record::DrainTimes;
 use crate::wait::{Wait, some_of};
-use crate::{Action, Resource, Span, Verb, Write};
+use crate::{Action, Resource, Verb, Write};
 
 const BLOCKERS_NOTED: usize = 10;
 
 impl<'a> Work<'a, '_> {
-    /// Cordons and drains as far as the packages need it. Returns whether the node is cordoned and empty.
-    pub fn prepare(&mut self, needs: &[Need]) -> bool {
-        let imminent =
-            self.record.interrupt.is_some() || needs.iter().any(|need| need.runnable && need.interrupt.is_some());
-        let claim = self.rollout.key(NodeKey::Cordon);
-        if !self.shared.draft.is_cordoned() {
-            // Whoever lifted the cordon may set their own later. If ours is set again below, so is the claim.
-            self.shared.draft.annotate(claim, None);
-            self.record.drain = self.record.drain.filter(|_| imminent);
-        }
-        if !self.standing.disruptive || self.barred.is_some() {
-            return false;
-        }
-        // A failed node that is still out goes on counting, so it needs no new place to stay drained.
-        let stays_out = self.record.drain.is_some() && self.record.runs().any(|run| run.failure.is_some());
-        let timed_out = self.record.drain.is_some() && self.is_drain_overdue() && !self.in_the_way().is_empty();
-        if !(stays_out || timed_out || self.permitted || imminent && self.may_start()) || !self.has_control_plane_turn()
-        {
-            return false;
-        }
-        self.standing.owes_cordon = !self.node.unschedulable;
-        // Once a batch begins to evict, all its nodes are cordoned, so that no replacement lands on one.
-        if imminent || self.signals.evicting {
-            self.cordon();
-        }
-        let drained = imminent && self.drain();
-        if let Some(times) = self.record.drain.as_mut().filter(|_| imminent) {
-            if drained && times.emptied.is_none() {
-                self.shared.draft.time(Span::Drain, times.cordoned);
-            }
-            times.emptied = drained.then(|| times.emptied.unwrap_or(self.cx.now));
-        }
-        drained
-    }
-
-    fn has_control_plane_turn(&mut self) -> bool {
-        if !self.node.is_control_plane() {
-            return true;
-        }
-        let mut others =
-            self.cx.view.cluster.nodes().filter(|node| node.is_control_plane() && node.name != self.node.name);
-        let message = match others.find(|node| !node.is_ready()) {
-            Some(node) => format!("control-plane node {} is not Ready", node.name),
-            None if self.cx.ledger.control_plane.as_ref() == Some(&self.node.name) => return true,
-            None => "control-plane nodes are interrupted one at a time".into(),
-        };
-        self.wait(Wait::new(Reason::ControlPlane, message));
-        false
-    }
-
-    fn has_claims(&self) -> bool {
-        let draft = &self.shared.draft;
-        Flavor::ALL.iter().any(|flavor| draft.has_annotation_under(&flavor.node_key(NodeKey::Cordon, "")))
-    }
-
-    /// Someone else's cordon is worked under, and not claimed.
-    fn cordon(&mut self) {
-        let foreign = self.shared.draft.is_cordoned() && !self.has_claims();
-        if !foreign {
-            self.shared.draft.annotate(self.rollout.key(NodeKey::Cordon), Some("true"));
-            self.shared.draft.set_cordoned(true);
-        }
-        self.record.drain.get_or_insert(DrainTimes { cordoned: self.cx.now, emptied: None });
-    }
-
-    /// The cordon goes with the last claim on it.
-    pub fn release_cordon(&mut self) {
-        let claimed = self.shared.draft.annotation(self.rollout.key(NodeKey::Cordon)).is_some();
-        for key in [NodeKey::Cordon, NodeKey::DrainStart, NodeKey::DrainBlocked] {
-            self.shared.draft.annotate(self.rollout.key(key), None);
-        }
-        self.record.drain = None;
-        let kept = Flavor::ALL.iter().any(|flavor| self.shared.draft.annotation(&flavor.key(CORDON_AFTER)).is_some());
-        if claimed && !kept && !self.has_claims() {
-            self.shared.draft.set_cordoned(false);
-        }
-    }
-
-    fn in_the_way(&self) -> Vec<(&'a Arc<Pod>, Treatment)> {
+    pub fn in_the_way(&self) -> Vec<(&'a Arc<Pod>, Treatment)> {
         let rules = self.rollout.drain_rules();
         let pods = self.cx.view.cluster.pods_on(&self.node.name).iter().map(|pod| (pod, rules.treatment(pod)));
         let mut pods: Vec<_> = pods.filter(|(_, treatment)| *treatment != Treatment::Leave).collect();
@@ -117,7 +36,7 @@ impl<'a> Work<'a, '_> {
         keys
     }
 
-    fn is_drain_overdue(&mut self) -> bool {
+    pub fn is_drain_overdue(&mut self) -> bool {
         let start =
             self.shared.draft.annotation(self.rollout.key(NodeKey::DrainStart)).and_then(|text| text.parse().ok());
         let timeout = self.rollout.drain.timeout.filter(|timeout| !timeout.is_zero());
@@ -126,7 +45,7 @@ impl<'a> Work<'a, '_> {
             .is_some_and(|(start, timeout)| self.shared.alarm.has_passed(timeout.after(start), self.cx.now))
     }
 
-    fn drain(&mut self) -> bool {
+    pub fn drain(&mut self) -> bool {
         let (rollout, now) = (self.rollout, self.cx.now);
         let protected = self.protected_pods();
         let pods = self.in_the_way();
@@ -146,7 +65,7 @@ impl<'a> Work<'a, '_> {
         if pods.is_empty() {
             self.shared.draft.annotate(start, None);
         } else if (reports || rollout.drain.timeout.is_some()) && self.shared.draft.annotation(start).is_none() {
-            let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
+            let now = whole_seconds(now);
             self.shared.draft.annotate(start, Some(&now.to_string()));
         }
         let mut blockers = Vec::new();
@@ -175,21 +94,11 @@ impl<'a> Work<'a, '_> {
         let (key, uid, config) = (pod.key.clone(), pod.uid.clone(), &self.rollout.drain);
         let leaving = Wait::new(Reason::PodsTerminating, "evicted pods have yet to stop");
         let deletes = config.disable_eviction == Some(true);
-        match treatment {
-            Treatment::BlockUnmanaged => {
-                return Wait::new(
-                    Reason::UnmanagedPod,
-                    format!("pod {key} has no controller, and drainConfig.force is false"),
-                );
-            }
-            Treatment::BlockEmptyDir => {
-                return Wait::new(
-                    Reason::EmptyDirData,
-                    format!("pod {key} has an emptyDir, and drainConfig.deleteEmptyDirData is false"),
-                );
-            }
-            _ if pod.terminating || self.signals.cordons_pending => return leaving,
-            _ => {}
+        if let Some((reason, cause)) = unevictable(treatment) {
+            return Wait::new(reason, format!("pod {key} {cause}"));
+        }
+        if pod.terminating || self.signals.cordons_pending {
+            return leaving;
         }
         if let Some(wait) = self.surge(pod) {
             return wait;
@@ -242,11 +151,22 @@ impl<'a> Work<'a, '_> {
         let attached = view.attachments.on(&self.node.name).map(|attachment| &attachment.volume);
         let lingering: Vec<_> = attached.filter(|volume| !volume.is_empty() && !in_use.contains(volume)).collect();
         let emptied = self.record.drain.and_then(|times| times.emptied).unwrap_or(now);
-        if lingering.is_empty() || self.shared.alarm.has_passed(emptied + Timing::DETACH, now) {
+        if lingering.is_empty() || self.shared.alarm.has_passed(emptied + timing::DETACH, now) {
             return true;
         }
         self.wait(Wait::new(Reason::VolumeDetach, format!("volumes have yet to detach: {}", some_of(lingering, 3))));
         false
+    }
+}
+
+/// Why the drain rules keep a pod where it is, in words that follow its name.
+pub(crate) fn unevictable(treatment: Treatment) -> Option<(Reason, &'static str)> {
+    match treatment {
+        Treatment::BlockUnmanaged => Some((Reason::UnmanagedPod, "has no controller, and drainConfig.force is false")),
+        Treatment::BlockEmptyDir => {
+            Some((Reason::EmptyDirData, "has an emptyDir, and drainConfig.deleteEmptyDirData is false"))
+        }
+        Treatment::Leave | Treatment::Evict => None,
     }
 }
 

@@ -3,7 +3,8 @@
 use refit_api::{Interrupt, Reason, Stage, State};
 
 use super::lifecycle::Need;
-use super::runs::{Timing, is_edited};
+use super::runs::is_edited;
+use super::timing;
 use super::work::Work;
 use crate::Span;
 use crate::package_pod::{PackagePod, Trouble};
@@ -30,7 +31,7 @@ impl<'a> Work<'a, '_> {
             true => {
                 let now = self.cx.now;
                 let settled = |pod: &PackagePod| {
-                    self.shared.alarm.has_passed(pod.ended.unwrap_or(pod.created) + Timing::INHERITED_REBOOT, now)
+                    self.shared.alarm.has_passed(pod.ended.unwrap_or(pod.created) + timing::INHERITED_REBOOT, now)
                 };
                 request.inherited && finished_pod.is_some_and(settled) || self.has_rebooted(&request)
             }

@@ -1,11 +1,9 @@
 //! Which stage a package needs next on a node, and in which order packages go.
 
-use std::collections::BTreeSet;
-
 use refit_api::{Entry, Interrupt, NodeState, Stage, State, Version};
 
 use crate::Rollout;
-use crate::object::Digests;
+use crate::digests::changed_keys;
 use crate::record::{Note, Record};
 use crate::rollout::Package;
 
@@ -17,10 +15,6 @@ pub(super) struct Need<'a> {
     /// The interrupt that is still to come. With one, the node is drained first.
     pub interrupt: Option<Interrupt>,
     pub runnable: bool,
-}
-
-pub(crate) fn changed_keys(old: &Digests, new: &Digests) -> BTreeSet<String> {
-    old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key)).cloned().collect()
 }
 
 fn owed_interrupt(package: &Package, note: &Note, reconfigures: bool) -> Option<Interrupt> {

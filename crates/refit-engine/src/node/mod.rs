@@ -4,29 +4,34 @@
 //! requests loses nothing, and the next decision goes on from what the node says.
 
 mod adopt;
+mod cordon;
 mod draft;
 mod drain;
+mod failures;
 mod interrupt;
 mod lifecycle;
 mod marks;
 mod report;
 mod runs;
 mod runtime;
+mod strays;
+mod timing;
+mod vanished;
 mod work;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use refit_api::{Flavor, NodeKey, Sequencing, keys};
+use refit_api::{Flavor, NodeKey, Sequencing};
 use refit_placement::Node;
 
 use self::draft::Draft;
-pub(crate) use self::drain::held;
-pub(crate) use self::lifecycle::changed_keys;
+pub(crate) use self::drain::{held, unevictable};
+use self::vanished::vanished_rollouts;
 use self::work::Work;
+use crate::clock::Alarm;
 use crate::fleet::{Roster, Signals, Standing};
-use crate::memory::{Alarm, Memory};
+use crate::memory::Memory;
 use crate::package_pod::PackagePod;
 use crate::record::{Ending, Record};
 use crate::view::View;
@@ -160,46 +165,6 @@ fn is_engaged(cx: &Context, node: &Node, rollout: &Rollout, record: Option<&Reco
             .package_pods
             .on(&node.name)
             .any(|pod| pod.rollout == rollout.name && pod.run.is_none() && pod.is_live())
-}
-
-/// Rollouts that were removed by force, and have left something of Refit's on the node.
-fn vanished_rollouts(cx: &Context, node: &Node) -> Vec<Arc<Rollout>> {
-    let mut names = BTreeMap::new();
-    for (key, value) in &node.annotations {
-        let signed = Flavor::ALL.into_iter().find(|flavor| value == flavor.operator_version());
-        let by_version = signed.and_then(|flavor| {
-            let name = key.strip_prefix(&flavor.node_key(NodeKey::Version, ""))?;
-            node.annotations.contains_key(&flavor.node_key(NodeKey::Status, name)).then_some(name)
-        });
-        if let Some(name) = key.strip_prefix(keys::RECORD).or(by_version) {
-            names.entry(name).or_insert(signed);
-        }
-    }
-    // Conditions go last, in a write of their own.
-    for (condition, flavor) in
-        node.conditions.iter().flat_map(|condition| Flavor::ALL.map(|flavor| (condition, flavor)))
-    {
-        let name = condition
-            .r#type
-            .strip_suffix("/NotReady")
-            .and_then(|rest| rest.strip_prefix(flavor.group())?.strip_prefix('/'));
-        if let Some(name) = name.filter(|name| !node.annotations.contains_key(&flavor.node_key(NodeKey::Status, name)))
-        {
-            names.entry(name).or_insert(Some(flavor));
-        }
-    }
-    for pod in cx.view.package_pods.on(&node.name).filter(|pod| pod.run.is_some()) {
-        names.entry(&pod.rollout).or_insert(None);
-    }
-    names.retain(|name, _| cx.rosters.iter().all(|roster| roster.rollout.name != *name));
-    let flavor_of = |name: &str| {
-        let newer = node.annotations.contains_key(&Flavor::NodeWright.node_key(NodeKey::Version, name));
-        if newer { Flavor::NodeWright } else { Flavor::Skyhook }
-    };
-    names
-        .into_iter()
-        .map(|(name, flavor)| Arc::new(Rollout::vanished(flavor.unwrap_or(flavor_of(name)), name)))
-        .collect()
 }
 
 fn delete(pod: &PackagePod, grace: Option<i64>) -> Action {

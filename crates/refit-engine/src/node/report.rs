@@ -120,7 +120,9 @@ impl Work<'_, '_> {
             let protected = self.standing.disruptive && !self.protected_pods().is_empty();
             let cordoned = self.shared.draft.annotation(rollout.key(NodeKey::Cordon)).is_some();
             // A repair reaches a failed node at once, but a node in service is not drained for new work out of turn.
-            let same_work = self.standing.turn.map(|turn| turn.epoch) == self.account.map(|account| account.epoch);
+            // The epoch moves on only with the ledger's next write, so the work itself is compared too.
+            let current = self.account.filter(|account| account.work == rollout.work);
+            let same_work = self.standing.turn.map(|turn| turn.epoch) == current.map(|account| account.epoch);
             let repairs = self.standing.has_failed() && (same_work || !self.standing.disruptive);
             let resumes = self.standing.engaged || cordoned || repairs || self.has_inherited_work();
             self.standing.queue(rollout, node, resumes, protected, self.record.inherited);

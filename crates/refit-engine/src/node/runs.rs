@@ -1,32 +1,18 @@
-//! Pods that run a package's steps: ordering them, reading their results, and trying again.
+//! Pods that run a package's steps: ordering them, and reading their results.
 
-use jiff::{SignedDuration, Timestamp};
-use refit_api::{Duration, Entry, Interrupt, Reason, Stage, State, digest};
-use refit_placement::Phase;
+use refit_api::{Entry, Interrupt, Reason, Stage, State, digest};
 
-use super::lifecycle::{Need, changed_keys, next_stage};
+use super::lifecycle::{Need, next_stage};
+use super::timing;
 use super::work::Work;
-use crate::manifest::{agent_image, fingerprint};
-use crate::object::rollout_label;
-use crate::package_pod::{PackagePod, Trouble};
+use crate::digests::changed_keys;
+use crate::manifest::fingerprint;
+use crate::ownership::rollout_label;
+use crate::package_pod::PackagePod;
 use crate::record::{Note, Run};
 use crate::rollout::Package;
 use crate::wait::Wait;
 use crate::{Action, PodOrder, Span};
-
-/// Fixed waits, which the manual states.
-pub(super) struct Timing;
-
-impl Timing {
-    /// How long a container may fail to start, as in a failing image pull, before that is a failure.
-    pub const STUCK: SignedDuration = SignedDuration::from_secs(30);
-    /// A pod that passes a stage sooner than this saves a write: the next result records both.
-    pub const QUIET: SignedDuration = SignedDuration::from_secs(2);
-    /// How long a reboot waits for the volumes of evicted pods to detach.
-    pub const DETACH: SignedDuration = SignedDuration::from_secs(120);
-    /// How long an inherited reboot, which leaves no boot ID to compare, gets to take the node down.
-    pub const INHERITED_REBOOT: SignedDuration = SignedDuration::from_secs(90);
-}
 
 impl<'a> Work<'a, '_> {
     pub fn pod_of(&self, run: &Run) -> Option<&'a PackagePod> {
@@ -70,7 +56,7 @@ impl<'a> Work<'a, '_> {
         if let Some(pod) = pod.filter(|pod| pod.passed.contains(&stage))
             && (!pod.is_live()
                 || pod.trouble.is_some()
-                || self.shared.alarm.has_passed(run.since + Timing::QUIET, self.cx.now))
+                || self.shared.alarm.has_passed(run.since + timing::QUIET, self.cx.now))
         {
             self.shared.draft.time(Span::Stage(stage), run.since);
             while let Some(stage) = run.stages.first().copied().filter(|stage| pod.passed.contains(stage)) {
@@ -90,82 +76,6 @@ impl<'a> Work<'a, '_> {
         self.supervise(&mut run, pod, Some(package), self.stage_timeout(Some(package)));
         self.show_failure(&package.key, &run, pod);
         Some(run)
-    }
-
-    pub fn stage_timeout(&self, package: Option<&Package>) -> Option<Duration> {
-        let default = self.rollout.flavor.supervises_stages().then_some(self.cx.settings.stage_timeout);
-        package.and_then(|package| package.spec.stage_timeout).or(default).filter(|timeout| !timeout.is_zero())
-    }
-
-    /// Notes a pod's failure in its run, and sets up the next attempt where the kubelet makes none.
-    pub fn supervise(
-        &mut self,
-        run: &mut Run,
-        pod: Option<&PackagePod>,
-        package: Option<&Package>,
-        timeout: Option<Duration>,
-    ) {
-        let now = self.cx.now;
-        if self.is_exhausted(run) && self.shared.alarm.has_passed(self.cx.settings.keep_failed.after(run.since), now) {
-            (run.failed_attempts, run.since) = (0, now);
-        }
-        let Some((pod, stage)) = pod.filter(|pod| !pod.terminating).zip(run.stages.first()) else { return };
-        let failed =
-            |cause: String| Wait::new(Reason::StageFailed, format!("{stage} of {} failed: {cause}", pod.package));
-        let overdue = timeout.filter(|timeout| {
-            pod.is_live() && self.shared.alarm.has_passed(timeout.after(run.since.max(pod.created)), now)
-        });
-        let failure = match &pod.trouble {
-            _ if overdue.is_some() => overdue.map(|timeout| failed(format!("it took longer than {timeout}"))),
-            Some(Trouble::Exited { container, code }) => {
-                Some(failed(format!("container {container} exited with {code}")))
-            }
-            Some(Trouble::Rejected { reason, message }) => {
-                Some(failed(format!("the kubelet ended its pod: {reason} {message}")))
-            }
-            Some(Trouble::Stuck { container, reason, message })
-                if self.shared.alarm.has_passed(pod.stuck_since.unwrap_or(now) + Timing::STUCK, now) =>
-            {
-                let copies = package.filter(|package| *container == format!("{}-init", package.name));
-                let image = copies.map_or_else(|| agent_image(package, self.cx.settings).into(), Package::image);
-                // A failing pull alternates between two reasons; the first one stays, to save writes.
-                let known = run.failure.clone().filter(|failure| failure.reason == Reason::ImagePullFailed);
-                match reason.contains("Image") {
-                    true => known.or(Some(Wait::new(
-                        Reason::ImagePullFailed,
-                        format!("cannot pull image {image}: {reason} {message}"),
-                    ))),
-                    false => Some(failed(format!("container {container} cannot start: {reason} {message}"))),
-                }
-            }
-            _ => None,
-        };
-        run.failure = failure.or(run.failure.take());
-        let out_of_restarts = self.rollout.flavor.supervises_stages() && pod.restarts > self.cx.settings.backoff_limit;
-        if pod.phase == Phase::Failed || overdue.is_some() || out_of_restarts && timeout.is_some() {
-            let blameless = matches!(&pod.trouble, Some(Trouble::Rejected { reason, .. }) if ["Evicted", "Preempting"].contains(&&**reason));
-            run.failed_attempts += if blameless { 0 } else { pod.restarts.max(1) };
-            run.since = now + SignedDuration::from_secs((5 << run.failed_attempts.saturating_sub(1).min(6)).min(300));
-            run.id = digest(&run.id);
-        }
-    }
-
-    fn is_exhausted(&self, run: &Run) -> bool {
-        self.rollout.flavor.supervises_stages() && run.failed_attempts > self.cx.settings.backoff_limit
-    }
-
-    /// Where attempts are limited, the node has failed only once they are used up.
-    pub fn final_failure<'r>(&self, run: &'r Run) -> Option<&'r Wait> {
-        let retried = self.rollout.flavor.supervises_stages() && !self.is_exhausted(run);
-        run.failure.as_ref().filter(|failure| !retried || failure.reason != Reason::StageFailed)
-    }
-
-    pub fn show_failure(&mut self, key: &str, run: &Run, pod: Option<&PackagePod>) {
-        if let Some((entry, failure)) = self.state.0.get_mut(key).zip(run.failure.clone()) {
-            entry.state = State::Erroring;
-            entry.restarts = pod.map_or(0, |pod| pod.restarts).max(run.failed_attempts);
-            self.wait(failure);
-        }
     }
 
     pub fn set_entry(&mut self, package: &Package, stage: Stage, state: State) {
@@ -299,40 +209,6 @@ impl<'a> Work<'a, '_> {
             config_map: configured.map(|package| self.rollout.config_map_name(self.cx.view, package)),
             entry,
         }));
-    }
-
-    /// Deletes the pods that no run names. Finished ones may stay a while for their logs.
-    pub fn delete_stray_pods(&mut self) {
-        let inherits_interrupt = self.record.interrupt.as_ref().is_some_and(|request| request.inherited);
-        for pod in self.pods.clone() {
-            let wanted = match &pod.run {
-                Some(id) => self.record.runs().any(|run| run.id == *id),
-                None => {
-                    pod.of_job || pod.is_interrupt() && inherits_interrupt || pod.is_live() && pod.trouble.is_none()
-                }
-            };
-            // A pod that is older than its node was meant for another machine.
-            let foreign = pod.created < self.node.created;
-            if wanted || pod.terminating && !foreign {
-                continue;
-            }
-            let expiry = self.expiry(pod);
-            if self.shared.alarm.has_passed(expiry, self.cx.now) {
-                self.act(super::delete(pod, foreign.then_some(0)));
-            }
-        }
-    }
-
-    fn expiry(&self, pod: &PackagePod) -> Timestamp {
-        let settings = self.cx.settings;
-        let supervised = self.rollout.flavor.supervises_stages();
-        let keep = match pod.phase {
-            _ if self.standing.retired => None,
-            Phase::Succeeded => settings.keep_succeeded.or(supervised.then_some(Duration::from_secs(3600))),
-            Phase::Failed => supervised.then_some(settings.keep_failed),
-            _ => None,
-        };
-        keep.map_or(Timestamp::MIN, |keep| keep.after(pod.ended.unwrap_or(pod.created)))
     }
 }
 

@@ -3,18 +3,17 @@
 use std::sync::Arc;
 
 use refit_api::{Flavor, NodeKey, NodeState, Reason, Stage, digest};
-use refit_placement::{Node, Taint, UNSCHEDULABLE_TAINT};
+use refit_placement::{Node, Taint};
 
 use super::lifecycle::{self, Need};
 use super::{Context, Earlier, Shared};
 use crate::fleet::{Roster, Signals, Standing};
 use crate::ledger::Account;
+use crate::manifest::{NOT_READY_TAINT, OWN_TAINTS};
 use crate::package_pod::PackagePod;
 use crate::record::{Ending, Record, Turn};
 use crate::wait::Wait;
 use crate::{Action, Rollout};
-
-const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
 
 pub(super) struct Work<'a, 'b> {
     pub cx: &'a Context<'a>,
@@ -209,7 +208,7 @@ impl<'a, 'b> Work<'a, 'b> {
             (Reason::Disabled, "the rollout is disabled".into())
         } else if let Some(fault) = &rollout.fault {
             return Some(fault.clone());
-        } else if !matches!(node.os.as_str(), "" | "linux") {
+        } else if !node.is_linux() {
             (Reason::UnsupportedOS, format!("the node runs {}, and packages need Linux", node.os))
         } else if let Some(name) = holder {
             (Reason::EarlierRollout, format!("rollout {name} goes first"))
@@ -239,7 +238,7 @@ impl<'a, 'b> Work<'a, 'b> {
     fn tolerates(&self, taint: &Taint) -> bool {
         // Readiness is judged by the condition, which the taints lag behind.
         !taint.is_hard()
-            || [UNSCHEDULABLE_TAINT, NOT_READY_TAINT, "node.kubernetes.io/unreachable"].contains(&taint.key.as_str())
+            || OWN_TAINTS.contains(&taint.key.as_str())
             || self.cx.settings.is_runtime_taint(taint)
             || self.rollout.spec.additional_tolerations.iter().any(|toleration| toleration.tolerates(taint))
     }

@@ -9,7 +9,7 @@ use refit_api::Reason;
 use refit_placement::{Cluster, EvictionHold, Forecast, Identity, Owner, Pod, Refusal, Resources, Treatment};
 
 use super::{Batch, Finding, Move, Plan};
-use crate::node::held;
+use crate::node::{held, unevictable};
 use crate::{Engine, Resource, Rollout};
 
 /// How many of a batch's nodes are tried alone, to see whether a smaller batch would do.
@@ -181,22 +181,17 @@ impl Evictions {
             let blocker = match rules.treatment(pod) {
                 _ if pod.terminating => None,
                 _ if rollout.protects(pod) => {
-                    Some((Reason::NonInterruptPod, "it matches podNonInterruptLabels, so the node waits until it ends"))
+                    Some((Reason::NonInterruptPod, "matches podNonInterruptLabels, so the node waits until it ends"))
                 }
-                Treatment::BlockUnmanaged => {
-                    Some((Reason::UnmanagedPod, "it has no controller, and drainConfig.force is false"))
-                }
-                Treatment::BlockEmptyDir => {
-                    Some((Reason::EmptyDirData, "it has an emptyDir, and drainConfig.deleteEmptyDirData is false"))
-                }
-                _ => return None,
+                treatment => Some(unevictable(treatment)?),
             };
             Some((pod.key.clone(), blocker))
         });
         let stuck: Vec<_> = stuck.collect();
         for (key, blocker) in &stuck {
-            plan.blockers
-                .extend(blocker.map(|(reason, message)| Finding::of_pod(node, key, reason.into(), message.into())));
+            plan.blockers.extend(
+                blocker.map(|(reason, cause)| Finding::of_pod(node, key, reason.into(), format!("it {cause}"))),
+            );
             engine.forget(Resource::Pod, key, now);
         }
         !stuck.is_empty()
@@ -234,7 +229,8 @@ impl Evictions {
         let has = |reason: Reason| plan.blockers.iter().any(|blocker| blocker.reason == reason.to_string());
         let (batch, missing) = &self.most_missing;
         let smaller = self.smaller_batch.filter(|_| has(Reason::NoPlacement)).map(|size| {
-            format!("Some pods fit when fewer nodes are out: try a smaller budget of {size}, or drainConfig.placement: Require.")
+            let remedy = format!("try a smaller budget of {size}, or drainConfig.placement: Require");
+            format!("Some pods fit when fewer nodes are out: {remedy}.")
         });
         let room = (*batch > 0).then(|| {
             format!("Room is missing: the pods stranded in batch {batch}, the tightest, request {missing} in all.")

@@ -106,11 +106,19 @@ fn a_failed_node_that_is_cordoned_counts_against_the_ceiling() {
 #[test]
 fn overlapping_compartments_go_by_strategy_then_ceiling() {
     let mut world = World::new(12);
-    let all_but = |name: &str, zone: &str, budget: Value, strategy: Value| json!({"name": name, "selector": {"matchExpressions": [{"key": "zone", "operator": "NotIn", "values": [zone]}]}, "budget": budget, "strategy": strategy});
+    let all_but = |name: &str, zone: &str, budget: Value, strategy: Value| {
+        json!({
+            "name": name, "selector": {"matchExpressions": [{"key": "zone", "operator": "NotIn", "values": [zone]}]},
+            "budget": budget, "strategy": strategy,
+        })
+    };
     let compartments = [
         all_but("a", "z0", json!({"percent": 50}), json!({"linear": {}})),
         all_but("b", "z1", json!({"count": 3}), json!({"linear": {}})),
-        json!({"name": "c", "selector": {"matchLabels": {"name": "n02"}}, "budget": {"count": 20}, "strategy": {"fixed": {}}}),
+        json!({
+            "name": "c", "selector": {"matchLabels": {"name": "n02"}}, "budget": {"count": 20},
+            "strategy": {"fixed": {}},
+        }),
     ];
     world.policy(json!({"default": {"budget": {"count": 1}, "strategy": {"fixed": {}}}, "compartments": compartments}));
     world.apply("r", json!({"deploymentPolicy": "policy", "packages": plain()}));
@@ -167,7 +175,12 @@ fn rollouts_share_budgets_and_go_in_order() {
         world.safety.budget = Some(1);
         world.label(0, "skyhook.nvidia.com/ignore", "true");
         world.apply("later", json!({"interruptionBudget": {"count": 1}, "packages": rebooting()}));
-        world.apply("sooner", json!({"priority": 1, "sequencing": sequencing, "interruptionBudget": {"count": 1}, "packages": rebooting()}));
+        world.apply(
+            "sooner",
+            json!({
+                "priority": 1, "sequencing": sequencing, "interruptionBudget": {"count": 1}, "packages": rebooting(),
+            }),
+        );
         world.settle();
         assert_eq!([world.summary("sooner"), world.summary("later")], ["blocked 2/3 NodeIgnored", passed]);
         world.annotate("sooner", "skyhook.nvidia.com/disable", Some("true"));
@@ -223,7 +236,11 @@ fn nodes_that_cannot_start_take_no_place() {
 #[test]
 fn affinity_selects_and_orders() {
     let mut world = World::new(6);
-    let zone = |operator: &str, zone: &str| json!({"matchExpressions": [{"key": "zone", "operator": operator, "values": [zone]}]});
+    let zone = |operator: &str, zone: &str| {
+        json!({"matchExpressions": [{
+            "key": "zone", "operator": operator, "values": [zone],
+        }]})
+    };
     let affinity = json!({
         "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [zone("NotIn", "z1")]},
         "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 5, "preference": zone("In", "z2")}],
@@ -326,4 +343,32 @@ fn gauges_count_every_stage_of_the_current_version_alone() {
     world.apply("r", json!({"packages": {"kernel": {"version": "2"}}}));
     world.settle();
     assert_eq!(Vec::from_iter(packages(&world).into_iter().map(|package| package.version)), ["2"]);
+}
+
+#[test]
+fn no_step_starts_under_another_rollouts_reboot() {
+    let mut world = World::new(1);
+    world.fate = Box::new(|_, work| if work == "reboot" { Fate::Hang } else { Fate::Succeed });
+    world.apply("later", json!({"packages": rebooting()}));
+    world.settle();
+    world.apply("sooner", json!({"priority": 1, "packages": plain()}));
+    world.settle();
+    assert_eq!(world.take_done(0), ["kernel apply+config"]);
+    assert_eq!(world.status("sooner").waits[0].message, "another rollout's interrupt finishes first");
+    world.fate = Box::new(|_, _| Fate::Succeed);
+    world.settle();
+    assert_eq!(world.take_done(0), ["reboot", "pkg apply+config", "kernel post-interrupt"]);
+}
+
+#[test]
+fn a_failed_node_in_service_is_not_drained_for_new_work_in_a_freeze() {
+    let mut world = under_policy(1, 1, json!({"fixed": {}}));
+    world.fate = on(0, Fate::Fail);
+    world.settle();
+    assert_eq!(world.summary("r"), "erroring 0/1 StageFailed");
+    let freeze = json!({"from": world.now, "until": "2028-01-01T00:00:00Z"});
+    let packages = json!({"pkg": {"version": "2.0.0", "interrupt": {"type": "reboot"}}});
+    world.apply("r", json!({"schedule": {"freezes": [freeze]}, "packages": packages}));
+    world.settle();
+    assert_eq!((world.summary("r").as_str(), world.cordoned().len()), ("waiting 0/1 Freeze", 0));
 }

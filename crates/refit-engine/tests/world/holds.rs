@@ -83,7 +83,8 @@ fn placement_orders_or_holds_the_nodes_whose_pods_do_not_fit() {
         world.settle();
         assert_eq!(world.safety.batches.concat(), order);
         if placement == "Require" {
-            let message = "pod shop/pinned has nowhere to go: 0/2 nodes fit: 1 is cordoned, 1 does not match its node selector or affinity";
+            let message = "pod shop/pinned has nowhere to go: 0/2 nodes fit: \
+                1 is cordoned, 1 does not match its node selector or affinity";
             assert!(world.status("r").waits[0].message == message && world.cordoned().is_empty());
             world.add_node(3);
             assert_eq!(after(&mut world, 60), "complete 3/3");
@@ -125,7 +126,10 @@ fn a_window_keeps_local_time_across_a_clock_change() {
 
 #[test]
 fn a_window_takes_only_the_nodes_that_fit_and_the_untouched_go_first_next_time() {
-    let schedule = json!({"windows": [{"start": "0 12 * * *", "duration": "270s"}], "freezes": [{"from": "2027-03-02T00:00:00Z", "until": "2027-03-03T00:00:00Z"}]});
+    let schedule = json!({
+        "windows": [{"start": "0 12 * * *", "duration": "270s"}],
+        "freezes": [{"from": "2027-03-02T00:00:00Z", "until": "2027-03-03T00:00:00Z"}],
+    });
     let mut world = one_by_one(10, json!({"schedule": schedule, "drainConfig": {"loadBalancerWait": "59s"}}));
     assert_eq!(after(&mut world, 3600), "waiting 4/10 OutsideWindow");
     assert_eq!(world.status("r").next_window, "2027-03-03T12:00:00Z".parse().ok());
@@ -153,7 +157,10 @@ fn an_approval_is_for_one_revision() {
 
 #[test]
 fn conditions_and_alerts_hold_after_the_canary() {
-    let gates = json!({"nodeConditions": [{"type": "KernelDeadlock", "status": "False"}], "prometheus": [{"url": "http://p", "query": "q"}]});
+    let gates = json!({
+        "nodeConditions": [{"type": "KernelDeadlock", "status": "False"}],
+        "prometheus": [{"url": "http://p", "query": "q"}],
+    });
     let mut world = one_by_one(2, json!({"gates": gates}));
     world.alert = Some("firing".into());
     assert_eq!(after(&mut world, 60), "waiting 1/2 NodeConditionGate");
@@ -179,7 +186,9 @@ fn a_reboot_waits_a_while_for_volumes_that_no_pod_holds() {
             json!({"spec": {"volumeName": "pv"}, "status": {"phase": "Bound"}}),
         );
         let volumes = json!([{"persistentVolumeClaim": {"claimName": if held { "data" } else { "other" }}}]);
-        let daemon = json!({"metadata": {"ownerReferences": [{"kind": "DaemonSet"}]}, "spec": {"nodeName": "n00", "volumes": volumes}});
+        let daemon = json!({
+            "metadata": {"ownerReferences": [{"kind": "DaemonSet"}]}, "spec": {"nodeName": "n00", "volumes": volumes},
+        });
         world.server.put(Resource::Pod, "system/daemon", daemon);
         assert_eq!(after(&mut world, 100) == "in_progress 0/1 VolumeDetach", waits);
         assert_eq!(after(&mut world, 30), "complete 1/1");
@@ -228,7 +237,10 @@ fn a_surge_is_given_back_after_a_crash_and_spares_an_autoscaled_deployment() {
         );
         let target = json!({"kind": "Deployment", "name": if autoscaled { "solo" } else { "other" }});
         world.server.put(Resource::Autoscaler, "shop/hpa", json!({"spec": {"scaleTargetRef": target}}));
-        let metadata = json!({"labels": {"pod-template-hash": "h"}, "ownerReferences": [{"kind": "ReplicaSet", "name": "solo-h", "controller": true}]});
+        let metadata = json!({
+            "labels": {"pod-template-hash": "h"},
+            "ownerReferences": [{"kind": "ReplicaSet", "name": "solo-h", "controller": true}],
+        });
         world.add_pod("solo", "n00", json!({"metadata": metadata}));
         assert_eq!(after(&mut world, 60), if autoscaled { "complete 1/1" } else { "in_progress 0/1 Surge" });
         world.server.patch(Resource::Deployment, "shop/solo", &json!({"status": {"readyReplicas": 2}}));

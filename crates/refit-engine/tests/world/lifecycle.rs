@@ -33,7 +33,10 @@ fn failing(what: &'static str, fate: Fate) -> Oracle {
 #[test]
 fn an_install_leaves_skyhooks_state_and_a_finished_cluster_is_not_written_to() {
     let mut world = started(json!({"tuning": package(json!({"image": "registry:5000/pkg:old"}))}));
-    let state = r#"{"tuning|1.0.0":{"name":"tuning","version":"1.0.0","image":"registry:5000/pkg","stage":"config","state":"complete"}}"#;
+    let state = concat!(
+        r#"{"tuning|1.0.0":{"name":"tuning","version":"1.0.0","image":"registry:5000/pkg","#,
+        r#""stage":"config","state":"complete"}}"#
+    );
     assert_eq!(world.node(0).annotations["skyhook.nvidia.com/nodeState_r"], state);
     assert_eq!(world.node(0).labels["skyhook.nvidia.com/status_r"], "complete");
     assert_eq!(world.status("r").condition("Ready").unwrap().message, "1/1 nodes complete (n00)");
@@ -50,7 +53,10 @@ fn an_install_leaves_skyhooks_state_and_a_finished_cluster_is_not_written_to() {
 fn interrupts_merge_and_wait_for_every_sharer() {
     let mut world = World::new(1);
     world.fate = failing("zeb apply", Fate::Hang);
-    let packages = json!({"dax": package(json!({"interrupt": service(&["foobar", "containerd"])})), "zeb": package(json!({"interrupt": service(&["cron", "foobar"])}))});
+    let packages = json!({
+        "dax": package(json!({"interrupt": service(&["foobar", "containerd"])})),
+        "zeb": package(json!({"interrupt": service(&["cron", "foobar"])})),
+    });
     world.apply("r", json!({"packages": packages}));
     world.settle();
     assert_eq!(world.take_done(0), ["dax apply+config"]);
@@ -60,20 +66,28 @@ fn interrupts_merge_and_wait_for_every_sharer() {
         world.take_done(0),
         ["zeb apply+config", "service containerd,cron,foobar", "dax post-interrupt", "zeb post-interrupt"]
     );
-    let raised = json!({"dax": {"version": "2", "interrupt": {"type": "restartAllServices"}}, "zeb": {"version": "2", "interrupt": {"type": "reboot"}}});
+    let raised = json!({
+        "dax": {"version": "2", "interrupt": {"type": "restartAllServices"}},
+        "zeb": {"version": "2", "interrupt": {"type": "reboot"}},
+    });
     assert_eq!(after(&mut world, raised)[2..], ["reboot", "dax post-interrupt", "zeb post-interrupt"]);
 }
 
 #[test]
 fn a_package_waits_for_all_its_parents_and_a_root_can_run_again() {
     let on = |parents: &[&str]| {
-        package(
-            json!({"dependsOn": parents.iter().map(|name| (*name, "1.0.0")).collect::<Value>(), "configMap": {"k": "1"}}),
-        )
+        package(json!({
+            "dependsOn": parents.iter().map(|name| (*name, "1.0.0")).collect::<Value>(), "configMap": {"k": "1"},
+        }))
     };
     let mut world = World::new(1);
     world.fate = failing("cc", Fate::Hang);
-    world.apply("r", json!({"packages": {"aa": on(&[]), "bb": on(&["aa"]), "cc": on(&["aa"]), "dd": on(&["bb", "cc"]), "ee": on(&["dd"])}}));
+    world.apply(
+        "r",
+        json!({"packages": {
+            "aa": on(&[]), "bb": on(&["aa"]), "cc": on(&["aa"]), "dd": on(&["bb", "cc"]), "ee": on(&["dd"]),
+        }}),
+    );
     world.settle();
     assert_eq!(world.take_done(0), ["aa apply+config", "bb apply+config"]);
     world.fate = Box::new(|_, _| Fate::Succeed);
@@ -112,9 +126,9 @@ fn versions_go_up_and_down() {
 fn a_config_change_runs_the_interrupts_of_its_keys() {
     let interrupts = json!({"*.conf": service(&["a"]), "boot.conf": {"type": "reboot"}});
     let files = json!({"x.conf": "1", "y.conf": "1", "boot.conf": "1", "notes.txt": "1"});
-    let mut world = started(
-        json!({"pkg": package(json!({"configMap": files, "configInterrupts": interrupts, "interrupt": {"type": "noop"}}))}),
-    );
+    let mut world = started(json!({
+        "pkg": package(json!({"configMap": files, "configInterrupts": interrupts, "interrupt": {"type": "noop"}})),
+    }));
     let table = [
         (json!({"x.conf": "2"}), vec!["pkg config", "service a", "pkg post-interrupt"]),
         (json!({"boot.conf": "2"}), vec!["pkg config", "reboot", "pkg post-interrupt"]),
@@ -210,7 +224,12 @@ fn a_crash_looping_pod_gets_the_operators_new_settings() {
 
 fn removable() -> Value {
     let base = json!({"uninstall": {"enabled": true}, "interrupt": {"type": "reboot"}});
-    json!({"aa": package(base.clone()), "bb": package(json!({"uninstall": base["uninstall"], "interrupt": service(&["x"]), "dependsOn": {"aa": "1.0.0"}}))})
+    json!({
+        "aa": package(base.clone()),
+        "bb": package(json!({
+            "uninstall": base["uninstall"], "interrupt": service(&["x"]), "dependsOn": {"aa": "1.0.0"},
+        })),
+    })
 }
 
 #[test]
@@ -275,7 +294,9 @@ fn a_node_that_leaves_and_a_rollout_removed_by_force_are_cleaned_up() {
     let mut world = World::new(2);
     world.fate = failing("kernel", Fate::Fail);
     world.change(1, |node| _ = node.annotations.insert("skyhook.nvidia.com/autoTaint_r".into(), "true".into()));
-    world.apply("r", json!({"packages": rebooting(), "nodeSelectors": {"matchExpressions": [{"key": "out", "operator": "DoesNotExist"}]}}));
+    world.apply("r", json!({
+        "packages": rebooting(), "nodeSelectors": {"matchExpressions": [{"key": "out", "operator": "DoesNotExist"}]},
+    }));
     world.settle();
     world.label(0, "out", "");
     world.settle();
@@ -322,7 +343,10 @@ fn the_runtime_taint_holds_a_new_node_until_it_is_finished() {
         let mut world = World::new(1);
         world.fate = failing("kernel", Fate::Hang);
         world.create(flavor, "plain", json!({"priority": 1, "packages": {"pkg": package(json!({}))}}));
-        let spec = json!({"runtimeRequired": true, "autoTaintNewNodes": true, "runtimeRequiredCordonAfter": true, "packages": rebooting()});
+        let spec = json!({
+            "runtimeRequired": true, "autoTaintNewNodes": true, "runtimeRequiredCordonAfter": true,
+            "packages": rebooting(),
+        });
         world.create(flavor, "r", spec);
         world.settle();
         assert_eq!(

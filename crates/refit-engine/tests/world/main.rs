@@ -9,3 +9,7 @@ mod server;
 mod simulation;
 mod takeover;
 mod world;
+
+/// The simulation spends much of its time allocating.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -71,7 +71,10 @@ impl Server {
             .map_or(1, |old| old["metadata"]["generation"].as_i64().unwrap() + i64::from(old["spec"] != value["spec"]));
         let uid = old.map_or(json!(format!("uid{}", self.version)), |old| old["metadata"]["uid"].clone());
         let (namespace, name) = key.split_once('/').unwrap_or(("", key));
-        let metadata = json!({"namespace": namespace, "name": name, "uid": uid, "generation": generation, "resourceVersion": self.version.to_string()});
+        let metadata = json!({
+            "namespace": namespace, "name": name, "uid": uid, "generation": generation,
+            "resourceVersion": self.version.to_string(),
+        });
         merge(&mut value["metadata"], &metadata);
         let object = resource.deserialize(&value).unwrap();
         let finalized =

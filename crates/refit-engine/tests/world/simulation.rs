@@ -1,4 +1,4 @@
-//! Seeded histories full of faults. `SEEDS=n` runs that many; `SEED=n` replays one, with a trace.
+//! Seeded histories full of faults. `SEEDS=n` or `SEEDS=a..b` runs those; `SEED=n` replays one, with a trace.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -58,14 +58,19 @@ impl Simulation {
             let drain = json!({"steerPods": true, "loadBalancerWait": "1s", "surge": true});
             merge(
                 &mut common,
-                &json!({"gates": gates, "drainConfig": drain, "schedule": {"freezes": [{"from": from, "until": until}]}}),
+                &json!({
+                    "gates": gates, "drainConfig": drain, "schedule": {"freezes": [{"from": from, "until": until}]},
+                }),
             );
             world.server.put(
                 Resource::Deployment,
                 "shop/solo",
                 json!({"spec": {"replicas": 1}, "status": {"readyReplicas": 2}}),
             );
-            let metadata = json!({"labels": {"pod-template-hash": "h"}, "ownerReferences": [{"kind": "ReplicaSet", "name": "solo-h", "controller": true}]});
+            let metadata = json!({
+                "labels": {"pod-template-hash": "h"},
+                "ownerReferences": [{"kind": "ReplicaSet", "name": "solo-h", "controller": true}],
+            });
             world.add_pod("solo", &name(0), json!({"metadata": metadata}));
         }
         let rollouts = ["first", "second"][..rng.usize(1..3)].to_vec();
@@ -333,15 +338,18 @@ fn simulate(seed: u64, trace: bool, plant: fn(&mut World)) -> Option<String> {
 
 #[test]
 fn every_history_is_safe_and_ends_clean() {
-    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let seeds = number("SEED").map_or(0..number("SEEDS").unwrap_or(100), |seed| seed..seed + 1);
+    let number = |text: &str| text.parse::<u64>().expect("write SEED=n, SEEDS=n or SEEDS=a..b");
+    let replayed = std::env::var("SEED").ok().map(|text| number(&text));
+    let range = std::env::var("SEEDS").unwrap_or("100".into());
+    let (first, end) = range.split_once("..").unwrap_or(("0", &range));
+    let seeds = replayed.map_or(number(first)..number(end), |seed| seed..seed + 1);
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let failures: Vec<_> = std::thread::scope(|scope| {
         let share = |thread| {
             let seeds = seeds.clone().skip(thread).step_by(threads);
             scope.spawn(move || {
                 seeds
-                    .filter_map(|seed| Some((seed, simulate(seed, number("SEED").is_some(), |_| {})?)))
+                    .filter_map(|seed| Some((seed, simulate(seed, replayed.is_some(), |_| {})?)))
                     .take(5)
                     .collect::<Vec<_>>()
             })

@@ -8,7 +8,9 @@ use crate::world::{World, name, rebooting};
 
 fn leave(world: &mut World, index: usize, flavor: Flavor, position: &str, cordoned: bool) {
     let (stage, state) = position.split_once('/').unwrap();
-    let entries = json!({"kernel|1.0.0": {"name": "kernel", "version": "1.0.0", "image": "example.com/pkg", "stage": stage, "state": state}});
+    let entries = json!({"kernel|1.0.0": {
+        "name": "kernel", "version": "1.0.0", "image": "example.com/pkg", "stage": stage, "state": state,
+    }});
     world.change(index, |node| {
         node.annotations
             .extend([(flavor.key("nodeState_r"), entries.to_string()), (flavor.key("version_r"), "v0.15.0".into())]);
@@ -19,7 +21,10 @@ fn leave(world: &mut World, index: usize, flavor: Flavor, position: &str, cordon
 
 fn upstream_pod(world: &mut World, index: usize, stage: &str, last: &str, passed: bool) {
     let purpose = json!({"name": "kernel", "version": "1.0.0", "skyhook": "r", "stage": stage}).to_string();
-    let metadata = json!({"labels": {"skyhook.nvidia.com/name": "r"}, "annotations": {"skyhook.nvidia.com/package": purpose}, "creationTimestamp": world.now});
+    let metadata = json!({
+        "labels": {"skyhook.nvidia.com/name": "r"}, "annotations": {"skyhook.nvidia.com/package": purpose},
+        "creationTimestamp": world.now,
+    });
     let state = if passed { json!({"terminated": {"exitCode": 0}}) } else { json!({"running": {}}) };
     let status = json!({"phase": "Running", "initContainerStatuses": [{"name": last, "state": state}]});
     let spec = json!({"nodeName": name(index), "tolerations": [{"key": "node.kubernetes.io/unschedulable"}]});
@@ -70,6 +75,22 @@ fn a_rollout_goes_on_from_where_it_stood() {
 }
 
 #[test]
+fn upstreams_job_finishes_before_anything_else_runs() {
+    let mut world = World::new(1);
+    leave(&mut world, 0, Flavor::NodeWright, "apply/in_progress", true);
+    let labels = json!({"nodewright.nvidia.com/name": "r"});
+    let job = json!({"metadata": {"labels": labels}, "spec": {"template": {"spec": {"nodeName": name(0)}}}});
+    world.server.put(Resource::Job, "skyhook/old", job);
+    world.create(Flavor::NodeWright, "r", json!({"packages": rebooting()}));
+    world.settle();
+    assert_eq!((world.summary("r").as_str(), world.orders.len()), ("in_progress 0/1 OtherPackages", 0));
+    let ended = json!({"status": {"conditions": [{"type": "Failed", "status": "True"}]}});
+    world.server.patch(Resource::Job, "skyhook/old", &ended);
+    world.settle();
+    assert_eq!(world.take_done(0), ["kernel apply+config", "reboot", "kernel post-interrupt"]);
+}
+
+#[test]
 fn a_half_migrated_cluster_is_read_under_both_prefixes() {
     let mut world = World::new(3);
     let mut packages = rebooting();
@@ -117,8 +138,9 @@ fn a_leftover_finished_uninstall_reads_as_uninstalled() {
 #[test]
 fn stored_formats_open_and_newer_ones_are_left_alone() {
     let record = r#"{"format":1,"turn":{"ticket":7,"epoch":1,"order":4},"packages":{"kernel":{"version":"1.0.0"}},
-        "interrupt":{"run":{"id":"a1","stages":["interrupt"],"fingerprint":"f","since":"2027-03-01T11:59:00Z"},"serial":"r-u-1",
-        "interrupt":{"type":"reboot"},"sharers":["kernel|1.0.0"],"boot":"before"},"drain":{"cordoned":"2027-03-01T11:58:00Z"}}"#;
+        "interrupt":{"run":{"id":"a1","stages":["interrupt"],"fingerprint":"f","since":"2027-03-01T11:59:00Z"},
+        "serial":"r-u-1","interrupt":{"type":"reboot"},"sharers":["kernel|1.0.0"],"boot":"before"},
+        "drain":{"cordoned":"2027-03-01T11:58:00Z"}}"#;
     let mut world = World::new(2);
     for (index, record) in [(0, record), (1, r#"{"format":2}"#)] {
         leave(&mut world, index, Flavor::Skyhook, "interrupt/in_progress", true);

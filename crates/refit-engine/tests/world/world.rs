@@ -88,8 +88,14 @@ impl World {
     }
 
     pub fn add_node(&mut self, index: usize) {
-        let metadata = json!({"name": name(index), "uid": format!("machine{}", self.server.version), "labels": {"zone": format!("z{}", index % 3), "name": name(index)}});
-        let status = json!({"allocatable": {"pods": 110, "cpu": 4}, "nodeInfo": {"bootID": "first"}, "conditions": [{"type": "Ready", "status": "True"}]});
+        let metadata = json!({
+            "name": name(index), "uid": format!("machine{}", self.server.version),
+            "labels": {"zone": format!("z{}", index % 3), "name": name(index)},
+        });
+        let status = json!({
+            "allocatable": {"pods": 110, "cpu": 4}, "nodeInfo": {"bootID": "first"},
+            "conditions": [{"type": "Ready", "status": "True"}],
+        });
         self.server.put_node(
             serde_json::from_value::<wire::Node>(json!({"metadata": metadata, "status": status})).unwrap().into(),
         );
@@ -114,7 +120,9 @@ impl World {
     }
 
     pub fn add_pod(&mut self, pod: &str, node: &str, more: Value) {
-        let metadata = json!({"labels": {"app": pod}, "ownerReferences": [{"kind": "ReplicaSet", "name": pod, "controller": true}]});
+        let metadata = json!({
+            "labels": {"app": pod}, "ownerReferences": [{"kind": "ReplicaSet", "name": pod, "controller": true}],
+        });
         let mut object = json!({"metadata": metadata, "spec": {"nodeName": node}, "status": {"phase": "Running"}});
         merge(&mut object, &more);
         self.server.put(Resource::Pod, &format!("shop/{pod}"), object);
@@ -242,7 +250,14 @@ impl World {
                 }
                 let mut metadata = order.manifests().1["metadata"].take();
                 metadata["creationTimestamp"] = json!(self.now);
-                self.server.put(Resource::Pod, &key, json!({"metadata": metadata, "spec": {"nodeName": order.node.name, "tolerations": [{"operator": "Exists"}]}}));
+                self.server.put(
+                    Resource::Pod,
+                    &key,
+                    json!({
+                        "metadata": metadata,
+                        "spec": {"nodeName": order.node.name, "tolerations": [{"operator": "Exists"}]},
+                    }),
+                );
                 self.orders.insert(key, order.clone());
                 Outcome::Done(None)
             }
@@ -317,7 +332,11 @@ impl World {
                 order.stages.iter().map(Stage::to_string).collect::<Vec<_>>().join("+")
             ),
         };
-        let container = |phase: &str, state: Value| json!({"phase": phase, "containerStatuses": [{"name": "main", "state": state}]});
+        let container = |phase: &str, state: Value| {
+            json!({
+                "phase": phase, "containerStatuses": [{"name": "main", "state": state}],
+            })
+        };
         let gives_up = order.rollout.flavor == Flavor::NodeWright && what != "reboot";
         let fate = (self.fate)(node, &what);
         let status = match fate {

@@ -17,7 +17,7 @@ pub fn print(objects: &[Value], format: Format) -> Result<()> {
 }
 
 pub fn run(global: &Global, image: &str, agent_image: &str) -> Result<()> {
-    let namespace = global.namespace.as_deref().unwrap_or("skyhook");
+    let namespace = global.namespace.as_deref().unwrap_or(super::DEFAULT_NAMESPACE);
     ensure!(namespace != "default", "the operator runs privileged pods, so it needs a namespace of its own");
     let mut objects: Vec<Value> = serde_saphyr::from_str_multiple(RENDERED)?;
     let fillings = [("the-namespace", namespace), ("the-operator:image", image), ("the-agent:image", agent_image)];

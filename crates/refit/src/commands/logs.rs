@@ -9,9 +9,11 @@ use refit_operator::Api;
 use regex_lite::Regex;
 use serde_json::Value;
 
+use crate::annotations::annotation;
 use crate::cli::LogsArgs;
-use crate::cluster::{Cluster, Patterns, Rollout, annotation};
+use crate::cluster::{Cluster, Rollout};
 use crate::output::{plain, say};
+use crate::patterns::Patterns;
 
 /// Each node costs several requests to its kubelet.
 const MOST_HOSTS: usize = 10;

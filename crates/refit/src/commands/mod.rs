@@ -1,5 +1,6 @@
 //! One module for each family of commands.
 
+mod entries;
 mod image;
 mod install;
 mod lint;
@@ -13,6 +14,7 @@ mod snapshot;
 mod status;
 mod steer;
 mod version;
+mod watch;
 mod why;
 
 use std::process::ExitCode;
@@ -25,19 +27,20 @@ use crate::cluster::Cluster;
 /// The command ran, and the rollout cannot go on as it is.
 const BLOCKED: u8 = 3;
 const TIMED_OUT: u8 = 4;
+const DEFAULT_NAMESPACE: &str = "skyhook";
 
 pub async fn run(Cli { command, global }: Cli) -> Result<ExitCode> {
     let cluster = async || Cluster::connect(&global).await;
     match command {
         Command::Lint { files } => return lint::run(&files),
         Command::Plan(arguments) => return plan::run(&global, &arguments).await,
-        Command::Watch(arguments) => return status::watch(&cluster().await?, &arguments).await,
+        Command::Watch(arguments) => return watch::run(&cluster().await?, &arguments).await,
         Command::Package(PackageCommand::Check { dir }) => package::check(&dir).map(drop)?,
         Command::Package(PackageCommand::New { dir }) => package::new(&dir, global.dry_run)?,
         Command::Package(PackageCommand::Build(arguments)) => image::build(&arguments, global.dry_run).await?,
         Command::Package(PackageCommand::Status(target)) => nodes::package_status(&cluster().await?, &target).await?,
         Command::Package(PackageCommand::Rerun { target, stage, confirm }) => {
-            reset::rerun(&cluster().await?, &target, stage, confirm).await?
+            entries::rerun(&cluster().await?, &target, stage, confirm).await?
         }
         Command::Package(PackageCommand::Logs(arguments)) => logs::run(&cluster().await?, &arguments).await?,
         Command::Snapshot => snapshot::run(&cluster().await?).await?,
@@ -50,7 +53,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<ExitCode> {
         Command::Disable(target) => steer::switch(&cluster().await?, &target, ("disable", true), "disable").await?,
         Command::Enable(target) => steer::switch(&cluster().await?, &target, ("disable", false), "enable").await?,
         Command::Reset(arguments) => reset::rollout(&cluster().await?, &arguments).await?,
-        Command::UpdateState(arguments) => reset::update_state(&cluster().await?, &arguments).await?,
+        Command::UpdateState(arguments) => entries::update_state(&cluster().await?, &arguments).await?,
         Command::DeploymentPolicy(PolicyCommand::Reset(target)) => reset::batches(&cluster().await?, &target).await?,
         Command::Node(NodeCommand::List(of)) => nodes::list(&cluster().await?, &of.rollout).await?,
         Command::Node(NodeCommand::Status { nodes, rollout }) => {
@@ -72,7 +75,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<ExitCode> {
         }
         Command::Operator(mut options) => {
             let namespace = global.namespace.clone().or(std::env::var("NAMESPACE").ok());
-            options.namespace = namespace.filter(|namespace| !namespace.is_empty()).unwrap_or("skyhook".into());
+            options.namespace = namespace.filter(|namespace| !namespace.is_empty()).unwrap_or(DEFAULT_NAMESPACE.into());
             anyhow::ensure!(!global.dry_run, "the operator has no dry run; use refit plan");
             refit_operator::run(*options, global.connection.config().await?).await?;
         }

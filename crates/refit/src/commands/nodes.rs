@@ -5,9 +5,11 @@ use refit_api::{Entry, Flavor, NodeKey, NodeState, Stage, State};
 use refit_placement::Node;
 use serde::Serialize;
 
+use crate::annotations::{annotation, rollouts_on};
 use crate::cli::OnNodes;
-use crate::cluster::{Cluster, Patterns, annotation, rollouts_on};
+use crate::cluster::Cluster;
 use crate::output::{Format, say, table};
+use crate::patterns::Patterns;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -66,7 +68,7 @@ pub async fn list(cluster: &Cluster<'_>, rollout: &str) -> Result<()> {
         skyhook_name: &'a str,
         nodes: &'a [Row],
     }
-    let nodes = cluster.nodes(&Patterns::new(&[])?, None).await?;
+    let nodes = cluster.all_nodes().await?;
     let row = |node| {
         let state = cluster.state(node, rollout)?;
         Some(Row {

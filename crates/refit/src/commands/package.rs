@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use refit_agent::Config;
 use serde_json::{Value, json};
 
-use crate::input::manifest::Lines;
+use crate::input::lines::Lines;
 use crate::output::say;
 
 const MODES: [(&str, &str); 5] = [

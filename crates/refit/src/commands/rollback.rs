@@ -9,8 +9,9 @@ use refit_engine::{HISTORY_KEYS, Resource, history_name, some_of};
 use refit_operator::Api;
 use serde_json::json;
 
+use crate::annotations::record;
 use crate::cli::Named;
-use crate::cluster::{Cluster, Patterns};
+use crate::cluster::Cluster;
 use crate::output::{counted, say};
 
 type Packages = BTreeMap<String, Package>;
@@ -46,16 +47,16 @@ pub async fn run(cluster: &Cluster<'_>, Named { name, confirm }: &Named) -> Resu
             target.insert(package.clone(), Package { uninstall, depends_on: BTreeMap::new(), ..added.clone() });
         } else {
             say!(
-                "  {package}: cannot be undone, as it lacks uninstall.enabled. It leaves the spec, and its changes stay on the nodes"
+                "  {package}: cannot be undone, as it lacks uninstall.enabled. \
+                 It leaves the spec, and its changes stay on the nodes"
             );
         }
     }
     ensure!(!refused, "nothing was changed");
     let spec = Spec { packages: target, ..rollout.spec.clone() };
-    let mut touched = cluster.nodes(&Patterns::new(&[])?, None).await?;
+    let mut touched = cluster.all_nodes().await?;
     touched.retain(|node| {
-        let record = node.annotations.get(&format!("{}{name}", keys::RECORD));
-        spec.selects(node) && record.is_some_and(|record| refit_engine::record_differs(record, &spec))
+        spec.selects(node) && record(node, name).is_some_and(|(_, text)| refit_engine::record_differs(text, &spec))
     });
     say!(
         "This concerns {}, within the budget: {}",
@@ -86,7 +87,8 @@ fn describe(current: Option<&Package>, old: &Package, installed: bool) -> (Strin
     {
         (
             format!(
-                "{versions} cannot be undone in one step, as it has uninstall.enabled: set uninstall.apply=true first, then roll back"
+                "{versions} cannot be undone in one step, as it has uninstall.enabled: \
+                 set uninstall.apply=true first, then roll back"
             ),
             false,
         )

@@ -6,8 +6,9 @@ use refit_placement::Node;
 use serde_json::{Value, json};
 
 use crate::cli::Named;
-use crate::cluster::{Cluster, Patterns, Rollout};
+use crate::cluster::{Cluster, Rollout};
 use crate::output::{ask, say};
+use crate::patterns::Patterns;
 
 async fn annotate(cluster: &Cluster<'_>, rollout: &Rollout, key: &str, value: Option<&str>, done: &str) -> Result<()> {
     let (kind, name) = (rollout.flavor.kind(), &rollout.meta.name);

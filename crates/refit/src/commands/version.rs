@@ -14,9 +14,8 @@ pub async fn run(global: &Global, client_only: bool, timeout: Duration) {
     let title = global.persona.title();
     say!("{title} plugin:\tv{}", env!("CARGO_PKG_VERSION"));
     if !client_only {
-        let limit = std::time::Duration::from_secs(timeout.secs_rounded_up().unsigned_abs());
         let version =
-            tokio::time::timeout(limit, operator_version(global)).await.context("no answer in time").flatten();
+            tokio::time::timeout(timeout.into(), operator_version(global)).await.context("no answer in time").flatten();
         say!("{title} operator:\t{}", plain(&version.unwrap_or_else(|why| format!("unknown ({why})"))));
     }
 }

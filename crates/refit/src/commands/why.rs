@@ -1,13 +1,16 @@
 //! `refit why NODE`.
 
 use anyhow::Result;
-use refit_api::{NodeKey, Progress, Reason, Wait, keys};
+use refit_api::{NodeKey, Progress, Reason, Wait};
+use refit_engine::compartments_of;
 use refit_placement::Node;
 use serde::Serialize;
 
 use super::logs;
-use crate::cluster::{Cluster, Patterns, Rollout, annotation};
+use crate::annotations::{annotation, record};
+use crate::cluster::{Cluster, Rollout};
 use crate::output::{plain, say};
+use crate::patterns::Patterns;
 
 const LOG_LINES: i64 = 15;
 
@@ -36,7 +39,8 @@ pub async fn run(cluster: &Cluster<'_>, name: &str) -> Result<()> {
             .find(|entry| entry.state == refit_api::State::Erroring)
             .map_or("PACKAGE", |entry| &entry.name);
         let behind = answers.iter().any(|earlier| !matches!(earlier.status, Progress::Complete | Progress::Disabled));
-        let cause = cause(rollout, &node, status, behind);
+        let compartment = if status == Progress::Waiting { compartment(cluster, rollout, &node).await? } else { None };
+        let cause = cause(rollout, &node, (status, compartment.as_deref()), behind);
         answers.push(Answer {
             rollout: name.clone(),
             status,
@@ -74,8 +78,21 @@ pub async fn run(cluster: &Cluster<'_>, name: &str) -> Result<()> {
     Ok(())
 }
 
+/// `None` where the rollout has only one.
+async fn compartment(cluster: &Cluster<'_>, rollout: &Rollout, node: &Node) -> Result<Option<String>> {
+    let Some(policy) = cluster.compartmented_policy(rollout).await else { return Ok(None) };
+    let mut nodes = cluster.all_nodes().await?;
+    nodes.retain(|other| other.name != node.name && rollout.spec.selects(other));
+    Ok(compartments_of(&policy, nodes.iter().chain([node]).map(|node| &node.labels)).pop())
+}
+
 /// The status names only the first few nodes of each wait; for the others, the node itself tells which is theirs.
-fn cause(rollout: &Rollout, node: &Node, status: Progress, behind: bool) -> Option<(Reason, String)> {
+fn cause(
+    rollout: &Rollout,
+    node: &Node,
+    (status, compartment): (Progress, Option<&str>),
+    behind: bool,
+) -> Option<(Reason, String)> {
     let waits = || rollout.status.waits.iter();
     let fits = |wait: &&Wait| match wait.reason {
         _ if wait.count <= wait.nodes.len() => false,
@@ -84,16 +101,16 @@ fn cause(rollout: &Rollout, node: &Node, status: Progress, behind: bool) -> Opti
             status == Progress::Blocked && node.labels.keys().any(|key| wait.message.contains(&format!(" {key}=")))
         }
         Reason::TaintNotTolerated => node.taints.iter().any(|taint| wait.message.contains(&format!(" {taint} "))),
-        Reason::UnsupportedOS => !matches!(node.os.as_str(), "" | "linux"),
+        Reason::UnsupportedOS => !node.is_linux(),
         Reason::NodeNotReady => !node.is_ready(),
         Reason::EarlierRollout => status == Progress::Waiting && behind,
         _ => false,
     };
     let of_queue = |wait: &&Wait| {
-        status == Progress::Waiting && (!wait.compartment.is_empty() || wait.reason == Reason::EarlierRollout)
+        let is_its_queue = !wait.compartment.is_empty() && compartment.is_none_or(|name| name == wait.compartment);
+        status == Progress::Waiting && (is_its_queue || wait.reason == Reason::EarlierRollout)
     };
-    let stored =
-        || refit_engine::recorded_failure(node.annotations.get(&format!("{}{}", keys::RECORD, rollout.meta.name))?);
+    let stored = || refit_engine::recorded_failure(record(node, &rollout.meta.name)?.1);
     let told = |wait: &Wait| (wait.reason, wait.message.clone());
     let named = waits().find(|wait| wait.nodes.contains(&node.name)).map(told);
     named.or_else(stored).or_else(|| {

@@ -1,5 +1,6 @@
 //! Users' files: manifests and snapshots.
 
+pub mod lines;
 pub mod manifest;
 pub mod snapshot;
 

@@ -1,13 +1,16 @@
-//! The nodes of a rollout as cells, grouped by a label. In a large cluster a cell stands for several.
+//! The nodes of a rollout as cells, in groups. In a large cluster a cell stands for several.
 
 use std::collections::BTreeMap;
 
 use console::{Style, pad_str};
 use kube::core::ObjectMeta;
-use refit_api::{NodeKey, NodeState, Stage, State};
+use refit_api::{NodeKey, NodeState, PolicySpec, Stage, State};
+use refit_engine::compartments_of;
+use refit_placement::Labels;
 use strum::IntoEnumIterator;
 
 use crate::cluster::Rollout;
+use crate::output::plain;
 
 const MOST_GROUPS: usize = 8;
 const ROWS_EACH: usize = 2;
@@ -63,25 +66,38 @@ impl Cell {
     }
 }
 
-pub fn lines<'a>(
-    rollout: &Rollout,
-    nodes: impl Iterator<Item = &'a ObjectMeta>,
-    by: &str,
-    width: usize,
-) -> Vec<String> {
-    let mut groups = BTreeMap::<&str, Vec<Cell>>::new();
-    for node in nodes {
-        let group = node.labels.as_ref().and_then(|labels| labels.get(by)).map_or("nodes", String::as_str);
-        groups.entry(group).or_default().push(Cell::of(rollout, node));
+pub enum Grouping<'a> {
+    Label(&'a str),
+    Compartments(PolicySpec),
+}
+
+impl Grouping<'_> {
+    /// The cells of each group. The groups that would not fit on a screen become one.
+    fn cells(&self, rollout: &Rollout, nodes: &[&ObjectMeta]) -> Vec<(String, Vec<Cell>)> {
+        let unlabelled = Labels::new();
+        let labels = nodes.iter().map(|node| node.labels.as_ref().unwrap_or(&unlabelled));
+        let names = match self {
+            Self::Label(key) => labels.map(|labels| labels.get(*key).map_or("nodes".into(), String::clone)).collect(),
+            Self::Compartments(policy) => compartments_of(policy, labels),
+        };
+        let mut groups = BTreeMap::<String, Vec<Cell>>::new();
+        for (name, node) in names.into_iter().zip(nodes) {
+            groups.entry(name).or_default().push(Cell::of(rollout, node));
+        }
+        let mut groups = Vec::from_iter(groups);
+        if groups.len() > MOST_GROUPS {
+            let rest = groups.split_off(MOST_GROUPS - 1);
+            groups.push((format!("{} more", rest.len()), rest.into_iter().flat_map(|(_, cells)| cells).collect()));
+        }
+        groups
     }
-    while groups.len() > MOST_GROUPS {
-        let crowd: Vec<_> =
-            [groups.pop_last(), groups.pop_last()].into_iter().flatten().flat_map(|(_, cells)| cells).collect();
-        groups.insert("~others", crowd);
-    }
+}
+
+pub fn lines(rollout: &Rollout, nodes: &[&ObjectMeta], grouping: &Grouping, width: usize) -> Vec<String> {
+    let groups = grouping.cells(rollout, nodes);
     let columns = width.saturating_sub(LABEL + 4).max(10);
-    let scale =
-        groups.values().map(Vec::len).max().unwrap_or(0).div_ceil(columns * ROWS_EACH - Cell::iter().len()).max(1);
+    let largest = groups.iter().map(|(_, cells)| cells.len()).max().unwrap_or(0);
+    let scale = largest.div_ceil(columns * ROWS_EACH - Cell::iter().len()).max(1);
     let mut lines = vec![String::new()];
     for (name, cells) in groups {
         // Rounding up keeps a single failed node visible among thousands.
@@ -89,10 +105,8 @@ pub fn lines<'a>(
             .flat_map(|kind| vec![kind; cells.iter().filter(|cell| **cell == kind).count().div_ceil(scale)]);
         for (i, row) in scaled.collect::<Vec<_>>().chunks(columns).enumerate() {
             let row: String = row.chunk_by(|a, b| a == b).map(|run| run[0].draw(run.len())).collect();
-            lines.push(format!(
-                "  {} {row}",
-                pad_str(if i == 0 { name } else { "" }, LABEL, console::Alignment::Left, Some("…"))
-            ));
+            let name = if i == 0 { plain(&name) } else { String::new() };
+            lines.push(format!("  {} {row}", pad_str(&name, LABEL, console::Alignment::Left, Some("…"))));
         }
     }
     let legend: Vec<_> = Cell::iter().map(|cell| format!("{} {cell}", cell.draw(1))).collect();

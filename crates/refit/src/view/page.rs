@@ -13,21 +13,28 @@ use super::plan::{grouped, summary};
 /// The timeline's columns; the engine measures spare room for as many batches.
 const COLUMNS: usize = 200;
 const ROWS: usize = 500;
+const ROWS_OF_A_REASON: usize = 100;
 
 fn findings(findings: &[Finding]) -> Value {
-    let rows = grouped(findings).into_iter().flat_map(|(reason, messages)| {
-        let more = (messages.len() > ROWS / 5).then(|| json!({"reason": reason, "message": format!("and {} more", messages.len() - ROWS / 5)}));
-        let row = move |(message, subjects)| json!({"reason": reason, "message": message, "subjects": some_of::<String>(subjects, 20)});
-        messages.into_iter().take(ROWS / 5).map(row).chain(more)
-    });
-    rows.collect()
+    let mut rows = Vec::new();
+    for (reason, messages) in grouped(findings) {
+        let more = messages.len().saturating_sub(ROWS_OF_A_REASON);
+        for (message, subjects) in messages.into_iter().take(ROWS_OF_A_REASON) {
+            rows.push(json!({"reason": reason, "message": message, "subjects": some_of(subjects, 20)}));
+        }
+        rows.extend((more > 0).then(|| json!({"reason": reason, "message": format!("and {more} more")})));
+    }
+    rows.into()
 }
 
 fn spare_row(batches: &[Batch], name: &str) -> Value {
     let amount = |batch: &Batch| batch.spare.get(name).copied();
     let most = batches.iter().filter_map(amount).max().unwrap_or(0).max(1);
     let cells = batches.iter().map(|batch| match amount(batch) {
-        Some(amount) => json!({"text": Resources::show(name, amount.into()), "percent": i128::from(amount) * 100 / i128::from(most), "none": amount == 0}),
+        Some(amount) => json!({
+            "text": Resources::show(name, amount.into()), "percent": i128::from(amount) * 100 / i128::from(most),
+            "none": amount == 0,
+        }),
         None => json!({"text": "", "percent": 0}),
     });
     json!({"name": name, "cells": cells.collect::<Value>()})
@@ -44,7 +51,10 @@ pub fn render(plan: &Plan) -> Result<String> {
     let resources =
         resources.into_iter().filter(|name| ["cpu", "memory"].contains(&name.as_str()) || name.contains('/'));
     let listed = plan.batches.iter().map(|batch| {
-        json!({"rollout": batch.rollout, "nodes": batch.nodes, "holds": batch.holds, "blocked": batch.nodes.iter().any(|n| blocked.contains(n))})
+        json!({
+            "rollout": batch.rollout, "nodes": batch.nodes, "holds": batch.holds,
+            "blocked": batch.nodes.iter().any(|n| blocked.contains(n)),
+        })
     });
     let context = json!({
         "title": some_of(plan.batches.iter().map(|batch| &batch.rollout).collect::<BTreeSet<_>>(), 3),

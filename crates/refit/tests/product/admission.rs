@@ -19,8 +19,16 @@ fn policy(spec: Value) -> Value {
 }
 
 fn bad_objects() -> Vec<(Value, &'static str)> {
-    let compartment = |name: &str, zone: &str| json!({"name": name, "selector": {"matchLabels": {"zone": zone}}, "budget": {"count": 1}});
-    let term = |test: Value| json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchExpressions": [test]}]}}});
+    let compartment = |name: &str, zone: &str| {
+        json!({
+            "name": name, "selector": {"matchLabels": {"zone": zone}}, "budget": {"count": 1},
+        })
+    };
+    let term = |test: Value| {
+        json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {
+            "nodeSelectorTerms": [{"matchExpressions": [test]}],
+        }}})
+    };
     let specs = [
         (json!({"interruptionBudget": {"count": 1, "percent": 5}}), "not both"),
         (json!({"interruptionBudget": {"count": 1}, "deploymentPolicy": "p"}), "mutually exclusive"),

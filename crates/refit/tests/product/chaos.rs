@@ -29,7 +29,9 @@ fn fifty_nodes_finish_within_the_budget_while_the_operator_is_killed_twenty_time
     let mut process = operator(&lab, &[])?;
     let rollout = skyhook(
         "r",
-        json!({"interruptionBudget": {"count": 2}, "nodeSelectors": {"matchLabels": {"go": "on"}}, "packages": rebooting()}),
+        json!({
+            "interruptionBudget": {"count": 2}, "nodeSelectors": {"matchLabels": {"go": "on"}}, "packages": rebooting(),
+        }),
     );
     lab.create(&rollout)?;
     lab.until_complete(&rollout)?;
@@ -82,10 +84,17 @@ fn a_leader_frozen_past_its_lease_writes_nothing_more() -> Result<()> {
 #[test]
 fn it_finishes_when_the_server_throttles_it() -> Result<()> {
     let (lab, kubelet) = Lab::simulated(Parts::ApiServer, 24)?;
-    let flow = |kind: &str, spec: Value| json!({"apiVersion": "flowcontrol.apiserver.k8s.io/v1", "kind": kind, "metadata": {"name": "scarce"}, "spec": spec});
+    let flow = |kind: &str, spec: Value| {
+        json!({
+            "apiVersion": "flowcontrol.apiserver.k8s.io/v1", "kind": kind, "metadata": {"name": "scarce"}, "spec": spec,
+        })
+    };
     let limited =
         json!({"nominalConcurrencyShares": 1, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}});
-    let writes = json!({"verbs": ["create", "patch", "delete"], "apiGroups": ["*"], "resources": ["*"], "clusterScope": true, "namespaces": ["*"]});
+    let writes = json!({
+        "verbs": ["create", "patch", "delete"], "apiGroups": ["*"], "resources": ["*"], "clusterScope": true,
+        "namespaces": ["*"],
+    });
     let rules = json!([{"subjects": [{"kind": "User", "user": {"name": "operator"}}], "resourceRules": [writes]}]);
     lab.create(&flow("PriorityLevelConfiguration", json!({"type": "Limited", "limited": limited})))?;
     let schema = lab.create(&flow(

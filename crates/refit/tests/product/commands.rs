@@ -1,8 +1,8 @@
 //! Skyhook's commands, and Refit's own for seeing a rollout.
 
 use anyhow::Result;
-use refit_lab::objects::{package, skyhook};
-use refit_lab::{Client, Fate, Lab, Parts};
+use refit_lab::objects::{ZONE, package, skyhook, with};
+use refit_lab::{Client, Fate, Lab, Parts, on_path};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -37,10 +37,16 @@ fn commands_read_and_steer_a_rollout() -> Result<()> {
         &["Skyhook: r\nSummary: 2 nodes (1 complete, 1 erroring, 0 in progress)", table],
     );
     let rows: Value = serde_json::from_str(&expect(&lab, "node status node-00|ode-01 -o JSON", &[]))?;
-    let entry = json!({"name": "foo", "version": "1.0.0", "stage": "config", "state": "complete", "restarts": 0, "image": "localhost/demo"});
+    let entry = json!({
+        "name": "foo", "version": "1.0.0", "stage": "config", "state": "complete", "restarts": 0,
+        "image": "localhost/demo",
+    });
     assert_eq!(
         rows,
-        json!([{"nodeName": "node-00", "skyhookName": "r", "status": "complete", "packagesComplete": 1, "packagesTotal": 1, "packages": [entry]}])
+        json!([{
+            "nodeName": "node-00", "skyhookName": "r", "status": "complete", "packagesComplete": 1, "packagesTotal": 1,
+            "packages": [entry],
+        }])
     );
     assert_eq!(expect(&lab, "node status nothing -o json", &[]), "[]\n");
     expect(&lab, "package status foo --skyhook r -o wide", &["Packages: foo:1.0.0", "RESTARTS", "apply   erroring"]);
@@ -100,6 +106,46 @@ fn commands_read_and_steer_a_rollout() -> Result<()> {
     let numbers: Vec<_> = runs_after("reset r -y", 3)?.iter().map(|run| run[8..].to_owned()).collect();
     assert_eq!(numbers, ["apply 0", "apply 1", "apply 2"]);
     Ok(())
+}
+
+#[test]
+fn why_and_the_map_put_nodes_in_the_operators_compartments() -> Result<()> {
+    let (_operator, kubelet, lab) = cluster(Parts::ApiServer, 39)?;
+    let compartment = |name: &str, zones: &[&str], strategy: Value| {
+        let selector = json!({"matchExpressions": [{"key": ZONE, "operator": "In", "values": zones}]});
+        json!({"name": name, "selector": selector, "budget": {"count": 1}, "strategy": strategy})
+    };
+    // Both select zone-a, and the more cautious one gets it.
+    let compartments = [
+        compartment("bold", &["zone-a", "zone-b"], json!({"linear": {}})),
+        compartment("canary", &["zone-a"], json!({"fixed": {"failureThreshold": 1}})),
+    ];
+    let spec = json!({"compartments": compartments, "default": {"budget": {"count": 13}, "strategy": {"linear": {}}}});
+    kubelet.set_fate(|work| match work.node.as_str() {
+        "node-00" => Fate::Fail,
+        "node-01" => Fate::Hang,
+        _ => Fate::Succeed,
+    });
+    let rollout = skyhook("r", json!({"deploymentPolicy": "p", "packages": {"foo": package(json!({}))}}));
+    lab.create_all([with(skyhook("p", spec), json!({"kind": "DeploymentPolicy"})), rollout.clone()])?;
+    until_waiting(&lab, &rollout, "RolloutStopped")?;
+    lab.until_status(&rollout, |status| status["completeNodes"] == "13/39")?;
+    // The status names only the first ten nodes of a wait, and these are not among them.
+    expect(&lab, "why node-36", &["(RolloutStopped)"]);
+    expect(&lab, "why node-37", &["(Batch)"]);
+
+    let Some(script) = on_path("script") else { return skip("needs script, for a terminal") };
+    let shows = |flags: &str, rows: [&str; 3]| {
+        let watch = format!("\"$REFIT\" watch --keep-going --timeout 1s {flags}");
+        let mut command = lab.command(&script);
+        command.args(["-qc", &watch, "/dev/null"]).env("REFIT", REFIT).env("NO_COLOR", "1").env("TERM", "xterm");
+        lab.until("the map is drawn", || {
+            let screen = run(&mut command, b"").1.split_whitespace().collect::<Vec<_>>().join(" ");
+            rows.iter().all(|row| screen.contains(row))
+        })
+    };
+    shows("", ["__default__ ■■■■■■■■■■■■■ ", "bold s············ ", "canary X············ "])?;
+    shows(&format!("--by {ZONE}"), ["zone-a X·", "zone-b s·", "zone-c ■■"])
 }
 
 #[test]

@@ -10,7 +10,10 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 fn pinned(lab: &Lab, name: &str, node: usize) -> Result<Value> {
-    let weight = json!({"weight": 100, "preference": {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node_name(node)]}]}});
+    let weight = json!({
+        "weight": 100,
+        "preference": {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node_name(node)]}]},
+    });
     let deployment = objects::deployment(
         name,
         1,
@@ -29,7 +32,9 @@ fn an_admins_cordon_stays_and_a_lifted_one_comes_back() -> Result<()> {
     let rollout = skyhook("r", json!({"interruptionBudget": {"count": 1}, "packages": rebooting()}));
     lab.create(&rollout)?;
     lab.until("the second node is at work", || kubelet.journal().pods == 4)?;
-    let owner = json!({"apiVersion": "v1", "kind": "Node", "name": "node-02", "uid": lab.get(&node_path(2))["metadata"]["uid"]});
+    let owner = json!({
+        "apiVersion": "v1", "kind": "Node", "name": "node-02", "uid": lab.get(&node_path(2))["metadata"]["uid"],
+    });
     let late = with(
         objects::pod("late", "node-01"),
         json!({"metadata": {"finalizers": ["example.com/slow"], "ownerReferences": [owner]}}),
@@ -57,7 +62,11 @@ fn what_refuses_an_eviction_is_named_and_the_rest_go_on() -> Result<()> {
         .enumerate()
         .try_for_each(|(node, name)| pinned(&lab, name, node).map(drop))?;
     let second = with(disruption_budget("twice", 0), json!({"metadata": {"name": "again"}}));
-    let admission = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "guard"}, "spec": spec});
+    let admission = |kind: &str, spec: Value| {
+        json!({
+            "apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "guard"}, "spec": spec,
+        })
+    };
     let evictions =
         json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods/eviction"], "operations": ["CREATE"]});
     let veto = json!({"expression": "!request.name.startsWith('guarded')", "message": "not on my watch"});

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use crate::support::{REFIT, run, skip};
 
-const MANIFEST: &str = "apiVersion: skyhook.nvidia.com/v1alpha1\nkind: Skyhook\nmetadata:\n  name: r\nspec:\n  packages:\n    pkg:\n      image: i\n      version: '1.2'\n";
+const MANIFEST: &str = "apiVersion: skyhook.nvidia.com/v1alpha1\nkind: Skyhook\nmetadata:\n  name: r\n\
+    spec:\n  packages:\n    pkg:\n      image: i\n      version: '1.2'\n";
 
 fn lint(input: &[u8]) -> (i32, String) {
     run(Command::new(REFIT).args(["lint", "-"]), input)
@@ -87,7 +88,10 @@ fn owned(name: &str, node: usize, spec: Value) -> Value {
     let pod = objects::pod(name, &objects::node_name(node));
     with(
         pod,
-        json!({"metadata": {"ownerReferences": owner}, "spec": with(json!({"fieldOfTheFuture": 1}), spec), "status": {"phase": "Running"}}),
+        json!({
+            "metadata": {"ownerReferences": owner}, "spec": with(json!({"fieldOfTheFuture": 1}), spec),
+            "status": {"phase": "Running"},
+        }),
     )
 }
 
@@ -118,7 +122,10 @@ fn troubled(text: &str) -> (Value, Vec<Value>) {
         with(disruption_budget("twice", 0), json!({"metadata": {"name": "again"}})),
     ]);
     (
-        json!({"interruptionBudget": {"count": 2}, "podNonInterruptLabels": {"matchLabels": {"app": "job"}}, "gates": {"soak": "5m"}}),
+        json!({
+            "interruptionBudget": {"count": 2}, "podNonInterruptLabels": {"matchLabels": {"app": "job"}},
+            "gates": {"soak": "5m"},
+        }),
         items,
     )
 }
@@ -191,7 +198,11 @@ fn hostile_text_stays_text_in_the_page() -> Result<()> {
     let dir = tempfile::tempdir()?;
     fs::write(dir.path().join("plan.html"), plan(spec, items, "html")?.1)?;
     let mut browser = Command::new(chromium);
-    browser.args("--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --dump-dom".split(' '));
+    browser.args(
+        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+        --disable-component-update --disable-sync --dump-dom"
+            .split(' '),
+    );
     browser
         .args(rustix::process::geteuid().is_root().then_some("--no-sandbox"))
         .arg(format!("--user-data-dir={}", dir.path().join("profile").display()));
@@ -241,8 +252,12 @@ fn describe(schema: &Value, path: &str, rows: &mut String) {
 
 #[test]
 fn the_reference_is_generated_from_the_types() -> Result<()> {
-    let mut page = "# Resource reference\n\nGenerated from the Rust types by `UPDATE=1 cargo test the_reference`. Both API groups, `skyhook.nvidia.com/v1alpha1`\n\
-        and `nodewright.nvidia.com/v1alpha1`, have the same fields. `[]` is an item of a list and `.*` a value of a map.\n".to_owned();
+    let mut page = "# Resource reference\n\n\
+        Generated from the Rust types by `UPDATE=1 cargo test the_reference`. \
+        Both API groups, `skyhook.nvidia.com/v1alpha1`\n\
+        and `nodewright.nvidia.com/v1alpha1`, have the same fields. \
+        `[]` is an item of a list and `.*` a value of a map.\n"
+        .to_owned();
     let [rollout, policy] = [0, 1].map(|index| refit_api::Kind::ALL[index].schema());
     for (title, schema, part) in [
         ("Skyhook and NodeWright", rollout, "spec"),

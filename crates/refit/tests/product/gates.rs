@@ -13,7 +13,9 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 fn secret(lab: &Lab, data: Value) -> Result<Value> {
-    lab.create(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s", "namespace": "skyhook"}, "stringData": data}))
+    lab.create(&json!({
+        "apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s", "namespace": "skyhook"}, "stringData": data,
+    }))
 }
 
 #[test]
@@ -32,10 +34,16 @@ fn a_firing_alert_stops_the_rollout_after_its_canary_and_rollback_restores_it() 
         std::fs::write(lab.dir().join(name), text)?;
     }
     secret(&lab, json!({"ca": tls.cert.pem()}))?;
-    let gate = |query: &str| json!({"prometheus": [{"url": format!("https://127.0.0.1:{port}"), "query": query, "caSecretRef": {"name": "s", "key": "ca"}}]});
+    let gate = |query: &str| {
+        json!({"prometheus": [{
+            "url": format!("https://127.0.0.1:{port}"), "query": query, "caSecretRef": {"name": "s", "key": "ca"},
+        }]})
+    };
     let rollout = skyhook(
         "r",
-        json!({"interruptionBudget": {"count": 1}, "packages": rebooting(), "gates": gate(r#"ALERTS{severity="a&b"}"#)}),
+        json!({
+            "interruptionBudget": {"count": 1}, "packages": rebooting(), "gates": gate(r#"ALERTS{severity="a&b"}"#),
+        }),
     );
     lab.create(&rollout)?;
     assert!(
@@ -96,10 +104,16 @@ fn notifications_outlast_a_dead_endpoint_and_keep_their_url_secret() -> Result<(
     let (port, prometheus) = (free_port(), TcpListener::bind("127.0.0.1:0")?);
     secret(
         &lab,
-        json!({"slack": format!("http://127.0.0.1:{port}/hush-slack"), "json": format!("http://127.0.0.1:{port}/hush-json"), "token": "sesame"}),
+        json!({
+            "slack": format!("http://127.0.0.1:{port}/hush-slack"),
+            "json": format!("http://127.0.0.1:{port}/hush-json"), "token": "sesame",
+        }),
     )?;
     let targets = ["slack", "json"].map(|format| json!({"secretRef": {"name": "s", "key": format}, "format": format}));
-    let query = json!({"url": format!("http://{}", prometheus.local_addr()?), "query": "up == 0", "bearerTokenSecretRef": {"name": "s", "key": "token"}});
+    let query = json!({
+        "url": format!("http://{}", prometheus.local_addr()?), "query": "up == 0",
+        "bearerTokenSecretRef": {"name": "s", "key": "token"},
+    });
     let queries = receive(prometheus);
     let gates = json!({"approveAfterBatches": [1], "prometheus": [query]});
     let rollout = skyhook(

@@ -28,7 +28,8 @@ fn a_new_package_checks_builds_reproducibly_and_pushes() -> Result<()> {
     // The password is "secret".
     fs::write(dir.path().join("htpasswd"), "user:$2b$04$K5FdK.OvpHb2l9PdRloyEeNbEDz0zCMoD87f17oCatGj6gon9iNLC\n")?;
     let config = json!({
-        "version": "0.1", "http": {"addr": format!("127.0.0.1:{port}")}, "storage": {"filesystem": {"rootdirectory": dir.path().join("blobs")}},
+        "version": "0.1", "http": {"addr": format!("127.0.0.1:{port}")},
+        "storage": {"filesystem": {"rootdirectory": dir.path().join("blobs")}},
         "auth": {"htpasswd": {"realm": "test", "path": dir.path().join("htpasswd")}},
     });
     fs::write(dir.path().join("registry.yml"), config.to_string())?;
@@ -88,7 +89,8 @@ fn the_chart_and_refit_install_say_the_same() -> Result<()> {
     };
     let installed = parse(&output(Command::new(REFIT).args(["install", "-n", "ops"]))?);
     assert_eq!(installed[5..], parse(&render(&["-n", "ops"]).1));
-    let values = "controllerManager.manager.env.agentLogRoot=/logs,imagePullSecret=pull,limitRange=null,monitoring.alerts=true,monitoring.dashboard=true";
+    let values = "controllerManager.manager.env.agentLogRoot=/logs,imagePullSecret=pull,limitRange=null,\
+        monitoring.alerts=true,monitoring.dashboard=true";
     let (code, text) = render(&["-n", "ops", "--set", values]);
     assert!(
         code == 0
@@ -115,7 +117,8 @@ fn the_chart_and_refit_install_say_the_same() -> Result<()> {
 #[test]
 fn a_release_archive_works_outside_the_checkout() -> Result<()> {
     let dir = tempfile::tempdir()?;
-    let script = r#""$0/archive" "$1" refit-linux-amd64.tar.gz && tar -xzf refit-*.tar.gz && ./kubectl-nodewright completion bash
+    let script = r#""$0/archive" "$1" refit-linux-amd64.tar.gz; tar -xzf refit-*.tar.gz
+        ./kubectl-nodewright completion bash
         "$0/krew" v1.0.0 https://example.com refit-*.tar.gz >krew.yaml"#;
     assert!(
         output(Command::new("sh").args(["-ec", script]).arg(repository().join("deploy")).arg(REFIT).current_dir(&dir))?

@@ -24,15 +24,22 @@ fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
 }
 
 fn random_node(rng: &mut Rng, index: usize) -> Value {
-    let labels = json!({ZONE: pick(rng, &[Some("a"), Some("a"), Some("b"), Some("b"), Some("c"), None]), "tier": pick(rng, &["1", "007", "12", "x"])});
+    let labels = json!({
+        ZONE: pick(rng, &[Some("a"), Some("a"), Some("b"), Some("b"), Some("c"), None]),
+        "tier": pick(rng, &["1", "007", "12", "x"]),
+    });
     let effect = pick(rng, &["NoSchedule", "NoExecute", "PreferNoSchedule"]);
     let taints =
         (rng.u8(..4) == 0).then(|| json!([{"key": "pool", "value": pick(rng, &["gpu", "db"]), "effect": effect}]));
-    let room = json!({"cpu": pick(rng, &["2", "3500m"]), "memory": pick(rng, &["4Gi", "4e9"]), "pods": pick(rng, &[2, 30, 30]), "nvidia.com/gpu": rng.u8(..3)});
+    let room = json!({
+        "cpu": pick(rng, &["2", "3500m"]), "memory": pick(rng, &["4Gi", "4e9"]), "pods": pick(rng, &[2, 30, 30]),
+        "nvidia.com/gpu": rng.u8(..3),
+    });
     let mut node = with(
         objects::node(index),
         json!({
-            "metadata": {"labels": labels}, "spec": {"unschedulable": rng.u8(..6) == 0, "taints": taints}, "status": {"allocatable": room, "capacity": room},
+            "metadata": {"labels": labels}, "spec": {"unschedulable": rng.u8(..6) == 0, "taints": taints},
+            "status": {"allocatable": room, "capacity": room},
         }),
     );
     node["metadata"]["labels"].as_object_mut().unwrap().retain(|_, value| !value.is_null());
@@ -67,13 +74,22 @@ fn random_pod(rng: &mut Rng, name: &str) -> Value {
             );
             with(scope, json!({"labelSelector": selector(rng), "topologyKey": pick(rng, &[ZONE, HOST])}))
         };
-        json!({"requiredDuringSchedulingIgnoredDuringExecution": (0..rng.usize(1..3)).map(|_| term(rng)).collect::<Value>()})
+        json!({
+            "requiredDuringSchedulingIgnoredDuringExecution":
+                (0..rng.usize(1..3)).map(|_| term(rng)).collect::<Value>(),
+        })
     };
     let container = |rng: &mut Rng, name: &str| {
-        let requests = json!({"cpu": pick(rng, &["0", "100m", "0.25", "100m", "1200m"]), "memory": pick(rng, &["0", "64Mi", "0.1G", "64Mi", "1.5Gi"])});
+        let requests = json!({
+            "cpu": pick(rng, &["0", "100m", "0.25", "100m", "1200m"]),
+            "memory": pick(rng, &["0", "64Mi", "0.1G", "64Mi", "1.5Gi"]),
+        });
         json!({"name": name, "image": "i", "resources": {"requests": requests}})
     };
-    let port = json!([{"containerPort": 80, "hostPort": 80, "protocol": pick(rng, &["TCP", "TCP", "UDP"]), "hostIP": pick(rng, &["", "", "127.0.0.1", "127.0.0.2"])}]);
+    let port = json!([{
+        "containerPort": 80, "hostPort": 80, "protocol": pick(rng, &["TCP", "TCP", "UDP"]),
+        "hostIP": pick(rng, &["", "", "127.0.0.1", "127.0.0.2"]),
+    }]);
     let mut main = with(container(rng, "main"), json!({"ports": maybe(3, port)}));
     main["resources"]["limits"] = maybe(7, json!({"nvidia.com/gpu": 1}));
     let inits = json!([
@@ -93,10 +109,15 @@ fn random_pod(rng: &mut Rng, name: &str) -> Value {
     );
     // A pod that names its node tests the verdict on that node alone.
     let named = json!([{"key": "metadata.name", "operator": "In", "values": [node_name(rng.usize(..NODES))]}]);
-    let term = json!({"matchExpressions": maybe(3, json!([{"key": "tier", "operator": operator, "values": values}])), "matchFields": maybe(2, named)});
+    let term = json!({
+        "matchExpressions": maybe(3, json!([{"key": "tier", "operator": operator, "values": values}])),
+        "matchFields": maybe(2, named),
+    });
     let spread = json!([{
-        "maxSkew": 1, "topologyKey": pick(rng, &[ZONE, HOST]), "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector(rng),
-        "minDomains": maybe(4, 4.into()), "nodeAffinityPolicy": maybe(2, "Ignore".into()), "nodeTaintsPolicy": maybe(3, "Honor".into()),
+        "maxSkew": 1, "topologyKey": pick(rng, &[ZONE, HOST]), "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": selector(rng),
+        "minDomains": maybe(4, 4.into()), "nodeAffinityPolicy": maybe(2, "Ignore".into()),
+        "nodeTaintsPolicy": maybe(3, "Honor".into()),
         "matchLabelKeys": maybe(4, json!(["track"])),
     }]);
     let toleration = pick(
@@ -110,12 +131,17 @@ fn random_pod(rng: &mut Rng, name: &str) -> Value {
     let claim = pick(rng, &["pinned", "zonal", "pinned", "zonal", "absent"]);
     json!({
         "apiVersion": "v1", "kind": "Pod",
-        "metadata": {"name": name, "namespace": pick(rng, &["default", "default", "skyhook"]), "labels": {"app": pick(rng, &["x", "y", "z"]), "track": pick(rng, &["1", "2"])}},
+        "metadata": {
+            "name": name, "namespace": pick(rng, &["default", "default", "skyhook"]),
+            "labels": {"app": pick(rng, &["x", "y", "z"]), "track": pick(rng, &["1", "2"])},
+        },
         "spec": {
             "containers": [main], "initContainers": maybe(4, inits), "terminationGracePeriodSeconds": 0,
             "nodeSelector": maybe(10, json!({ZONE: "a"})), "tolerations": maybe(2, json!([toleration])),
             "affinity": {
-                "nodeAffinity": maybe(2, json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}})),
+                "nodeAffinity": maybe(2, json!({"requiredDuringSchedulingIgnoredDuringExecution": {
+                    "nodeSelectorTerms": [term],
+                }})),
                 "podAffinity": maybe(7, terms(rng)), "podAntiAffinity": maybe(6, terms(rng)),
             },
             "topologySpreadConstraints": maybe(3, spread),
@@ -125,7 +151,9 @@ fn random_pod(rng: &mut Rng, name: &str) -> Value {
 }
 
 fn volumes() -> impl Iterator<Item = Value> {
-    let affinity = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [{"key": HOST, "operator": "In", "values": ["node-00", "node-01"]}]}]}});
+    let affinity = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [{
+        "key": HOST, "operator": "In", "values": ["node-00", "node-01"],
+    }]}]}});
     let kinds = [
         ("pinned", json!({"spec": {"nodeAffinity": affinity}})),
         ("zonal", json!({"metadata": {"labels": {ZONE: "b__c"}}})),
@@ -134,10 +162,19 @@ fn volumes() -> impl Iterator<Item = Value> {
         kinds.clone().into_iter().flat_map(move |(name, more)| {
             let (volume, size) = (format!("{namespace}-{name}"), json!({"storage": "1Gi"}));
             let spec = json!({"capacity": size, "accessModes": ["ReadWriteMany"], "hostPath": {"path": "/data"}});
-            let metadata = json!({"name": name, "namespace": namespace, "annotations": {"pv.kubernetes.io/bind-completed": "yes"}});
-            let claim = json!({"volumeName": volume, "accessModes": ["ReadWriteMany"], "resources": {"requests": size}});
+            let metadata = json!({
+                "name": name, "namespace": namespace, "annotations": {"pv.kubernetes.io/bind-completed": "yes"},
+            });
+            let claim = json!({
+                "volumeName": volume, "accessModes": ["ReadWriteMany"], "resources": {"requests": size},
+            });
             [
-                with(json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": volume}, "spec": spec}), more),
+                with(
+                    json!({
+                        "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": volume}, "spec": spec,
+                    }),
+                    more,
+                ),
                 json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": claim}),
             ]
         })

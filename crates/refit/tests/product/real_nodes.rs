@@ -87,7 +87,10 @@ fn the_chart_runs_a_package_through_its_whole_life() -> Result<()> {
         )?;
         nodes.load_package(Path::new(REFIT), &second, "localhost/demo")?;
         let (agent, tag) = AGENT_IMAGE.split_once(':').unwrap();
-        let manager = json!({"image": {"repository": "localhost/refit", "tag": "lab"}, "agent": {"repository": agent, "tag": tag}, "env": {"imagePullPolicy": "Never"}});
+        let manager = json!({
+            "image": {"repository": "localhost/refit", "tag": "lab"}, "agent": {"repository": agent, "tag": tag},
+            "env": {"imagePullPolicy": "Never"},
+        });
         std::fs::write(
             lab.dir().join("values.json"),
             json!({"controllerManager": {"replicas": 1, "manager": manager}}).to_string(),
@@ -135,9 +138,13 @@ fn the_examples_run() -> Result<()> {
         nodes.load_package(Path::new(REFIT), &repository().join("examples/shell"), "localhost/shell")?;
         each(
             nodes,
-            r#"cd /usr/local/sbin; for p in apt-get kubeadm nvidia-smi; do printf '#!/bin/sh\necho "$*" >>/%s\n' $p >$p; chmod +x $p; done"#,
+            r#"cd /usr/local/sbin
+            for p in apt-get kubeadm nvidia-smi; do printf '#!/bin/sh\necho "$*" >>/%s\n' $p >$p; chmod +x $p; done"#,
         )?;
-        let labels = json!({"nvidia.com/gpu.present": "true", "nvidia.com/gpu.compute.major": "9", "eks.amazonaws.com/nodegroup": "workers"});
+        let labels = json!({
+            "nvidia.com/gpu.present": "true", "nvidia.com/gpu.compute.major": "9",
+            "eks.amazonaws.com/nodegroup": "workers",
+        });
         NODES.iter().try_for_each(|node| {
             lab.merge(&format!("/api/v1/nodes/{node}"), &json!({"metadata": {"labels": labels}})).map(drop)
         })?;

@@ -21,12 +21,18 @@ fn a_rollout_shows_itself_in_status_events_pods_and_metrics() -> Result<()> {
         &node_path(0),
         &json!({"spec": {"taints": [taint]}, "metadata": {"annotations": {"big": "x".repeat(220 << 10)}}}),
     )?;
-    let kernel = json!({"image": "registry:5000/pkg:old", "configMap": {"a": "1"}, "env": [{"name": "A", "value": "b"}], "gracefulShutdown": "46s"});
+    let kernel = json!({
+        "image": "registry:5000/pkg:old", "configMap": {"a": "1"}, "env": [{"name": "A", "value": "b"}],
+        "gracefulShutdown": "46s",
+    });
     let below =
         json!([{"key": "sla", "operator": "Lt", "value": "990", "effect": "NoExecute", "tolerationSeconds": 60}]);
     let rollout = skyhook(
         "r",
-        json!({"interruptionBudget": {"count": 1}, "additionalTolerations": below, "packages": with(rebooting(), json!({"kernel": kernel}))}),
+        json!({
+            "interruptionBudget": {"count": 1}, "additionalTolerations": below,
+            "packages": with(rebooting(), json!({"kernel": kernel})),
+        }),
     );
     let uid = lab.create(&rollout)?["metadata"]["uid"].as_str().unwrap().to_owned();
     let pods = || lab.list("/api/v1/namespaces/skyhook/pods");
@@ -76,8 +82,14 @@ fn a_rollout_shows_itself_in_status_events_pods_and_metrics() -> Result<()> {
     let scraped = http_get(ports[0], "/metrics");
     for line in [
         r#"skyhook_status{skyhook_name="r",status="complete"} 1"#,
-        r#"nodewright_package_stage_count{nodewright_name="r",package_name="kernel",package_version="1.0.0",stage="post-interrupt"} 2"#,
-        r#"skyhook_rollout_ceiling{skyhook_name="r",policy_name="legacy",compartment_name="__default__",strategy="fixed"} 1"#,
+        concat!(
+            r#"nodewright_package_stage_count{nodewright_name="r",package_name="kernel","#,
+            r#"package_version="1.0.0",stage="post-interrupt"} 2"#
+        ),
+        concat!(
+            r#"skyhook_rollout_ceiling{skyhook_name="r",policy_name="legacy","#,
+            r#"compartment_name="__default__",strategy="fixed"} 1"#
+        ),
         "refit_reboot_duration_seconds_count 2",
     ] {
         assert!(scraped.contains(line), "{line} is not in\n{scraped}");
@@ -178,15 +190,26 @@ fn a_policy_is_waited_for_and_then_held() -> Result<()> {
 fn it_waits_for_upstreams_lease_and_then_takes_over() -> Result<()> {
     let (lab, kubelet) = Lab::simulated(Parts::ApiServer, 3)?;
     for (index, stage, cordoned) in [(0, "post-interrupt", false), (1, "interrupt", true)] {
-        let state = json!({"kernel|1.0.0": {"name": "kernel", "version": "1.0.0", "image": "localhost/demo", "stage": stage, "state": "complete"}});
-        let annotations = json!({"skyhook.nvidia.com/nodeState_r": state.to_string(), "skyhook.nvidia.com/cordon_r": cordoned.then_some("true")});
+        let state = json!({"kernel|1.0.0": {
+            "name": "kernel", "version": "1.0.0", "image": "localhost/demo", "stage": stage, "state": "complete",
+        }});
+        let annotations = json!({
+            "skyhook.nvidia.com/nodeState_r": state.to_string(),
+            "skyhook.nvidia.com/cordon_r": cordoned.then_some("true"),
+        });
         lab.merge(
             &node_path(index),
             &json!({"metadata": {"annotations": annotations}, "spec": {"unschedulable": cordoned}}),
         )?;
     }
-    let spec = json!({"holderIdentity": "upstream", "leaseDurationSeconds": 3600, "renewTime": format!("{:.6}", jiff::Timestamp::now())});
-    let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "3c22c1ae.nvidia.com"}, "spec": spec});
+    let spec = json!({
+        "holderIdentity": "upstream", "leaseDurationSeconds": 3600,
+        "renewTime": format!("{:.6}", jiff::Timestamp::now()),
+    });
+    let lease = json!({
+        "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "3c22c1ae.nvidia.com"},
+        "spec": spec,
+    });
     let spec = json!({"interruptionBudget": {"count": 1}, "packages": rebooting()});
     let rollout = nodewright("r", spec.clone());
     lab.create_all([lease.clone(), skyhook("r", spec), rollout.clone()])?;

@@ -1,23 +1,25 @@
 //! Chooses the nodes that start next. The result is a new ledger, which counts only once it is stored.
 
+mod limits;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use refit_api::{Limit, Placement, Reason, digest};
+use refit_api::{Placement, Reason, digest};
 use refit_placement::Node;
 
+use self::limits::{Load, Obstacle, Places, hold_bytes};
 use super::room::Room;
 use super::roster::{Rank, Standing};
 use super::{Roster, Unavailability, batch, notices};
+use crate::clock::{Alarm, whole_seconds};
 use crate::ledger::{Account, Hold};
-use crate::memory::{Alarm, Memory};
+use crate::memory::Memory;
 use crate::view::View;
-use crate::wait::{Wait, some_of};
+use crate::wait::Wait;
 use crate::{Ledger, Notice, Rollout, Settings, Task};
 
-/// A ConfigMap holds 1 MiB; the rest is left for what is not a hold.
-const HOLD_BYTES: usize = 800 << 10;
 /// Under `Prefer`, the search for nodes whose pods fit ends after this many that do not.
 const MOST_MISSES: usize = 500;
 
@@ -44,30 +46,6 @@ pub(crate) struct Admission<'a> {
     pub notices: Vec<Notice>,
     /// Whether any node got a place.
     pub admitted: bool,
-}
-
-/// The running count of what is out, as one pass admits nodes.
-struct Load {
-    held: BTreeMap<String, String>,
-    hold_bytes: usize,
-    cluster_wide: usize,
-    /// For the rollout at hand.
-    selected: usize,
-    selected_held: usize,
-    domains: BTreeSet<String>,
-    own: usize,
-}
-
-/// What a compartment has room for.
-struct Places {
-    ceiling: usize,
-    taken: usize,
-    /// How many more of this rollout's nodes may be at work.
-    left: usize,
-}
-
-fn hold_bytes(node: &str, compartment: Option<&String>) -> usize {
-    node.len() + compartment.map_or(0, String::len) + 110
 }
 
 impl Admission<'_> {
@@ -115,10 +93,6 @@ impl Admission<'_> {
         };
         let waiting = self.control_planes.iter().filter(disrupted);
         self.ledger.control_plane = waiting.min_by_key(|node| !self.unavailability.down.contains_key(*node)).cloned();
-    }
-
-    fn is_out(&self, load: &Load, node: &str) -> bool {
-        load.held.contains_key(node) || !self.leniency.unavailability && self.unavailability.down.contains_key(node)
     }
 
     fn admit_rollout(&mut self, roster: &mut Roster, account: &mut Account, load: &mut Load, room: &mut Room) {
@@ -179,7 +153,7 @@ impl Admission<'_> {
             resuming.map(|rank| rank.node.clone()).filter(|node| !account.holds.contains_key(node)).collect();
         let mut resumed = false;
         for node in resuming {
-            if places.left > 0 && self.refusal(roster, &node, load, &places).is_none() {
+            if places.left > 0 && self.obstacle(roster, &node, load, &places).is_none() {
                 let standing = &roster.standings[&node];
                 let inherited = standing.turn.is_none().then(|| compartment.name.clone());
                 account.batches.entry(compartment.name.clone()).or_default();
@@ -248,9 +222,9 @@ impl Admission<'_> {
                 if account.holds.contains_key(node) {
                     continue;
                 }
-                if let Some(refusal) = self.refusal(roster, node, load, places) {
-                    full |= matches!(refusal, Refusal::Ceiling | Refusal::Limit { .. } | Refusal::Ledger);
-                    wait = wait.filter(|_| !full).or(Some(refusal));
+                if let Some(obstacle) = self.obstacle(roster, node, load, places) {
+                    full |= matches!(obstacle, Obstacle::Ceiling | Obstacle::Limit { .. } | Obstacle::Ledger);
+                    wait = wait.filter(|_| !full).or(Some(obstacle));
                     continue;
                 }
                 let standing = &roster.standings[node];
@@ -283,94 +257,9 @@ impl Admission<'_> {
             }
         }
         roster.unplaced.extend(unplaced);
-        Some(wait.map_or(Wait::new(Reason::Batch, "the batch under way finishes first"), |refusal| {
-            self.explain(refusal, roster, index, load)
+        Some(wait.map_or(Wait::new(Reason::Batch, "the batch under way finishes first"), |obstacle| {
+            self.explain(obstacle, roster, index, load)
         }))
-    }
-
-    fn refusal(&self, roster: &Roster, node: &str, load: &Load, places: &Places) -> Option<Refusal> {
-        let (rollout, standing) = (&roster.rollout, &roster.standings[node]);
-        let costs = !self.is_out(load, node);
-        // A node that is cordoned by hand costs nothing, but whoever cordoned it may lift that at any
-        // time. So the nodes in the hands of rollouts stay within the limit by themselves, too.
-        let is_held = load.held.contains_key(node);
-        let exceeds = |limit: Option<Limit>, of: usize, out: usize, held: usize| {
-            let used = if costs {
-                out
-            } else if is_held {
-                load.own
-            } else {
-                held
-            };
-            limit.map(|limit| limit.of(of)).filter(|limit| used >= *limit)
-        };
-        if load.hold_bytes > HOLD_BYTES {
-            Some(Refusal::Ledger)
-        } else if !is_held && places.taken >= places.ceiling {
-            Some(Refusal::Ceiling)
-        } else if let Some(limit) = exceeds(rollout.max_unavailable, roster.size(), load.selected, load.selected_held) {
-            Some(Refusal::Limit { limit, cluster_wide: false })
-        } else if let Some(limit) =
-            exceeds(self.settings.max_unavailable, self.nodes.len(), load.cluster_wide, load.held.len())
-        {
-            Some(Refusal::Limit { limit, cluster_wide: true })
-        } else if costs
-            && rollout.failure_domain().is_some()
-            && load.domains.iter().any(|domain| *domain != standing.domain)
-        {
-            Some(Refusal::Domain)
-        } else if standing.control_plane && standing.disruptive {
-            let turn = self.ledger.control_plane.iter().filter(|other| *other != node);
-            let unready = self.control_planes.iter().filter(|other| *other != node && !self.nodes[*other].is_ready());
-            unready.map(|other| (other, "is not Ready")).chain(turn.map(|other| (other, "has the turn"))).next().map(
-                |(other, state)| {
-                    Refusal::ControlPlane(format!("control-plane nodes go one at a time, and {other} {state}"))
-                },
-            )
-        } else {
-            None
-        }
-    }
-
-    fn explain(&self, refusal: Refusal, roster: &Roster, index: usize, load: &Load) -> Wait {
-        let selected = |node: &str| roster.standings.get(node).is_some_and(|standing| standing.selected);
-        let name = &roster.rollout.name;
-        // Its own nodes change all the time and are no news, so only the others are named.
-        let others = |counts: &dyn Fn(&str) -> bool| {
-            let is_own =
-                |node: &str| load.held.get(node) == Some(name) && !roster.standings.get(node).is_some_and(|s| s.failed);
-            some_of(self.unavailability.describe(&load.held, |node| counts(node) && !is_own(node)), 5)
-        };
-        let used_up = |reason, what: String, others: String| match others.as_str() {
-            "" => Wait::new(Reason::Budget, format!("{what} is used up by the nodes at work")),
-            others => Wait::new(reason, format!("{what} is used up, among others by {others}")),
-        };
-        match refusal {
-            Refusal::Ledger => Wait::new(Reason::Budget, "as many nodes are at work as the ledger holds"),
-            Refusal::ControlPlane(message) => Wait::new(Reason::ControlPlane, message),
-            Refusal::Ceiling => {
-                let ceiling = roster.rollout.compartments[index].ceiling(roster.tallies[index].nodes);
-                let here = |node: &str| {
-                    selected(node) && load.held.contains_key(node) && roster.standings[node].compartment == index
-                };
-                used_up(Reason::Budget, format!("the budget of {ceiling}"), others(&here))
-            }
-            Refusal::Limit { limit, cluster_wide: true } => {
-                used_up(Reason::MaxUnavailable, format!("MAX_UNAVAILABLE of {limit}"), others(&|_| true))
-            }
-            Refusal::Limit { limit, .. } => {
-                used_up(Reason::MaxUnavailable, format!("maxUnavailable of {limit}"), others(&selected))
-            }
-            Refusal::Domain => {
-                let domains = some_of(load.domains.iter().map(|domain| format!("{domain:?}")), 3);
-                let among =
-                    Some(others(&selected)).filter(|others| !others.is_empty()).map(|others| format!(": {others}"));
-                Wait::new(
-                    Reason::FailureDomain,
-                    format!("nodes of failure domain {domains} are out{}", among.unwrap_or_default()),
-                )
-            }
-        }
     }
 
     fn admit(
@@ -398,19 +287,11 @@ impl Admission<'_> {
         let newly_held = usize::from(load.held.insert(node.into(), rollout.name.clone()).is_none());
         (places.taken, load.selected_held) = (places.taken + newly_held, load.selected_held + newly_held);
         places.left -= 1;
-        let since = Timestamp::from_second(self.now.as_second()).unwrap_or(self.now);
+        let since = whole_seconds(self.now);
         account.holds.insert(
             node.into(),
             Hold { node: digest(&standing.uid), ticket: self.ledger.tickets, order, since, batch },
         );
         self.admitted = true;
     }
-}
-
-enum Refusal {
-    Ledger,
-    Ceiling,
-    Limit { limit: usize, cluster_wide: bool },
-    Domain,
-    ControlPlane(String),
 }

@@ -9,6 +9,7 @@ use refit_api::{BatchState, CompartmentStatus, NodeKey, NodeState, Progress, Rea
 use serde_json::json;
 
 use super::{Roster, Unavailability, notices};
+use crate::clock::whole_seconds;
 use crate::ledger::Account;
 use crate::view::View;
 use crate::wait::Wait;
@@ -36,7 +37,7 @@ pub(crate) fn status_write(
     let kind = refit_api::Kind::Rollout(rollout.flavor);
     let old = &view.customs.get(&(kind, rollout.name.clone()))?.status;
     let account = ledger.accounts.get(&rollout.name).filter(|account| account.uid == rollout.uid)?;
-    let now = Timestamp::from_second(now.as_second()).ok()?;
+    let now = whole_seconds(now);
     let groups = roster.by_progress();
     let count = |progress| groups.get(&progress).map_or(0, Vec::len);
     let members = account.holds.iter().filter(|(_, hold)| hold.batch.is_some());

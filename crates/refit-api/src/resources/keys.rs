@@ -1,0 +1,26 @@
+//! Metadata keys of Refit's own.
+
+/// Node annotation, followed by a rollout's name: Refit's record of that rollout on the node.
+pub const RECORD: &str = "refit.dev/record_";
+/// Node annotation: the labels and annotations that Refit has set for a drain, with what they replaced.
+pub const MARKS: &str = "refit.dev/marks";
+/// Node taint that steers pods away from nodes still to do.
+pub const STEER_TAINT: &str = "refit.dev/pending";
+/// Pod label: the run that the pod carries out.
+pub const RUN: &str = "refit.dev/run";
+/// Pod annotation: the stages that it runs, separated by commas.
+pub const STAGES: &str = "refit.dev/stages";
+/// Label on the ConfigMaps that the operator keeps, with what each is for.
+pub const ROLE: &str = "refit.dev/role";
+/// Rollout annotation: `<revision>:<batch>`, the last approval given.
+pub const APPROVED: &str = "refit.dev/approved";
+/// Rollout annotation: the revision that a rollback restored.
+pub const ROLLBACK: &str = "refit.dev/rollback";
+/// Deployment annotation: the pod whose replacement the extra replica is.
+pub const SURGE: &str = "refit.dev/surge";
+/// Annotation on a package's ConfigMap: the keys of its latest change, separated by commas.
+pub const CHANGED: &str = "refit.dev/changed";
+/// Annotation on a rollout's history: the revision that completed last.
+pub const REVISION: &str = "refit.dev/revision";
+/// Finalizer on a policy that a rollout names.
+pub const POLICY_IN_USE: &str = "refit.dev/in-use";

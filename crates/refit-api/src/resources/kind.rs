@@ -1,0 +1,42 @@
+//! The kinds of custom resource.
+
+use super::Flavor;
+
+/// One of the four custom resources.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    Rollout(Flavor),
+    Policy(Flavor),
+}
+
+impl Kind {
+    pub const ALL: [Self; 4] = [
+        Self::Rollout(Flavor::Skyhook),
+        Self::Policy(Flavor::Skyhook),
+        Self::Rollout(Flavor::NodeWright),
+        Self::Policy(Flavor::NodeWright),
+    ];
+
+    pub fn of(api_version: &str, kind: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|known| known.name() == kind && known.flavor().api_version() == api_version)
+    }
+
+    pub fn flavor(self) -> Flavor {
+        let (Self::Rollout(flavor) | Self::Policy(flavor)) = self;
+        flavor
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rollout(flavor) => flavor.kind(),
+            Self::Policy(_) => "DeploymentPolicy",
+        }
+    }
+
+    pub fn plural(self) -> &'static str {
+        match self {
+            Self::Rollout(flavor) => flavor.plural(),
+            Self::Policy(_) => "deploymentpolicies",
+        }
+    }
+}

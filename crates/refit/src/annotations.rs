@@ -1,0 +1,28 @@
+//! What rollouts have noted on a node, under either prefix.
+
+use std::collections::BTreeSet;
+
+use refit_api::{Flavor, NodeKey, keys};
+use refit_placement::Node;
+use serde_json::Value;
+
+/// An annotation of a rollout on a node, with its key. NodeWright's wins.
+pub fn annotation<'a>(node: &'a Node, key: NodeKey, rollout: &str) -> Option<(&'a String, &'a String)> {
+    Flavor::ALL.iter().rev().find_map(|flavor| node.annotations.get_key_value(&flavor.node_key(key, rollout)))
+}
+
+/// The names of the rollouts that have such an annotation on the node.
+pub fn rollouts_on(node: &Node, key: NodeKey) -> BTreeSet<&str> {
+    let prefixes = Flavor::ALL.map(|flavor| flavor.node_key(key, ""));
+    node.annotations.keys().filter_map(|key| prefixes.iter().find_map(|prefix| key.strip_prefix(prefix))).collect()
+}
+
+/// The rollout's record on the node, with its key.
+pub fn record<'a>(node: &'a Node, rollout: &str) -> Option<(&'a String, &'a String)> {
+    node.annotations.get_key_value(&[keys::RECORD, rollout].concat())
+}
+
+/// Both prefixes are cleared, or the older state would return.
+pub fn removal(keys: &[NodeKey], rollout: &str) -> Value {
+    keys.iter().flat_map(|key| Flavor::ALL.map(|flavor| (flavor.node_key(*key, rollout), Value::Null))).collect()
+}

@@ -1,0 +1,67 @@
+//! A tar file with no times and no owners.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use tar::{Builder, EntryType, Header};
+
+pub(super) struct Archive(Builder<Vec<u8>>);
+
+impl Archive {
+    pub fn new() -> Self {
+        Self(Builder::new(Vec::new()))
+    }
+
+    pub fn finish(self) -> Result<Vec<u8>> {
+        Ok(self.0.into_inner()?)
+    }
+
+    fn header(kind: EntryType, mode: u32, size: usize) -> Header {
+        let mut header = Header::new_gnu();
+        header.set_entry_type(kind);
+        header.set_mode(mode);
+        header.set_size(size as u64);
+        header.set_uid(0);
+        header.set_gid(0);
+        header.set_mtime(0);
+        header
+    }
+
+    pub fn file(&mut self, path: impl AsRef<Path>, mode: u32, bytes: &[u8]) -> Result<()> {
+        Ok(self.0.append_data(&mut Self::header(EntryType::Regular, mode, bytes.len()), path, bytes)?)
+    }
+
+    pub fn folder(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        Ok(self.0.append_data(&mut Self::header(EntryType::Directory, 0o755, 0), path, &[][..])?)
+    }
+
+    pub fn link(&mut self, path: impl AsRef<Path>, target: impl AsRef<Path>) -> Result<()> {
+        Ok(self.0.append_link(&mut Self::header(EntryType::Symlink, 0o777, 0), path, target)?)
+    }
+
+    pub fn tree(&mut self, from: &Path, to: &Path, is_wanted: &dyn Fn(&Path) -> bool) -> Result<()> {
+        let metadata = from.symlink_metadata().with_context(|| format!("cannot read {}", from.display()))?;
+        if metadata.is_symlink() {
+            return self.link(to, fs::read_link(from)?);
+        }
+        if !metadata.is_dir() {
+            ensure!(metadata.is_file(), "{} is not a file, a folder or a link", from.display());
+            return self.file(to, mode(&metadata), &fs::read(from)?);
+        }
+        self.folder(to)?;
+        let mut names = fs::read_dir(from)?.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()?;
+        names.sort();
+        let mut wanted = names.iter().filter(|name| is_wanted(&from.join(name)));
+        wanted.try_for_each(|name| self.tree(&from.join(name), &to.join(name), &|_| true))
+    }
+}
+
+/// Only what does not depend on a umask: whether it runs, and whether it is private.
+fn mode(metadata: &fs::Metadata) -> u32 {
+    #[cfg(unix)]
+    let bits = std::os::unix::fs::PermissionsExt::mode(&metadata.permissions());
+    #[cfg(not(unix))]
+    let bits = if metadata.is_file() { 0o644 } else { 0o755 };
+    (if bits & 0o100 == 0 { 0o644 } else { 0o755 }) & if bits & 0o077 == 0 { 0o700 } else { 0o777 }
+}
