@@ -120,6 +120,16 @@ impl Api {
     }
 
     pub async fn send(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> Result<String, Error> {
+        self.send_text(method, path, body.map(|(kind, body)| (kind, body.to_string()))).await
+    }
+
+    /// For requests that queue by the thousand: JSON as text takes a tenth of the memory that a `Value` does.
+    pub(crate) async fn send_text(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<(&str, String)>,
+    ) -> Result<String, Error> {
         let slot = self.throttle.enter().await;
         if self.fence.as_ref().is_some_and(|fence| !fence.is_open()) {
             return Err(Error::Transport("this replica is not sure to be the leader".into()));
@@ -127,7 +137,7 @@ impl Api {
         let request = Request::builder().method(method).uri(path);
         let request = match body {
             Some((kind, body)) => {
-                request.header(header::CONTENT_TYPE, format!("application/{kind}")).body(body.to_string().into_bytes())
+                request.header(header::CONTENT_TYPE, format!("application/{kind}")).body(body.into_bytes())
             }
             None => request.body(Vec::new()),
         };

@@ -67,7 +67,8 @@ impl Executor {
 
     async fn patch_node(&self, patch: &NodePatch) -> Result<Outcome, Error> {
         let path = Api::path(Resource::Node, &patch.name) + if patch.is_for_status() { "/status" } else { "" };
-        let text = self.api.send(Method::PATCH, &path, Some(("strategic-merge-patch+json", &patch.body()))).await?;
+        let body = patch.body().to_string();
+        let text = self.api.send_text(Method::PATCH, &path, Some(("strategic-merge-patch+json", body))).await?;
         if let Some(cordoned) = patch.unschedulable {
             tracing::info!(node = patch.name, "{}", if cordoned { "cordoned" } else { "uncordoned" });
         }
@@ -78,7 +79,10 @@ impl Executor {
 
     async fn create_pod(&self, order: &PodOrder) -> Result<Outcome, Error> {
         let collection = |resource| Api::path(resource, &format!("{}/", self.namespace));
-        let (metadata, pod) = order.manifests();
+        let (metadata, pod) = {
+            let (metadata, pod) = order.manifests();
+            (metadata, pod.to_string())
+        };
         if let Some(map) = metadata {
             let path =
                 format!("{}/{}", collection(Resource::ConfigMap), map["metadata"]["name"].as_str().unwrap_or_default());
@@ -87,7 +91,7 @@ impl Executor {
                 other => other?,
             };
         }
-        self.api.send(Method::POST, &collection(Resource::Pod), Some(("json", &pod))).await?;
+        self.api.send_text(Method::POST, &collection(Resource::Pod), Some(("json", pod))).await?;
         let (rollout, node) = (&order.rollout.name, &order.node.name);
         tracing::info!(rollout, node, stage = %order.stages[0], pod = order.name(), "started a pod");
         Ok(Outcome::Done(None))
