@@ -6,6 +6,9 @@ metadata:
 spec:
   updateConfig:
     maxUnavailable: 10%
+  # Without this, the rollout would wait for ever for a tainted control-plane node.
+  additionalTolerations:
+    - {key: node-role.kubernetes.io/control-plane, operator: Exists}
   packages:
     containerd:
       version: 1.0.0

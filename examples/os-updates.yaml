@@ -13,6 +13,9 @@ spec:
   drainConfig:
     placement: Require
     steerPods: true
+  # Without this, the rollout would wait for ever for a tainted control-plane node.
+  additionalTolerations:
+    - {key: node-role.kubernetes.io/control-plane, operator: Exists}
   packages:
     os-updates:
       version: 1.0.0

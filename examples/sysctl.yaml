@@ -6,6 +6,9 @@ metadata:
 spec:
   interruptionBudget:
     percent: 50
+  # Without this, the rollout would wait for ever for a tainted control-plane node.
+  additionalTolerations:
+    - {key: node-role.kubernetes.io/control-plane, operator: Exists}
   packages:
     sysctl:
       version: 1.0.0

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use refit_api::{Interrupt, Stage};
 use serde::{Deserialize, Serialize};
 
-use crate::digests::Digests;
+use crate::digests::{Digests, digests};
 use crate::wait::Wait;
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -165,14 +165,12 @@ pub fn recorded_failure(annotation: &str) -> Option<(refit_api::Reason, String)>
     Some((failure.reason, failure.message))
 }
 
-/// Whether the node of this record annotation has been given another version or other files than `spec` has.
+/// Whether the node of this record annotation has other packages, versions or files than `spec` asks for.
 pub fn record_differs(annotation: &str, spec: &refit_api::Spec) -> bool {
     let record = Record::parse(Some(annotation)).unwrap_or_default();
-    spec.packages.iter().any(|(name, package)| {
-        record.packages.get(name).is_some_and(|note| {
-            package.is_marked_for_uninstall()
-                || note.version != package.version
-                || note.config != crate::digests::digests(&package.config_map)
-        })
+    spec.packages.iter().any(|(name, package)| match record.packages.get(name) {
+        note if package.is_marked_for_uninstall() => note.is_some(),
+        Some(note) => note.version != package.version || note.config != digests(&package.config_map),
+        None => true,
     })
 }

@@ -20,6 +20,7 @@ const PAGE: usize = 500;
 #[derive(Clone)]
 pub struct Api {
     pub client: kube::Client,
+    server: Arc<str>,
     throttle: Arc<Throttle>,
     fence: Option<Fence>,
 }
@@ -86,9 +87,11 @@ impl Api {
         config.default_retry = false;
         config.headers.push((header::USER_AGENT, concat!("refit/", env!("CARGO_PKG_VERSION")).try_into()?));
         use_ring();
+        // Without any user name or password that the URL may hold.
+        let server =
+            config.cluster_url.authority().and_then(|at| at.as_str().rsplit('@').next()).unwrap_or_default().into();
         let client = kube::Client::try_from(config).context("cannot set up the API client")?;
-
-        Ok(Self { client, throttle: Arc::new(Throttle::new(most_in_flight.into())), fence: None })
+        Ok(Self { client, server, throttle: Arc::new(Throttle::new(most_in_flight.into())), fence: None })
     }
 
     pub(crate) fn fenced(self, fence: Fence) -> Self {
@@ -148,8 +151,8 @@ impl Api {
                 return Ok(text);
             }
             Ok(Err(kube::Error::Api(status))) => Error::Status(status),
-            Ok(Err(error)) => Error::Transport(anyhow::Error::from(error).root_cause().to_string()),
-            Err(_) => Error::Transport("no answer in time".into()),
+            Ok(Err(error)) => Error::Transport(format!("{}: {}", self.server, anyhow::Error::from(error).root_cause())),
+            Err(_) => Error::Transport(format!("{}: no answer in time", self.server)),
         };
         if let Error::Status(status) = &error
             && error.is_throttling()

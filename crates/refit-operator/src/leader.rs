@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, anyhow};
 use http::Method;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::api::Api;
@@ -16,6 +16,20 @@ const OWN: &str = "refit-leader";
 const UPSTREAM: &str = "3c22c1ae.nvidia.com";
 const LEASE: Duration = Duration::from_secs(15);
 const RETRY: Duration = Duration::from_secs(2);
+
+/// Whether the operator of this namespace has given up its lease, or has long stopped renewing it.
+/// One that runs without an election has no lease, so this is false for it.
+pub async fn is_leaderless(api: &Api, namespace: &str) -> bool {
+    /// Far above the lease's own length, as the caller's clock is not the operator's.
+    const SILENCE: SignedDuration = SignedDuration::from_mins(1);
+    let Ok(Some(lease)) = api.get(&own_lease(namespace)).await else { return false };
+    let renewed = lease["spec"]["renewTime"].as_str().and_then(|time| time.parse().ok()).unwrap_or_default();
+    lease["spec"]["holderIdentity"].is_null() || Timestamp::now().duration_since(renewed) > SILENCE
+}
+
+fn own_lease(namespace: &str) -> String {
+    Api::path_of(LEASES, &format!("{namespace}/{OWN}"))
+}
 
 pub(crate) struct Leadership {
     api: Api,
@@ -103,7 +117,7 @@ impl Leadership {
             return Ok(None);
         }
         let began = (Instant::now(), SystemTime::now());
-        let path = Api::path_of(LEASES, &format!("{}/{OWN}", self.namespace));
+        let path = own_lease(&self.namespace);
         let stored = self.api.get(&path).await?;
         let mut lease = stored.clone().unwrap_or_else(|| json!({"metadata": {"name": OWN}}));
         let holder = lease["spec"]["holderIdentity"].as_str().unwrap_or_default().to_owned();
@@ -137,7 +151,7 @@ impl Leadership {
                 {"op": "test", "path": "/spec/holderIdentity", "value": self.identity},
                 {"op": "remove", "path": "/spec/holderIdentity"},
             ]);
-            let path = Api::path_of(LEASES, &format!("{}/{OWN}", self.namespace));
+            let path = own_lease(&self.namespace);
             _ = self.api.send(Method::PATCH, &path, Some(("json-patch+json", &patch))).await;
         }
     }

@@ -24,6 +24,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub use crate::api::{Api, Error as ApiError, Seeded, use_ring};
 use crate::leader::Leadership;
+pub use crate::leader::is_leaderless;
 use crate::metrics::Metrics;
 pub use crate::options::Options;
 

@@ -1,6 +1,7 @@
 //! Commands and flags.
 
-use std::path::PathBuf;
+use std::convert::Infallible;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -72,11 +73,7 @@ pub struct Global {
 #[derive(Subcommand)]
 pub enum Command {
     /// Check manifests, with no cluster
-    Lint {
-        /// YAML or JSON files; - is standard input
-        #[arg(required = true)]
-        files: Vec<PathBuf>,
-    },
+    Lint(Files),
     /// Show the batches, each pod's move and the blockers. Exits with 3 if there are blockers
     Plan(PlanArgs),
     /// Print what a plan needs, without secrets
@@ -143,10 +140,25 @@ pub enum Command {
 }
 
 #[derive(Args)]
+#[group(required = true, multiple = true)]
+pub struct Files {
+    /// YAML or JSON manifests, or folders of them; - is standard input
+    files: Vec<PathBuf>,
+    /// The same, as kubectl takes them
+    #[arg(short, long, value_name = "FILE")]
+    filename: Vec<PathBuf>,
+}
+
+impl Files {
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.filename.iter().chain(&self.files).map(PathBuf::as_path)
+    }
+}
+
+#[derive(Args)]
 pub struct PlanArgs {
-    /// The manifest; - is standard input
-    #[arg(short = 'f', long = "filename", required = true)]
-    pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub files: Files,
     /// Read the cluster from this file: refit snapshot, or kubectl get nodes,pods,pdb,pv,pvc,ns -A
     #[arg(long)]
     pub snapshot: Option<PathBuf>,
@@ -287,6 +299,12 @@ pub struct LogsArgs {
     pub tail: i64,
 }
 
+/// Images use Go's names, and `uname -m` prints others.
+fn architecture(text: &str) -> Result<String, Infallible> {
+    let aliases = [("x86_64", "amd64"), ("aarch64", "arm64")];
+    Ok(aliases.into_iter().find(|(alias, _)| *alias == text).map_or(text, |(_, name)| name).into())
+}
+
 #[derive(Args)]
 pub struct BuildArgs {
     /// The package's folder
@@ -308,7 +326,7 @@ pub struct BuildArgs {
     #[arg(long, conflicts_with = "base")]
     pub busybox: Option<PathBuf>,
     /// The nodes' architecture
-    #[arg(long, default_value = "amd64")]
+    #[arg(long, default_value = "amd64", value_parser = architecture)]
     pub arch: String,
 }
 

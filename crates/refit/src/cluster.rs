@@ -1,10 +1,12 @@
 //! Rollouts and nodes as the commands read and change them.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, stream};
-use refit_api::{Flavor, Kind, NodeKey, NodeState, PolicySpec, Spec, Status};
-use refit_engine::Resource;
-use refit_operator::Api;
+use refit_api::{Flavor, Kind, NodeKey, NodeState, PolicySpec, Progress, Spec, Status};
+use refit_engine::{Resource, some_of};
+use refit_operator::{Api, is_leaderless};
 use refit_placement::{Node, wire};
 use serde_json::{Value, json};
 
@@ -67,32 +69,67 @@ impl<'a> Cluster<'a> {
     pub async fn find(&self, name: &str) -> Result<Option<Rollout>> {
         ensure!(!name.is_empty() && !name.contains('/'), "{name:?} is not the name of a rollout");
         for flavor in Flavor::ALL.into_iter().rev() {
-            match self.api.get(&Api::path(Resource::Custom(Kind::Rollout(flavor)), name)).await {
-                Ok(Some(object)) => return Ok(Some(Rollout::read(flavor, &object))),
-                // A user of Skyhook may have no rights in the newer group.
-                Err(error) if error.code() != 403 || flavor == Flavor::Skyhook => return Err(error.into()),
-                _ => {}
+            if let Some(object) = self.get_rollouts(flavor, name).await? {
+                return Ok(Some(Rollout::read(flavor, &object)));
             }
         }
         Ok(None)
     }
 
     pub async fn rollout(&self, name: &str) -> Result<Rollout> {
-        self.find(name).await?.with_context(|| format!("Skyhook or NodeWright {name:?} not found"))
+        match self.find(name).await? {
+            Some(rollout) => Ok(rollout),
+            None => bail!("Skyhook or NodeWright {name:?} not found{}", self.what_there_is().await),
+        }
+    }
+
+    /// The end of a message that says that a rollout is missing.
+    pub async fn what_there_is(&self) -> String {
+        match self.served_rollouts().await {
+            Ok(None) => "; the CRDs are not installed: see refit install --help".into(),
+            Ok(Some(all)) if !all.is_empty() => {
+                format!("; the cluster has {}", some_of(all.iter().map(|r| &r.meta.name), 10))
+            }
+            _ => String::new(),
+        }
     }
 
     /// In the order in which they run.
     pub async fn rollouts(&self) -> Result<Vec<Rollout>> {
-        let mut rollouts = Vec::new();
-        for flavor in Flavor::ALL.into_iter().rev() {
-            let list = self.api.get(&Api::path(Resource::Custom(Kind::Rollout(flavor)), "")).await?.unwrap_or_default();
+        Ok(self.served_rollouts().await?.unwrap_or_default())
+    }
+
+    /// `None` if the cluster has neither kind.
+    async fn served_rollouts(&self) -> Result<Option<Vec<Rollout>>> {
+        let mut by_name = None;
+        for flavor in Flavor::ALL {
+            let Some(list) = self.get_rollouts(flavor, "").await? else { continue };
             let read = list["items"].as_array().into_iter().flatten().map(|object| Rollout::read(flavor, object));
-            let unshadowed: Vec<_> =
-                read.filter(|new| rollouts.iter().all(|r: &Rollout| r.meta.name != new.meta.name)).collect();
-            rollouts.extend(unshadowed);
+            by_name.get_or_insert_with(BTreeMap::new).extend(read.map(|rollout| (rollout.meta.name.clone(), rollout)));
         }
-        rollouts.sort_by_key(|rollout| (rollout.spec.priority, rollout.meta.name.clone()));
+        let mut rollouts = by_name.map(|by_name| Vec::from_iter(by_name.into_values()));
+        rollouts.iter_mut().for_each(|rollouts| rollouts.sort_by_key(|rollout| rollout.spec.priority));
         Ok(rollouts)
+    }
+
+    /// One rollout; or without a name, their list.
+    async fn get_rollouts(&self, flavor: Flavor, name: &str) -> Result<Option<Value>> {
+        match self.api.get(&Api::path(Resource::Custom(Kind::Rollout(flavor)), name)).await {
+            // A user of Skyhook may have no rights in the newer group.
+            Err(error) if error.code() == 403 && flavor == Flavor::NodeWright => Ok(None),
+            result => Ok(result?),
+        }
+    }
+
+    /// What is amiss with the operator, where that leaves the rollout's status behind the times.
+    pub async fn operator_trouble(&self, rollout: &Rollout) -> Option<&'static str> {
+        if rollout.is_observed() && rollout.status.status == Some(Progress::Complete) {
+            None
+        } else if is_leaderless(&self.api, &self.namespace(rollout)).await {
+            Some("the operator seems to be down: no replica renews its lease")
+        } else {
+            (!rollout.is_observed()).then_some("the operator has not yet seen this spec; is it running?")
+        }
     }
 
     /// The rollout's policy, if it has one with compartments and the user may read it.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, bail};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use refit_api::Duration;
 use serde_json::json;
@@ -95,7 +95,7 @@ impl Connection {
             KubeConfigOptions { context: self.context.clone(), cluster: self.cluster.clone(), user: self.user.clone() };
         let chosen = options.context.is_some() || options.cluster.is_some() || options.user.is_some();
         let file = match &self.kubeconfig {
-            Some(path) => Ok(Kubeconfig::read_from(path)?),
+            Some(path) => Ok(Kubeconfig::read_from(path).map_err(|error| anyhow!("{error}"))?),
             None => Kubeconfig::read(),
         };
         let named = chosen || std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
@@ -103,8 +103,8 @@ impl Connection {
             (Ok(file), _) => kube::Config::from_custom_kubeconfig(file, &options).await?,
             (Err(_), Some(server)) => Self::bare(server, None).await?,
             // A file that was asked for and is missing must not send the operator to the cluster it runs in.
-            (Err(error), None) if named => return Err(error.into()),
-            (Err(error), None) => kube::Config::incluster().map_err(|_| error)?,
+            (Err(error), None) if named => bail!("{error}"),
+            (Err(error), None) => kube::Config::incluster().map_err(|_| anyhow!("{error}"))?,
         })
     }
 

@@ -112,8 +112,10 @@ impl<'a> Work<'a, '_> {
         }
     }
 
+    /// Every version goes: one left by a failed upgrade or a downgrade would later pass for installed.
     pub fn erase(&mut self, key: &str) {
         if let Some(entry) = self.state.0.remove(key) {
+            self.state.0.retain(|_, other| other.name != entry.name);
             self.record.packages.remove(&entry.name);
         }
     }

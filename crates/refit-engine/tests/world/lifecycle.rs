@@ -397,3 +397,19 @@ fn a_pause_stops_a_nodewrights_pod_and_not_a_skyhooks() {
         assert!(world.take_done(0).len() == pods && world.node(0).unschedulable);
     }
 }
+
+#[test]
+fn an_uninstall_after_a_failed_upgrade_leaves_no_version_behind() {
+    let mut world = World::new(1);
+    world.fate = Box::new(|_, work| if work.contains("upgrade") { Fate::Fail } else { Fate::Succeed });
+    for (change, done) in [
+        (package(json!({"uninstall": {"enabled": true}})), &["pkg apply+config"][..]),
+        (json!({"version": "1.1.0"}), &[]),
+        (json!({"uninstall": {"apply": true}}), &["pkg uninstall"]),
+        (json!({"version": "1.0.0", "uninstall": {"apply": false}}), &["pkg apply+config"]),
+    ] {
+        world.apply("r", json!({"packages": {"pkg": change}}));
+        world.settle();
+        assert_eq!(world.take_done(0), done);
+    }
+}

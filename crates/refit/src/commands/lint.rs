@@ -1,15 +1,15 @@
 //! `refit lint`.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 
+use crate::cli::Files;
 use crate::input::manifest::Manifests;
 use crate::output::{counted, say};
 
-pub fn run(files: &[PathBuf]) -> Result<ExitCode> {
-    let manifests = Manifests::read(files.iter().map(PathBuf::as_path));
+pub fn run(files: &Files) -> Result<ExitCode> {
+    let manifests = Manifests::read(files.paths());
     manifests.errors.iter().chain(&manifests.warnings).for_each(|line| eprintln!("{line}"));
     if !manifests.errors.is_empty() {
         return Ok(ExitCode::FAILURE);

@@ -32,7 +32,7 @@ const DEFAULT_NAMESPACE: &str = "skyhook";
 pub async fn run(Cli { command, global }: Cli) -> Result<ExitCode> {
     let cluster = async || Cluster::connect(&global).await;
     match command {
-        Command::Lint { files } => return lint::run(&files),
+        Command::Lint(files) => return lint::run(&files),
         Command::Plan(arguments) => return plan::run(&global, &arguments).await,
         Command::Watch(arguments) => return watch::run(&cluster().await?, &arguments).await,
         Command::Package(PackageCommand::Check { dir }) => package::check(&dir).map(drop)?,

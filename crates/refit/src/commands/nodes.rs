@@ -82,6 +82,7 @@ pub async fn list(cluster: &Cluster<'_>, rollout: &str) -> Result<()> {
     }
     if rows.is_empty() {
         say!("No nodes found for {rollout:?}");
+        cluster.rollout(rollout).await.err().into_iter().for_each(|error| eprintln!("warning: {error}"));
         return Ok(());
     }
     let [complete, erroring] =

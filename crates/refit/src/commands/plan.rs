@@ -1,12 +1,11 @@
 //! `refit plan`.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use refit_api::Kind;
 use refit_engine::plan::Planner;
-use refit_engine::{Resource, Settings};
+use refit_engine::{Resource, Settings, some_of};
 use refit_operator::Seeded;
 
 use crate::cli::{Global, PlanArgs};
@@ -17,12 +16,12 @@ use crate::output::{Format, say};
 use crate::view;
 
 pub async fn run(global: &Global, arguments: &PlanArgs) -> Result<ExitCode> {
-    let from_stdin = arguments.files.iter().chain(&arguments.snapshot).filter(|path| *path == "-").count();
+    let from_stdin = arguments.files.paths().chain(arguments.snapshot.as_deref()).filter(|path| *path == "-").count();
     ensure!(from_stdin <= 1, "only one file can come from standard input");
-    let manifests = Manifests::read(arguments.files.iter().map(PathBuf::as_path));
+    let manifests = Manifests::read(arguments.files.paths());
     ensure!(manifests.errors.is_empty(), "{}", manifests.errors.join("\n"));
     let has_rollout = manifests.objects.iter().any(|(kind, _)| matches!(kind, Kind::Rollout(_)));
-    ensure!(has_rollout, "{}: holds no Skyhook or NodeWright", input::name(&arguments.files[0]));
+    ensure!(has_rollout, "{}: holds no Skyhook or NodeWright", some_of(arguments.files.paths().map(input::name), 3));
 
     // No real namespace has this name, so the cluster's own package pods are left alone.
     let settings =

@@ -11,23 +11,27 @@ use serde_json::json;
 
 use crate::annotations::record;
 use crate::cli::Named;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Rollout};
 use crate::output::{counted, say};
 
 type Packages = BTreeMap<String, Package>;
 
-pub async fn run(cluster: &Cluster<'_>, Named { name, confirm }: &Named) -> Result<()> {
-    let rollout = cluster.rollout(name).await?;
+/// The packages that a rollback would restore, or why there are none.
+pub async fn earlier_packages(cluster: &Cluster<'_>, rollout: &Rollout) -> Result<Packages> {
+    let name = &rollout.meta.name;
     let rolled_back = rollout.meta.annotations.get(keys::ROLLBACK) == Some(&rollout.spec.revision());
     ensure!(!rolled_back, "{name} has been rolled back already");
-    let path = Api::path(Resource::ConfigMap, &format!("{}/{}", cluster.namespace(&rollout), history_name(name)));
+    let path = Api::path(Resource::ConfigMap, &format!("{}/{}", cluster.namespace(rollout), history_name(name)));
     let history = cluster.api.get(&path).await?.unwrap_or_default();
     let mut completed =
         HISTORY_KEYS.iter().filter_map(|key| serde_json::from_str::<Packages>(history["data"][key].as_str()?).ok());
-    let current = &rollout.spec.packages;
-    let mut target = completed
-        .find(|packages| packages != current)
-        .with_context(|| format!("{name} has no earlier set of packages that completed"))?;
+    let earlier = completed.find(|packages| *packages != rollout.spec.packages);
+    earlier.with_context(|| format!("{name} has no earlier set of packages that completed"))
+}
+
+pub async fn run(cluster: &Cluster<'_>, Named { name, confirm }: &Named) -> Result<()> {
+    let rollout = cluster.rollout(name).await?;
+    let (current, mut target) = (&rollout.spec.packages, earlier_packages(cluster, &rollout).await?);
 
     say!("Roll {name} back to the last packages that completed:");
     let mut refused = false;
@@ -56,7 +60,7 @@ pub async fn run(cluster: &Cluster<'_>, Named { name, confirm }: &Named) -> Resu
     let spec = Spec { packages: target, ..rollout.spec.clone() };
     let mut touched = cluster.all_nodes().await?;
     touched.retain(|node| {
-        spec.selects(node) && record(node, name).is_some_and(|(_, text)| refit_engine::record_differs(text, &spec))
+        spec.selects(node) && record(node, name).is_none_or(|(_, text)| refit_engine::record_differs(text, &spec))
     });
     say!(
         "This concerns {}, within the budget: {}",

@@ -15,8 +15,15 @@ pub async fn show(cluster: &Cluster<'_>, name: Option<&str>) -> Result<()> {
     let items: Vec<_> =
         rollouts.iter().map(|r| json!({"kind": r.flavor.kind(), "name": r.meta.name, "status": r.status})).collect();
     if !cluster.global.output.structured(&items)? {
-        let screens: Vec<_> = rollouts.iter().map(|rollout| status::lines(rollout, Vec::new()).join("\n")).collect();
-        say!("{}", if screens.is_empty() { "No rollouts".into() } else { screens.join("\n\n") });
+        let mut screens = Vec::new();
+        for rollout in &rollouts {
+            let screen = status::Screen::new(rollout, cluster.operator_trouble(rollout).await);
+            screens.push([screen.progress, screen.waits].concat().join("\n"));
+        }
+        match screens.len() {
+            0 => say!("No rollouts{}", cluster.what_there_is().await),
+            _ => say!("{}", screens.join("\n\n")),
+        }
     }
     Ok(())
 }

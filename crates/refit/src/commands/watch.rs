@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use console::Term;
+use console::{Term, measure_text_width, truncate_str};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Node;
 use kube::core::PartialObjectMeta;
@@ -15,7 +15,7 @@ use crate::cli::WatchArgs;
 use crate::cluster::{Cluster, Rollout};
 use crate::output::say;
 use crate::view::map::{self, Grouping};
-use crate::view::status;
+use crate::view::status::{self, Screen};
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 const REFRESH: Duration = Duration::from_millis(500);
@@ -30,6 +30,21 @@ fn verdict(rollout: &Rollout, keep_going: bool) -> Option<u8> {
     (status.status == Some(Progress::Complete)).then_some(0).or((failed && !keep_going).then_some(super::BLOCKED))
 }
 
+/// How many rows the lines take once the terminal has wrapped them.
+fn rows(lines: &[String], width: usize) -> usize {
+    lines.iter().map(|line| measure_text_width(line).div_ceil(width.max(1)).max(1)).sum()
+}
+
+/// In a small window the ends of long lines go first, and then the map. The last row is the cursor's.
+fn fit(Screen { progress, waits }: Screen, map: Vec<String>, height: usize, width: usize) -> Vec<String> {
+    let has_room_for_map = progress.len() + map.len() + waits.len().min(2) < height;
+    let lines = [progress, if has_room_for_map { map } else { Vec::new() }, waits].concat();
+    if rows(&lines, width) < height {
+        return lines;
+    }
+    lines.iter().take(height.saturating_sub(1)).map(|line| truncate_str(line, width.max(2) - 1, "…").into()).collect()
+}
+
 async fn grouping<'a>(cluster: &Cluster<'_>, rollout: &Rollout, label: Option<&'a str>) -> Grouping<'a> {
     match label {
         Some(label) => Grouping::Label(label),
@@ -42,7 +57,8 @@ pub async fn run(cluster: &Cluster<'_>, arguments: &WatchArgs) -> Result<ExitCod
         Some(name) => cluster.rollout(name).await?,
         None => match <[Rollout; 1]>::try_from(cluster.rollouts().await?) {
             Ok([only]) => only,
-            Err(all) => bail!("name a rollout; there are {}", all.len()),
+            Err(all) if all.is_empty() => bail!("there is no rollout{}", cluster.what_there_is().await),
+            Err(_) => bail!("name a rollout{}", cluster.what_there_is().await),
         },
     };
     let terminal = Term::buffered_stdout();
@@ -56,20 +72,19 @@ pub async fn run(cluster: &Cluster<'_>, arguments: &WatchArgs) -> Result<ExitCod
     let deadline = arguments.timeout.map(|limit| Instant::now() + Duration::from(limit));
     let (mut drawn, mut told) = (0, String::new());
     loop {
+        let trouble = cluster.operator_trouble(&rollout).await;
         if terminal.is_term() {
             let (height, width) = terminal.size();
             let (nodes, grouping) = (nodes.state(), grouping(cluster, &rollout, arguments.by.as_deref()).await);
             let nodes: Vec<_> = nodes.iter().map(|node| &node.metadata).collect();
             let cells = map::lines(&rollout, &nodes, &grouping, width.into());
-            let lines = status::lines(&rollout, cells);
+            let lines = fit(Screen::new(&rollout, trouble), cells, height.into(), width.into());
             terminal.clear_last_lines(drawn)?;
-            drawn = lines.len().min(usize::from(height).saturating_sub(1));
-            lines[..drawn]
-                .iter()
-                .try_for_each(|line| terminal.write_line(&console::truncate_str(line, usize::from(width) - 1, "…")))?;
+            drawn = rows(&lines, width.into());
+            lines.iter().try_for_each(|line| terminal.write_line(line))?;
             terminal.flush()?;
-        } else if status::one_line(&rollout) != told {
-            told = status::one_line(&rollout);
+        } else if status::one_line(&rollout, trouble) != told {
+            told = status::one_line(&rollout, trouble);
             say!("{} {told}", jiff::Timestamp::now().strftime("%H:%M:%S"));
         }
         let timed_out = deadline.filter(|deadline| Instant::now() >= *deadline).map(|_| super::TIMED_OUT);
@@ -85,6 +100,25 @@ pub async fn run(cluster: &Cluster<'_>, arguments: &WatchArgs) -> Result<ExitCod
                 eprintln!("warning: {error}");
                 drawn = 0;
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_window_keeps_the_waits() {
+        let lines = |texts: &[&str]| texts.iter().map(ToString::to_string).collect();
+        for (height, expected) in [
+            (6, &["1/6", "map", "key", "a long reason"][..]),
+            (5, &["1/6", "map", "key", "a long…"]),
+            (4, &["1/6", "a long reason"]),
+            (2, &["1/6"]),
+        ] {
+            let screen = Screen { progress: lines(&["1/6"]), waits: lines(&["a long reason"]) };
+            assert_eq!(fit(screen, lines(&["map", "key"]), height, 8), expected, "{height}");
         }
     }
 }

@@ -2,10 +2,10 @@
 
 use std::fmt;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use refit_api::{Kind, Spec, check_object, suggestion};
+use refit_api::{ImageRef, InterruptKind, Kind, Package, Spec, check_object, suggestion};
 use refit_placement::Fault;
 use serde::de::{self, Deserialize};
 use serde_json::Value;
@@ -27,9 +27,9 @@ pub struct Manifests {
 impl Manifests {
     pub fn read<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Self {
         let mut manifests = Self::default();
-        for path in paths {
-            let file = super::name(path);
-            match documents(path) {
+        for path in paths.into_iter().flat_map(files_of) {
+            let file = super::name(&path);
+            match documents(&path) {
                 Ok(documents) => {
                     documents.into_iter().for_each(|(value, lines)| manifests.add(value, "", (&file, &lines)))
                 }
@@ -72,10 +72,38 @@ impl Manifests {
             return self.errors.extend(faults.into_iter().map(|fault| locate(fault, "")));
         }
         if let (Kind::Rollout(_), Ok(spec)) = (kind, Spec::deserialize(&object["spec"])) {
-            self.warnings.extend(spec.warnings().into_iter().map(|warning| locate(warning, "warning: ")));
+            self.warnings.extend(
+                spec.warnings().into_iter().chain(likely_slips(&spec)).map(|warning| locate(warning, "warning: ")),
+            );
         }
         self.objects.push((kind, object));
     }
+}
+
+/// As with kubectl, a folder stands for the manifests directly in it.
+fn files_of(path: &Path) -> Vec<PathBuf> {
+    let Some(entries) = std::fs::read_dir(path).ok().filter(|_| path != "-") else { return vec![path.into()] };
+    let is_manifest =
+        |file: &PathBuf| file.extension().is_some_and(|end| end == "yaml" || end == "yml" || end == "json");
+    let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).filter(is_manifest).collect();
+    files.sort();
+    files
+}
+
+/// What the operator takes without a word, and does otherwise than its author may think.
+fn likely_slips(spec: &Spec) -> Vec<Fault> {
+    let mut slips = Vec::new();
+    for (name, Package { image, version, interrupt, .. }) in &spec.packages {
+        let mut slip =
+            |field: &str, cause: String| slips.push(Fault::new(format!("spec.packages.{name}.{field}"), cause));
+        if let Some(tag) = ImageRef::parse(image).tag.filter(|tag| tag != version) {
+            slip("image", format!("the tag {tag} is dropped: the version, {version}, is the tag"));
+        }
+        if interrupt.as_ref().is_some_and(|own| own.kind == InterruptKind::Service && own.services.is_empty()) {
+            slip("interrupt", "names no services, so none is restarted".into());
+        }
+    }
+    slips
 }
 
 /// What is wrong with an object that is not one of ours, if it was surely meant to be, or is no object at all.

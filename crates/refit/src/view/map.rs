@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use console::{Style, pad_str};
 use kube::core::ObjectMeta;
-use refit_api::{NodeKey, NodeState, PolicySpec, Stage, State};
+use refit_api::{Entry, NodeKey, NodeState, PolicySpec, Stage, State};
 use refit_engine::compartments_of;
 use refit_placement::Labels;
 use strum::IntoEnumIterator;
@@ -33,19 +33,20 @@ enum Cell {
 impl Cell {
     fn of(rollout: &Rollout, node: &ObjectMeta) -> Self {
         let read = |key| node.annotations.as_ref()?.get(&rollout.flavor.node_key(key, &rollout.meta.name));
+        let state = || read(NodeKey::NodeState).and_then(|text| NodeState::parse(text).ok()).unwrap_or_default();
         match read(NodeKey::Status).map(String::as_str) {
             Some("complete") => Self::Complete,
             Some("erroring") => Self::Failed,
             Some("blocked") => Self::Blocked,
             Some("in_progress") => {
-                let state = read(NodeKey::NodeState).and_then(|text| NodeState::parse(text).ok()).unwrap_or_default();
-                match state.entries().find(|entry| entry.state == State::InProgress).map(|entry| entry.stage) {
+                match state().entries().find(|entry| entry.state == State::InProgress).map(|entry| entry.stage) {
                     Some(Stage::PostInterrupt) => Self::PostInterrupt,
                     Some(stage) if stage.is_interrupt() => Self::Interrupt,
                     Some(_) => Self::Steps,
                     None => Self::Draining,
                 }
             }
+            Some("paused" | "disabled") if has_all_packages(rollout, &state()) => Self::Complete,
             _ => Self::Waiting,
         }
     }
@@ -64,6 +65,17 @@ impl Cell {
         };
         style.apply_to(sign.repeat(count)).to_string()
     }
+}
+
+/// For a node whose status says only that the rollout is held. A config change that is still to come is not seen.
+fn has_all_packages(rollout: &Rollout, state: &NodeState) -> bool {
+    rollout.spec.packages.iter().all(|(name, package)| match state.0.get(&NodeState::key(name, &package.version)) {
+        entry if package.is_marked_for_uninstall() => entry.is_none(),
+        Some(Entry { state: State::Complete, stage, .. }) => {
+            *stage == Stage::PostInterrupt || *stage == Stage::Config && package.interrupt.is_none()
+        }
+        _ => false,
+    })
 }
 
 pub enum Grouping<'a> {

@@ -8,7 +8,7 @@ use refit_engine::some_of;
 use refit_placement::Resources;
 use serde_json::{Value, json};
 
-use super::plan::{grouped, summary};
+use super::plan::{grouped, shortfall, summary};
 
 /// The timeline's columns; the engine measures spare room for as many batches.
 const COLUMNS: usize = 200;
@@ -63,6 +63,7 @@ pub fn render(plan: &Plan) -> Result<String> {
         "blockers": findings(&plan.blockers),
         "warnings": findings(&plan.warnings),
         "skipped": findings(&plan.skipped),
+        "shortfall": shortfall(plan),
         "batches": listed.collect::<Value>(),
         "columns": batches.len(),
         "zones": zones.collect::<Value>(),

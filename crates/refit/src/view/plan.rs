@@ -19,6 +19,14 @@ pub fn summary(plan: &Plan) -> String {
     format!("{nodes} in {batches}, {} skipped; {moves}; {blockers}, {warnings}", plan.skipped.len())
 }
 
+/// A skipped node that is not finished is no blocker, as the others go on. But the rollout goes on waiting for it.
+pub fn shortfall(plan: &Plan) -> Option<String> {
+    let unfinished = plan.skipped.iter().filter(|node| node.reason != "AlreadyComplete").count();
+    let remedy = "Mend the cause, or leave them out in nodeSelectors.";
+    (unfinished > 0)
+        .then(|| format!("The rollout stays short of complete by {}. {remedy}", counted(unfinished, "node")))
+}
+
 /// Findings with one reason and message, as that line and the subjects it is about.
 pub fn grouped(findings: &[Finding]) -> BTreeMap<&str, Vec<(&str, Vec<String>)>> {
     let mut groups = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
@@ -37,7 +45,7 @@ pub fn lines(plan: &Plan, everything: bool) -> Vec<String> {
         lines.extend((more > 0).then(|| format!("... and {more} more (-v shows all)")));
         lines
     };
-    let findings = |findings| {
+    let findings = |findings| -> Vec<String> {
         let reasons = grouped(findings).into_iter().flat_map(|(reason, messages)| {
             let line = |(message, subjects): (&str, Vec<String>)| match subjects.len() {
                 0 => format!("{reason}: {message}"),
@@ -51,7 +59,7 @@ pub fn lines(plan: &Plan, everything: bool) -> Vec<String> {
     let batches = plan.batches.iter().zip(1..).flat_map(|(batch, number)| {
         let holds = batch.holds.iter().map(|hold| format!("     waits, {}: {}", hold.reason, hold.message));
         let of = if several { format!("{}: ", batch.rollout) } else { String::new() };
-        holds.chain([format!("{number:>3}  {of}{}", some_of(&batch.nodes, most(6)))])
+        [format!("{number:>3}  {of}{}", some_of(&batch.nodes, most(6)))].into_iter().chain(holds)
     });
     let moves =
         plan.moves.iter().take(most(21)).map(|m| format!("{}: {} -> {} (batch {})", m.pod, m.from, m.to, m.batch));
@@ -64,7 +72,7 @@ pub fn lines(plan: &Plan, everything: bool) -> Vec<String> {
         ("What would clear them", plan.advice.clone()),
         ("Batches", cut(batches.collect(), 24)),
         ("Moves", moves),
-        ("Skipped", findings(&plan.skipped)),
+        ("Skipped", [findings(&plan.skipped), Vec::from_iter(shortfall(plan))].concat()),
         ("Warnings", findings(&plan.warnings)),
     ];
     let mut lines = vec![summary(plan)];

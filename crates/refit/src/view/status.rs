@@ -2,7 +2,7 @@
 
 use console::style;
 use jiff::Timestamp;
-use refit_api::{Duration, Progress, Status};
+use refit_api::{CompartmentStatus, Duration, Progress, Reason, Status, Unavailable, Wait};
 use refit_engine::some_of;
 
 use crate::cluster::Rollout;
@@ -11,10 +11,6 @@ use crate::output::plain;
 const BAR: usize = 30;
 const MOST_WAITS: usize = 8;
 const MOST_COMPARTMENTS: usize = 6;
-
-fn count(status: &Status, progress: Progress) -> usize {
-    status.node_counts.get(&progress.to_string()).copied().unwrap_or(0)
-}
 
 /// Rounded, since it is a guess.
 fn roughly(seconds: i64) -> Duration {
@@ -41,28 +37,52 @@ fn fault(status: &Status) -> Option<String> {
     Some(format!("{}: {}", ready.reason, plain(&ready.message)))
 }
 
-pub fn one_line(rollout: &Rollout) -> String {
-    let status = &rollout.status;
-    if !rollout.is_observed() {
-        return format!("{}: waiting for the operator", rollout.meta.name);
-    }
-    let batch =
-        (!status.node_priority.is_empty()).then(|| format!("; at work: {}", some_of(status.node_priority.keys(), 4)));
-    let wait = status.waits.iter().find(|wait| wait.reason.is_notable());
-    let wait = fault(status).or(wait.map(|wait| format!("{} ({}): {}", wait.reason, wait.who(), plain(&wait.message))));
-    let (progress, wait) =
-        (status.status.unwrap_or_default(), wait.map(|wait| format!("; {wait}")).unwrap_or_default());
-    format!(
-        "{}: {progress}, {} nodes complete{}{wait}",
-        rollout.meta.name,
-        status.complete_nodes,
-        batch.unwrap_or_default()
-    )
+/// How many nodes are complete, and of how many. While a rollout is paused, its own count is zero, as upstream's is.
+fn complete(status: &Status) -> (usize, usize) {
+    let complete = match status.status {
+        Some(Progress::Paused) => status.compartment_statuses.values().map(|compartment| compartment.completed).sum(),
+        _ => status.node_counts.get(<&str>::from(Progress::Complete)).copied().unwrap_or(0),
+    };
+    (complete, status.node_counts.values().sum())
 }
 
-/// `map` goes between the progress and the waits.
-pub fn lines(rollout: &Rollout, map: Vec<String>) -> Vec<String> {
-    let status = &rollout.status;
+pub fn one_line(rollout: &Rollout, operator_trouble: Option<&str>) -> String {
+    let (name, status) = (&rollout.meta.name, &rollout.status);
+    if !rollout.is_observed() {
+        return format!("{name}: waiting for the operator");
+    }
+    let (progress, (complete, total)) = (status.status.unwrap_or_default(), complete(status));
+    let is_idle = status.node_priority.is_empty();
+    let is_news = |reason: Reason| reason.is_notable() || is_idle && reason != Reason::Batch;
+    let wait = status.waits.iter().find(|wait| is_news(wait.reason));
+    let parts = [
+        Some(format!("{name}: {progress}, {complete}/{total} nodes complete")),
+        (!is_idle).then(|| format!("at work: {}", some_of(status.node_priority.keys(), 4))),
+        fault(status).or(wait.map(|wait| format!("{} ({}): {}", wait.reason, wait.who(), plain(&wait.message)))),
+        status.warnings.first().filter(|_| total == 0).map(|warning| plain(warning)),
+        operator_trouble.map(String::from),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+/// In two parts, as the live view draws its map between them.
+pub struct Screen {
+    pub progress: Vec<String>,
+    pub waits: Vec<String>,
+}
+
+impl Screen {
+    pub fn new(rollout: &Rollout, operator_trouble: Option<&str>) -> Self {
+        let trouble = operator_trouble.map(|trouble| ("Warning", style(trouble).red().to_string()));
+        let rows = trouble.into_iter().chain(rows(rollout)).map(|(label, text)| format!("  {label:<11} {text}"));
+        Self {
+            progress: [heading(rollout)].into_iter().chain(rows).collect(),
+            waits: rollout.status.waits.iter().take(MOST_WAITS).map(wait_line).collect(),
+        }
+    }
+}
+
+fn heading(Rollout { flavor, meta, status, .. }: &Rollout) -> String {
     let progress = status.status.unwrap_or_default();
     let word = style(progress.to_string().replace('_', " ")).bold();
     let word = match progress {
@@ -70,62 +90,50 @@ pub fn lines(rollout: &Rollout, map: Vec<String>) -> Vec<String> {
         Progress::Erroring | Progress::Blocked => word.red(),
         _ => word.yellow(),
     };
-    let mut lines = vec![format!(
-        "{} {}  {word}  {}",
-        rollout.flavor.kind(),
-        style(&rollout.meta.name).bold(),
-        plain(&status.package_list)
-    )];
-    let mut row = |label: &str, text: String| lines.push(format!("  {label:<11} {text}"));
-    if !rollout.is_observed() {
-        row("Operator", "has not yet seen this spec".into());
+    format!("{} {}  {word}  {}", flavor.kind(), style(&meta.name).bold(), plain(&status.package_list))
+}
+
+fn progress_bar(status: &Status) -> String {
+    let (complete, total) = complete(status);
+    let filled = (complete * BAR).checked_div(total).unwrap_or(0).min(BAR);
+    let others = status.node_counts.iter().filter(|(name, _)| !["complete", "paused"].contains(&name.as_str()));
+    let others: String = others.map(|(name, count)| format!(", {count} {}", name.replace('_', " "))).collect();
+    let (done, left) = (style("█".repeat(filled)).green(), style("░".repeat(BAR - filled)).dim());
+    format!("{done}{left} {complete}/{total} complete{others}")
+}
+
+fn batch(name: Option<&str>, compartment: &CompartmentStatus) -> String {
+    let CompartmentStatus { batch_state, completed, matched, ceiling, .. } = compartment;
+    let name = name.map(|name| format!("{}: {completed}/{matched}, ", plain(name))).unwrap_or_default();
+    let number = batch_state.as_ref().map(|state| format!("batch {}, ", state.current_batch)).unwrap_or_default();
+    format!("{name}{number}at most {ceiling} at a time")
+}
+
+fn rows(rollout: &Rollout) -> Vec<(&'static str, String)> {
+    let status = &rollout.status;
+    let mut rows = Vec::from_iter(status.status.map(|_| ("Progress", progress_bar(status))));
+    if rollout.spec.budget().is_some() || rollout.spec.policy_name().is_some() {
+        let several = status.compartment_statuses.len() > 1;
+        let open = status.compartment_statuses.iter().filter(|(_, c)| c.completed < c.matched).take(MOST_COMPARTMENTS);
+        rows.extend(open.map(|(name, compartment)| ("Batch", batch(several.then_some(name), compartment))));
     }
-    let total: usize = status.node_counts.values().sum();
-    let filled = (count(status, Progress::Complete) * BAR).checked_div(total).unwrap_or(0);
-    let others = status
-        .node_counts
-        .iter()
-        .filter(|(name, _)| *name != "complete")
-        .map(|(name, n)| format!(", {n} {}", name.replace('_', " ")));
-    let bar = format!("{}{}", style("█".repeat(filled)).green(), style("░".repeat(BAR - filled)).dim());
-    row("Progress", format!("{bar} {} complete{}", status.complete_nodes, others.collect::<String>()));
-    for (name, c) in status.compartment_statuses.iter().filter(|(_, c)| c.completed < c.matched).take(MOST_COMPARTMENTS)
-    {
-        let number = c.batch_state.as_ref().map(|state| format!("batch {}, ", state.current_batch)).unwrap_or_default();
-        let name = if status.compartment_statuses.len() > 1 {
-            format!("{}: {}/{}, ", plain(name), c.completed, c.matched)
-        } else {
-            String::new()
-        };
-        if rollout.spec.budget().is_some() || rollout.spec.policy_name().is_some() {
-            row("Batch", format!("{name}{number}at most {} at a time", c.ceiling));
-        }
-    }
-    if !status.node_priority.is_empty() {
-        row("At work", some_of(status.node_priority.keys(), 6));
-    }
-    if let Some(unavailable) = &status.unavailable {
-        row(
-            "Unavailable",
-            format!("{} of at most {}  {}", unavailable.count, unavailable.limit, some_of(&unavailable.nodes, 3)),
-        );
-    }
-    time_left(rollout).into_iter().for_each(|left| row("Time left", format!("about {left}, holds aside")));
-    status.next_window.into_iter().for_each(|opening| row("Next window", opening.to_string()));
-    fault(status).into_iter().for_each(|fault| row("Fault", style(fault).red().to_string()));
-    status.warnings.iter().take(3).for_each(|warning| row("Warning", plain(warning)));
-    lines.extend(map);
-    for wait in status.waits.iter().take(MOST_WAITS) {
-        let reason = style(wait.reason.to_string());
-        let reason = if wait.reason.is_failure() {
-            reason.red()
-        } else if wait.reason.is_notable() {
-            reason.yellow()
-        } else {
-            reason.dim()
-        };
-        let age = roughly(Timestamp::now().duration_since(wait.since).as_secs());
-        lines.push(format!("  {reason} for {age} ({}): {}", wait.who(), plain(&wait.message)));
-    }
-    lines
+    rows.extend((!status.node_priority.is_empty()).then(|| ("At work", some_of(status.node_priority.keys(), 6))));
+    rows.extend(status.unavailable.iter().map(|Unavailable { count, limit, nodes }| {
+        ("Unavailable", format!("{count} of at most {limit}  {}", some_of(nodes, 3)))
+    }));
+    rows.extend(time_left(rollout).map(|left| ("Time left", format!("about {left}, holds aside"))));
+    rows.extend(status.next_window.map(|opening| ("Next window", opening.to_string())));
+    rows.extend(fault(status).map(|fault| ("Fault", style(fault).red().to_string())));
+    rows.extend(status.warnings.iter().take(3).map(|warning| ("Warning", plain(warning))));
+    rows
+}
+
+fn wait_line(wait: &Wait) -> String {
+    let reason = match style(wait.reason.to_string()) {
+        text if wait.reason.is_failure() => text.red(),
+        text if wait.reason.is_notable() => text.yellow(),
+        text => text.dim(),
+    };
+    let age = roughly(Timestamp::now().duration_since(wait.since).as_secs());
+    format!("  {reason} for {age} ({}): {}", wait.who(), plain(&wait.message))
 }

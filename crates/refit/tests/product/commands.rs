@@ -73,6 +73,8 @@ fn commands_read_and_steer_a_rollout() -> Result<()> {
     assert!(plugin(&lab, "kubectl-skyhook", "pause r", "yes\n").0 == 0 && !paused());
     assert!(plugin(&lab, "kubectl-skyhook", "pause r --dry-run", "y\n").0 == 0 && !paused());
     assert!(plugin(&lab, "kubectl-skyhook", "pause r", "Y\n").1.contains("Skyhook \"r\" paused") && paused());
+    lab.until_status(&rollout, |status| status["status"] == "paused")?;
+    expect(&lab, "status", &["1/3 complete"]);
     expect(&lab, "resume r -y", &["resumed"]);
     expect(&lab, "node ignore node-01", &["1 node(s)"]);
     lab.until_status(&rollout, |status| status["completeNodes"] == "2/3")?;
@@ -105,6 +107,28 @@ fn commands_read_and_steer_a_rollout() -> Result<()> {
     lab.delete(&node_path(3))?;
     let numbers: Vec<_> = runs_after("reset r -y", 3)?.iter().map(|run| run[8..].to_owned()).collect();
     assert_eq!(numbers, ["apply 0", "apply 1", "apply 2"]);
+    Ok(())
+}
+
+#[test]
+fn a_newcomer_is_told_what_is_missing() -> Result<()> {
+    let lab = Lab::bare(Parts::ApiServer)?;
+    expect(&lab, "status", &["the CRDs are not installed"]);
+    lab.install(refit_api::crds())?;
+    let spec = json!({"nodeSelectors": {"matchLabels": {"pool": "gpu"}}, "packages": {"foo": package(json!({}))}});
+    let rollout = skyhook("kernel", spec);
+    lab.create_all([refit_lab::objects::node(0), rollout.clone()])?;
+    assert!(refit(&lab, "watch kernal").1.contains("not found; the cluster has kernel"));
+    assert!(!expect(&lab, "status", &["is it running?"]).contains("complete"));
+
+    let process = operator(&lab, &[("LEADER_ELECTION", "true")])?;
+    expect(&lab, "watch", &["0/0 nodes complete; it selects no node"]);
+    lab.create(&skyhook("second", json!({"priority": 300, "packages": {"foo": package(json!({}))}})))?;
+    lab.until("the second rollout is at work", || expect(&lab, "status second", &[]).contains("At work"))?;
+    assert!(!expect(&lab, "status second", &[]).contains("seems to be down"));
+    process.signal(rustix::process::Signal::TERM)?;
+    lab.until("the operator exits", || process.has_exited())?;
+    expect(&lab, "why node-00", &["the operator seems to be down"]);
     Ok(())
 }
 

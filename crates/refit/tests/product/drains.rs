@@ -105,7 +105,7 @@ fn what_refuses_an_eviction_is_named_and_the_rest_go_on() -> Result<()> {
     }
     lab.until_status(&rollout, |status| status["completeNodes"] == "1/6")?;
     assert!(["node-04", "node-05"].contains(&&*kubelet.journal().bindings[4].1), "a replacement landed in the batch");
-    expect(&lab, "why node-00", &["default/db", "kubectl get pdb"]);
+    expect(&lab, "why node-00", &["default/db", "kubectl edit pdb -n default db"]);
     [disruption_budget("db", 1), second, binding].iter().try_for_each(|object| lab.delete(&Client::path_of(object)))?;
     lab.until_complete(&rollout)?;
     assert_clean_reboots(&kubelet, 6, 4);

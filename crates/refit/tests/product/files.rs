@@ -79,8 +79,34 @@ fn errors_name_the_line_the_field_and_the_cause() {
         let (code, text) = lint(input.as_bytes());
         assert!(code == 1 && text.contains(expected), "{expected}\n{text}");
     }
-    let (code, text) = lint(format!("{MANIFEST}      interrupt: {{type: reboot}}").as_bytes());
-    assert!(code == 0 && text.contains("warning: spec.packages: an interrupt with no limit"));
+}
+
+#[test]
+fn likely_mistakes_get_a_warning() {
+    for (input, expected) in [
+        (format!("{MANIFEST}      interrupt: {{type: reboot}}"), "warning: spec.packages: an interrupt with no limit"),
+        (
+            format!("{MANIFEST}      interrupt: {{type: service}}"),
+            ":10: warning: spec.packages.pkg.interrupt: names no",
+        ),
+        (MANIFEST.replace("image: i", "image: i:1.3"), ":8: warning: spec.packages.pkg.image: the tag 1.3 is dropped"),
+    ] {
+        let (code, text) = lint(input.as_bytes());
+        assert!(code == 0 && text.contains(expected), "{expected}\n{text}");
+    }
+}
+
+#[test]
+fn files_are_named_with_or_without_f_and_a_folder_stands_for_its_manifests() {
+    let refit = |words: &str| run(Command::new(REFIT).args(words.split(' ')).current_dir(repository()), b"");
+    assert_eq!(refit("lint -f examples/sysctl.yaml examples/demo"), (0, "2 objects checked: no errors\n".into()));
+    let taints = json!([{"key": "special", "effect": "NoSchedule"}]);
+    let nodes = json!([objects::node(0), with(objects::node(1), json!({"spec": {"taints": taints}}))]);
+    let mut plan = Command::new(REFIT);
+    plan.args(["plan", "examples/sysctl.yaml", "--snapshot", "-"]).current_dir(repository());
+    let (code, text) = run(&mut plan, nodes.to_string().as_bytes());
+    assert!(code == 0 && text.contains("stays short of complete by 1 node"), "{text}");
+    assert_eq!(refit("lint").0, 1);
 }
 
 fn owned(name: &str, node: usize, spec: Value) -> Value {

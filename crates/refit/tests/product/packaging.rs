@@ -23,6 +23,9 @@ fn a_new_package_checks_builds_reproducibly_and_pushes() -> Result<()> {
     fs::File::open(dir.path().join("tune/config.json"))?.set_modified(std::time::UNIX_EPOCH)?;
     assert!(first.0.0 == 0 && first == build(), "{}", first.0.1);
 
+    let dynamic = refit(&format!("package build tune --dry-run --arch {} --busybox /bin/sh", std::env::consts::ARCH));
+    assert!(dynamic.1.contains("is not statically linked"), "{}", dynamic.1);
+
     let Some(registry) = on_path("docker-registry") else { return skip("needs docker-registry") };
     let port = free_port();
     // The password is "secret".

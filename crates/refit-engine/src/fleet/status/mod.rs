@@ -183,7 +183,9 @@ impl Roster {
         let taken = self.unplaced.iter().filter(|(node, _)| account.holds.contains_key(*node)).take(NAMED);
         let taken =
             taken.map(|(node, wait)| format!("{}: node {node} is drained although {}", wait.reason, wait.message));
-        unlimited.chain(absent).chain(taken).collect()
+        let selects_none = self.size() == 0 && rollout.fault.is_none() && !rollout.deleting;
+        let empty = selects_none.then(|| "it selects no node".into());
+        empty.into_iter().chain(unlimited).chain(absent).chain(taken).collect()
     }
 
     fn unavailable(

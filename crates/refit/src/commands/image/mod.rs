@@ -8,6 +8,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use elf::ElfBytes;
+use elf::abi::{EM_AARCH64, EM_X86_64, PT_INTERP};
+use elf::endian::AnyEndian;
 use oci_client::Reference;
 use oci_client::manifest::{IMAGE_CONFIG_MEDIA_TYPE, IMAGE_LAYER_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE};
 use refit_api::ImageRef;
@@ -18,16 +21,26 @@ use self::blob::Blob;
 use crate::cli::BuildArgs;
 use crate::output::say;
 
+/// Why a program would not run in an image that holds nothing else.
+fn program_fault(program: &[u8], arch: &str) -> Option<String> {
+    let Ok(file) = ElfBytes::<AnyEndian>::minimal_parse(program) else { return Some("is not a Linux program".into()) };
+    let machines = [("amd64", EM_X86_64), ("arm64", EM_AARCH64)];
+    if machines.iter().any(|(name, machine)| (*name == arch) != (*machine == file.ehdr.e_machine)) {
+        return Some(format!("is not built for {arch}"));
+    }
+    file.segments()?.iter().any(|segment| segment.p_type == PT_INTERP).then(|| "is not statically linked".into())
+}
+
 /// The base's layers, and the digests of their contents.
 async fn base(arguments: &BuildArgs) -> Result<(Vec<Blob>, Vec<Value>)> {
     if let Some(path) = &arguments.busybox {
+        let program = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        if let Some(fault) = program_fault(&program, &arguments.arch) {
+            eprintln!("warning: {} {fault}, so the package will not start", path.display());
+        }
         let mut archive = Archive::new();
         archive.folder("bin")?;
-        archive.file(
-            "bin/busybox",
-            0o755,
-            &fs::read(path).with_context(|| format!("cannot read {}", path.display()))?,
-        )?;
+        archive.file("bin/busybox", 0o755, &program)?;
         ["cp", "mkdir", "sh"].iter().try_for_each(|name| archive.link(format!("bin/{name}"), "busybox"))?;
         let layer = Blob::new(IMAGE_LAYER_MEDIA_TYPE, archive.finish()?);
         let digests = vec![layer.digest().into()];
@@ -78,6 +91,9 @@ pub async fn build(arguments: &BuildArgs, dry_run: bool) -> Result<()> {
             .await
             .with_context(|| format!("cannot push {name}"))?;
         say!("Pushed");
+    }
+    if dry_run {
+        say!("[dry-run] Nothing was written or pushed");
     }
     say!("{name}@{}", manifest.digest());
     Ok(())

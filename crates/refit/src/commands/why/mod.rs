@@ -1,12 +1,15 @@
 //! `refit why NODE`.
 
+mod remedy;
+
 use anyhow::Result;
 use refit_api::{NodeKey, Progress, Reason, Wait};
 use refit_engine::compartments_of;
 use refit_placement::Node;
 use serde::Serialize;
 
-use super::logs;
+use self::remedy::Situation;
+use super::{logs, rollback};
 use crate::annotations::{annotation, record};
 use crate::cluster::{Cluster, Rollout};
 use crate::output::{plain, say};
@@ -38,14 +41,21 @@ pub async fn run(cluster: &Cluster<'_>, name: &str) -> Result<()> {
             .entries()
             .find(|entry| entry.state == refit_api::State::Erroring)
             .map_or("PACKAGE", |entry| &entry.name);
-        let behind = answers.iter().any(|earlier| !matches!(earlier.status, Progress::Complete | Progress::Disabled));
+        let earlier = answers.iter().find(|earlier| !matches!(earlier.status, Progress::Complete | Progress::Disabled));
         let compartment = if status == Progress::Waiting { compartment(cluster, rollout, &node).await? } else { None };
-        let cause = cause(rollout, &node, (status, compartment.as_deref()), behind);
+        let cause = cause(rollout, &node, (status, compartment.as_deref()), earlier.is_some());
+        let situation = Situation {
+            rollout,
+            node: &node.name,
+            failing_package: failing,
+            earlier: earlier.map(|earlier| earlier.rollout.as_str()),
+            can_roll_back: cause.is_some() && rollback::earlier_packages(cluster, rollout).await.is_ok(),
+        };
         answers.push(Answer {
             rollout: name.clone(),
             status,
             packages: state.entries().map(|e| format!("{} {} {}/{}", e.name, e.version, e.stage, e.state)).collect(),
-            remedy: cause.as_ref().and_then(|(reason, _)| remedy(*reason, rollout, &node.name, failing)),
+            remedy: cause.as_ref().and_then(|(reason, message)| situation.remedy(*reason, message)),
             reason: cause.as_ref().map(|(reason, _)| *reason),
             message: cause.map(|(_, message)| message),
         });
@@ -61,9 +71,8 @@ pub async fn run(cluster: &Cluster<'_>, name: &str) -> Result<()> {
         answer.packages.iter().for_each(|package| say!("  Package: {}", plain(package)));
         if let Some((reason, message)) = answer.reason.zip(answer.message) {
             say!("  Why:     {} ({reason})", plain(&message));
-        } else if !rollout.is_observed() {
-            say!("  Why:     the operator has not seen this spec; is it running?");
         }
+        cluster.operator_trouble(rollout).await.into_iter().for_each(|trouble| say!("  Warning: {trouble}"));
         if answer.reason == Some(Reason::StageFailed) {
             let here = Patterns::new(&[regex_lite::escape(name)])?;
             for container in
@@ -73,7 +82,7 @@ pub async fn run(cluster: &Cluster<'_>, name: &str) -> Result<()> {
                 container.print(cluster, LOG_LINES, false, "    | ").await;
             }
         }
-        answer.remedy.iter().for_each(|remedy| say!("  To clear it: {remedy}"));
+        answer.remedy.iter().for_each(|remedy| say!("  To clear it: {}", plain(remedy)));
     }
     Ok(())
 }
@@ -115,36 +124,5 @@ fn cause(
     let named = waits().find(|wait| wait.nodes.contains(&node.name)).map(told);
     named.or_else(stored).or_else(|| {
         waits().find(fits).or_else(|| waits().find(of_queue)).filter(|_| status != Progress::Complete).map(told)
-    })
-}
-
-fn remedy(reason: Reason, rollout: &Rollout, node: &str, package: &str) -> Option<String> {
-    let (name, kind) = (&rollout.meta.name, rollout.flavor.singular());
-    let edit = |what: &str| format!("{what}: kubectl edit {kind} {name}");
-    let rerun = |more: &str| format!("refit package rerun {package} --rollout {name} --node {node}{more}");
-    Some(match reason {
-        Reason::StageFailed => format!("mend the cause, then {}; or refit rollback {name}", rerun("")),
-        Reason::ImagePullFailed => edit("correct the image, or the operator's IMAGE_PULL_SECRET"),
-        Reason::RebootTimeout => format!("bring the node back; if it never went down, {}", rerun(" --stage interrupt")),
-        Reason::DrainTimeout | Reason::NodeStateMalformed => format!("refit node reset {node} --rollout {name}"),
-        Reason::InvalidSpec | Reason::DependencyUninstalled => edit("correct the spec"),
-        Reason::DeploymentPolicyNotFound => edit("create the policy, or name another"),
-        Reason::RolloutStopped => format!("refit deployment-policy reset {name}"),
-        Reason::DisruptionBudget => "add a replica or loosen the budget: kubectl get pdb -A".into(),
-        Reason::MultipleDisruptionBudgets => "let one budget select the pod: kubectl get pdb -A".into(),
-        Reason::NonInterruptPod => format!("let the pod end, or pass the node over: refit node ignore {node}"),
-        Reason::UnmanagedPod | Reason::EmptyDirData => edit("delete the pod, or allow its eviction in drainConfig"),
-        Reason::NoPlacement => edit("add room, or set drainConfig.placement to Prefer"),
-        Reason::ApprovalRequired => format!("refit approve {name}"),
-        Reason::PrometheusGate | Reason::NodeConditionGate => format!("mend the cause, or refit rollback {name}"),
-        Reason::Freeze | Reason::OutsideWindow => edit("wait, or change the schedule"),
-        Reason::TaintNotTolerated => edit("remove the taint, or add to additionalTolerations"),
-        Reason::NodeIgnored => format!("refit node unignore {node}"),
-        Reason::UnsupportedOS => edit("select kubernetes.io/os=linux"),
-        Reason::NodeNotReady => format!("kubectl describe node {node}"),
-        Reason::Paused => format!("refit resume {name}"),
-        Reason::Disabled => format!("refit enable {name}"),
-        Reason::MaxUnavailable => edit("bring the named nodes back, or raise the limit"),
-        _ => return None,
     })
 }

@@ -1,0 +1,72 @@
+//! What would clear a wait.
+
+use refit_api::Reason;
+use refit_engine::some_of;
+
+use crate::cluster::Rollout;
+
+pub(super) struct Situation<'a> {
+    pub rollout: &'a Rollout,
+    pub node: &'a str,
+    pub failing_package: &'a str,
+    /// The first rollout before this one that has not finished on the node.
+    pub earlier: Option<&'a str>,
+    pub can_roll_back: bool,
+}
+
+impl Situation<'_> {
+    pub fn remedy(&self, reason: Reason, message: &str) -> Option<String> {
+        let Self { rollout, node, failing_package, .. } = self;
+        let (name, kind) = (&rollout.meta.name, rollout.flavor.singular());
+        let edit = |what: &str| format!("{what}: kubectl edit {kind} {name}");
+        let rerun = format!("refit package rerun {failing_package} --rollout {name} --node {node}");
+        let or_roll_back = if self.can_roll_back { format!("; or refit rollback {name}") } else { String::new() };
+        Some(match reason {
+            Reason::StageFailed => format!("mend the cause, then {rerun}{or_roll_back}"),
+            Reason::ImagePullFailed => edit("correct the image, or the operator's IMAGE_PULL_SECRET"),
+            Reason::RebootTimeout => format!("bring the node back; if it never went down, {rerun} --stage interrupt"),
+            Reason::DrainTimeout | Reason::NodeStateMalformed => format!("refit node reset {node} --rollout {name}"),
+            Reason::RequestRefused => "lift the quota or policy that refuses it; the request is sent again".into(),
+            Reason::InvalidSpec | Reason::DependencyUninstalled => edit("correct the spec"),
+            Reason::DeploymentPolicyNotFound => edit("create the policy, or name another"),
+            Reason::RolloutStopped => format!("refit deployment-policy reset {name}"),
+            Reason::DisruptionBudget => match named_budget(message) {
+                Some((namespace, budget)) => format!("add a replica, or kubectl edit pdb -n {namespace} {budget}"),
+                None => "add a replica or loosen the budget: kubectl get pdb -A".into(),
+            },
+            Reason::MultipleDisruptionBudgets => "let one budget select the pod: kubectl get pdb -A".into(),
+            Reason::EvictionRefused => "have the webhook or policy allow the eviction, or delete the pod".into(),
+            Reason::NonInterruptPod => format!("let the pod end, or pass the node over: refit node ignore {node}"),
+            Reason::UnmanagedPod | Reason::EmptyDirData => edit("delete the pod, or allow its eviction in drainConfig"),
+            Reason::NoPlacement => edit("add room, or set drainConfig.placement to Prefer"),
+            Reason::ApprovalRequired => format!("refit approve {name}"),
+            Reason::PrometheusGate | Reason::NodeConditionGate => format!("mend the cause{or_roll_back}"),
+            Reason::Soak => edit("wait, or shorten gates.soak"),
+            Reason::Freeze | Reason::OutsideWindow => edit("wait, or change the schedule"),
+            Reason::TaintNotTolerated => edit("add to additionalTolerations, or leave the node out in nodeSelectors"),
+            Reason::NodeIgnored => format!("refit node unignore {node}"),
+            Reason::UnsupportedOS => edit("select kubernetes.io/os=linux"),
+            Reason::NodeNotReady => format!("kubectl describe node {node}"),
+            Reason::Paused => format!("refit resume {name}"),
+            Reason::Disabled => format!("refit enable {name}"),
+            Reason::MaxUnavailable => edit("bring the named nodes back, or raise the limit"),
+            Reason::EarlierRollout => format!("wait, or let this one pass: refit disable {}", self.earlier?),
+            Reason::Batch | Reason::Budget | Reason::FailureDomain | Reason::ControlPlane => {
+                let at_work: Vec<_> = rollout.status.node_priority.keys().filter(|other| other != node).collect();
+                format!("wait for {}; see refit why {}", some_of(&at_work, 3), at_work.first()?)
+            }
+            // These pass by themselves.
+            Reason::LoadBalancerWait
+            | Reason::Surge
+            | Reason::PodsTerminating
+            | Reason::VolumeDetach
+            | Reason::OtherPackages
+            | Reason::Rebooting => return None,
+        })
+    }
+}
+
+/// The namespace and name, where the operator has judged the budget itself.
+fn named_budget(message: &str) -> Option<(&str, &str)> {
+    message.strip_prefix("PodDisruptionBudget ")?.split(' ').next()?.split_once('/')
+}
