@@ -142,8 +142,10 @@ impl Engine {
                 } else if (before.evicting, before.cordons_pending) != (after.evicting, after.cordons_pending) {
                     let holds =
                         self.ledger.accounts.get(&rollout.name).into_iter().flat_map(|account| account.holds.keys());
-                    let concerned =
-                        holds.filter(|node| roster.standings.get(*node).is_some_and(|s| s.evicts || s.owes_cordon));
+                    // A failed node has no hold, and may have to be drained again all the same.
+                    let concerned = holds
+                        .chain(self.unavailability.engaged.keys())
+                        .filter(|node| roster.standings.get(*node).is_some_and(|s| s.evicts || s.owes_cordon));
                     self.dirty.extend(concerned.cloned());
                 }
             }

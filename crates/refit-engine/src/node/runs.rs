@@ -70,12 +70,22 @@ impl<'a> Work<'a, '_> {
         let healthy = pod.is_some_and(|pod| pod.trouble.is_none()) && run.failure.is_none();
         let suspended = self.rollout.paused && self.rollout.flavor.supervises_stages() && run.failure.is_none();
         let outdated = run.fingerprint != fingerprint(package, self.cx.settings) || reconfigured && !healthy;
-        if suspended || outdated && !self.rollout.paused {
+        if suspended || outdated && !self.rollout.paused || self.is_called_off(&run, pod) {
             return None;
         }
         self.supervise(&mut run, pod, Some(package), self.stage_timeout(Some(package)));
         self.show_failure(&package.key, &run, pod);
         Some(run)
+    }
+
+    /// A run that cannot go on must not keep its node's place, nor start later without one.
+    fn is_called_off(&mut self, run: &Run, pod: Option<&PackagePod>) -> bool {
+        let gives_way =
+            |bar: &Wait| !matches!(bar.reason, Reason::Paused | Reason::NodeNotReady | Reason::TaintNotTolerated);
+        match pod {
+            Some(pod) => self.is_dead() && pod.trouble.is_none(),
+            None => run.failure.is_none() && self.barred.as_ref().is_some_and(gives_way) && self.is_confirmed(),
+        }
     }
 
     pub fn set_entry(&mut self, package: &Package, stage: Stage, state: State) {

@@ -11,7 +11,7 @@ use crate::fleet::{Roster, Signals, Standing};
 use crate::ledger::Account;
 use crate::manifest::{NOT_READY_TAINT, OWN_TAINTS};
 use crate::package_pod::PackagePod;
-use crate::record::{Ending, Record, Turn};
+use crate::record::{Ending, Record, Run, Turn};
 use crate::wait::Wait;
 use crate::{Action, Rollout};
 
@@ -133,7 +133,6 @@ impl<'a, 'b> Work<'a, 'b> {
 
     fn end_turn(&mut self, needs: &[Need]) {
         let failed = self.failure().is_some();
-        let at_work = self.record.runs().any(|run| run.failure.is_none()) || self.has_inherited_work();
         let begun = self.record.interrupt.is_some()
             || needs.iter().any(|need| {
                 let opened = self.state.0.get(&need.package.key).is_some_and(|entry| entry.stage == need.stage);
@@ -153,7 +152,7 @@ impl<'a, 'b> Work<'a, 'b> {
             Ending::Done
         } else if failed && !self.rollout.paused && self.rollout.spec.policy_name().is_some() {
             Ending::Failed
-        } else if bar.is_some_and(|reason| !stays(reason) && (!at_work || self.is_dead())) || self.is_stranded(needs) {
+        } else if bar.is_some_and(|reason| !stays(reason) && self.can_leave()) || self.is_stranded(needs) {
             Ending::Left
         } else {
             return;
@@ -172,8 +171,25 @@ impl<'a, 'b> Work<'a, 'b> {
         }
     }
 
+    /// Nothing is on its way that would then run without a place. Only a pod that is failing goes on trying.
+    fn can_leave(&mut self) -> bool {
+        if self.is_dead()
+            && self.record.packages.values().all(|note| note.run.as_ref().is_none_or(|r| r.failure.is_some()))
+        {
+            return true;
+        }
+        let is_trying = |run: &Run| {
+            run.failure.is_none() || self.pod_of(run).is_some_and(|pod| pod.is_live() && pod.trouble.is_none())
+        };
+        if self.record.runs().any(is_trying) || self.has_inherited_work() {
+            return false;
+        }
+        // The pod of the next attempt may have been sent, and not be seen yet.
+        !self.record.is_open() || self.record.runs().all(|run| self.pod_of(run).is_some()) || self.is_confirmed()
+    }
+
     /// An ignored node that does not answer would never finish its pods.
-    fn is_dead(&self) -> bool {
+    pub fn is_dead(&self) -> bool {
         !self.is_usable() && self.barred.as_ref().is_some_and(|wait| wait.reason == Reason::NodeIgnored)
     }
 

@@ -372,3 +372,64 @@ fn a_failed_node_in_service_is_not_drained_for_new_work_in_a_freeze() {
     world.settle();
     assert_eq!((world.summary("r").as_str(), world.cordoned().len()), ("waiting 0/1 Freeze", 0));
 }
+
+#[test]
+fn a_dead_node_that_is_passed_over_runs_nothing_when_it_returns() {
+    let mut world = World::new(2);
+    world.fate = on(0, Fate::Hang);
+    world.apply("r", json!({"interruptionBudget": {"count": 1}, "packages": plain()}));
+    world.settle();
+    world.set_condition("n00", "Ready", false);
+    world.label(0, "skyhook.nvidia.com/ignore", "true");
+    world.settle();
+    world.fate = Box::new(|_, _| Fate::Succeed);
+    world.set_condition("n00", "Ready", true);
+    world.settle();
+    assert_eq!((world.summary("r").as_str(), world.take_done(0).len()), ("blocked 1/2 NodeIgnored", 0));
+}
+
+#[test]
+fn a_step_that_has_no_pod_gives_its_place_to_an_earlier_rollout() {
+    let mut world = World::new(2);
+    world.refuses_pods = true;
+    world.apply("later", json!({"interruptionBudget": {"count": 1}, "packages": plain()}));
+    world.settle();
+    let spec = json!({"priority": 1, "sequencing": "all", "interruptionBudget": {"count": 1}, "packages": plain()});
+    world.apply("sooner", spec);
+    world.operate();
+    world.refuses_pods = false;
+    world.settle();
+    assert_eq!([world.summary("sooner"), world.summary("later")], ["complete 2/2"; 2]);
+}
+
+#[test]
+fn a_retry_under_way_keeps_its_place() {
+    let mut world = World::new(2);
+    world.fate = on(0, Fate::Rejected);
+    world.apply("r", json!({"interruptionBudget": {"count": 1}, "packages": plain()}));
+    world.run(3);
+    world.fate = on(0, Fate::Hang);
+    world.settle();
+    world.label(0, "skyhook.nvidia.com/ignore", "true");
+    world.settle();
+    assert_eq!(world.take_done(1).len(), 0);
+    world.fate = on(0, Fate::Rejected);
+    world.settle();
+    assert_eq!(world.take_done(1), ["pkg apply+config"]);
+}
+
+#[test]
+fn a_failed_node_that_someone_uncordons_is_drained_again() {
+    let mut world = under_policy(1, 1, json!({"fixed": {}}));
+    world.apply("r", json!({"packages": {"pkg": {"interrupt": {"type": "reboot"}}}}));
+    world.fate = on(0, Fate::Fail);
+    world.settle();
+    // The second time, the cordon is all that changes on the node, so no later write has it decided again.
+    for (pod, refused) in [("guarded", json!({"refuse": "yes"})), ("late", json!({}))] {
+        world.server.remove(Resource::Pod, "shop/guarded");
+        world.change(0, |node| node.unschedulable = false);
+        world.add_pod(pod, "n00", json!({"metadata": {"labels": refused}}));
+        world.settle();
+    }
+    assert_eq!((world.cordoned(), world.workloads_on("n00")), (vec!["n00"], 0));
+}

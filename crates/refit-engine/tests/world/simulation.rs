@@ -25,7 +25,6 @@ struct Simulation {
     /// A watch that delivers nothing, and for how many more steps.
     stalled: (Resource, usize),
     edits: usize,
-    trace: bool,
 }
 
 impl Simulation {
@@ -34,6 +33,7 @@ impl Simulation {
         let (nodes, budget, style) = (rng.usize(2..7), rng.usize(1..3), rng.u8(..4));
         let max_unavailable = (style == 3).then(|| budget.to_string().parse().unwrap());
         let mut world = World::with(nodes, Settings { max_unavailable, ..Settings::default() });
+        world.traces = trace;
         (world.safety.budget, world.safety.counts_only_cordons) = (Some(budget), style == 2);
         for index in 0..nodes {
             world.add_pod(&format!("web{index}"), &name(index), json!({}));
@@ -85,7 +85,9 @@ impl Simulation {
                 "serial": rng.bool(), "sequencing": if rng.u8(..4) == 0 { "all" } else { "node" },
             });
             merge(&mut spec, &common);
-            world.create(Flavor::ALL[rng.usize(..2)], rollout, spec);
+            let flavor = Flavor::ALL[rng.usize(..2)];
+            world.say(format_args!("{flavor:?} {rollout} {spec}, MAX_UNAVAILABLE {max_unavailable:?}"));
+            world.create(flavor, rollout, spec);
         }
         Self {
             world,
@@ -96,28 +98,7 @@ impl Simulation {
             old_nodes: Vec::new(),
             stalled: (Resource::Node, 0),
             edits: 0,
-            trace,
         }
-    }
-
-    fn say(&self, what: std::fmt::Arguments) {
-        if self.trace {
-            println!("{:.1} {what}", self.world.now);
-        }
-    }
-
-    fn execute(&mut self, task: &Task) -> Outcome {
-        let what = match &task.action {
-            Action::PatchNode(patch) => patch.body().to_string(),
-            Action::CreatePod(order) => order.name(),
-            Action::Write(write) => {
-                format!("{:?} {}", write.verb, write.body["data"]["ledger.json"].as_str().unwrap_or_default())
-            }
-            Action::Probe(_) => String::new(),
-            other => format!("{other:?}"),
-        };
-        self.say(format_args!("{:?} {what}", task.lane));
-        self.world.execute(&task.action)
     }
 
     fn step(&mut self) {
@@ -136,8 +117,8 @@ impl Simulation {
                 let task = self.world.in_flight.swap_remove(self.rng.usize(..self.world.in_flight.len()));
                 let outcome = match self.rng.u8(..20) {
                     0 => Outcome::Failed,
-                    1 => (self.execute(&task), Outcome::Failed).1,
-                    _ => self.execute(&task),
+                    1 => (self.world.execute(&task), Outcome::Failed).1,
+                    _ => self.world.execute(&task),
                 };
                 self.world.engine.settle(&task, outcome, self.world.now);
             }
@@ -159,7 +140,7 @@ impl Simulation {
     fn fault(&mut self) {
         let (index, rollout) = (self.rng.usize(..self.nodes), self.rollouts[self.rng.usize(..self.rollouts.len())]);
         let (node, kind) = (name(index), self.rng.u8(..19));
-        self.say(format_args!("fault {kind} on {node} or {rollout}"));
+        self.world.say(format_args!("fault {kind} on {node} or {rollout}"));
         let Self { world, rng, .. } = self;
         let Some(stored) = world.server.nodes.get(&node).cloned() else { return world.add_node(index) };
         // No operator can hold back an interrupt that it has just checked and sent.
@@ -176,7 +157,7 @@ impl Simulation {
                 let conditional = |task: &Task| matches!(task.action, Action::PatchNode(_) | Action::Write(_));
                 self.zombies.extend(world.restart().into_iter().filter(conditional));
             }
-            2 | 3 => self.zombies.pop().into_iter().for_each(|task| _ = self.execute(&task)),
+            2 | 3 => self.zombies.pop().into_iter().for_each(|task| _ = self.world.execute(&task)),
             4 => self.old_nodes.push(Object::from_node(stored)),
             5 => {
                 // A replayed event, as after a relist from a server that lags.
@@ -260,6 +241,7 @@ impl Simulation {
         let Self { world, rollouts, .. } = self;
         world.fate = Box::new(|_, _| Fate::Succeed);
         world.alert = None;
+        world.say(format_args!("the faults stop"));
         for node in world.server.nodes.clone().into_values() {
             let foreign = world.safety.foreign_cordons.contains(&node.name)
                 && !node.annotations.values().any(|text| text.contains("\"drain\""));

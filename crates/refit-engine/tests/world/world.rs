@@ -41,6 +41,8 @@ pub struct World {
     pub notices: Vec<Notice>,
     pub writes: usize,
     pub refuses_pods: bool,
+    /// Print each request.
+    pub traces: bool,
     pub rebooting: BTreeSet<String>,
     /// The agent's flags.
     interrupted: BTreeSet<(String, String)>,
@@ -58,6 +60,18 @@ pub fn rebooting() -> Value {
 
 pub fn name(index: usize) -> String {
     format!("n{index:02}")
+}
+
+fn describe(action: &Action) -> String {
+    match action {
+        Action::PatchNode(patch) => patch.body().to_string(),
+        Action::CreatePod(order) => order.name(),
+        Action::Write(write) => {
+            format!("{:?} {}", write.verb, write.body["data"]["ledger.json"].as_str().unwrap_or_default())
+        }
+        Action::Probe(_) => String::new(),
+        other => format!("{other:?}"),
+    }
 }
 
 impl World {
@@ -80,6 +94,7 @@ impl World {
             notices: Vec::new(),
             writes: 0,
             refuses_pods: false,
+            traces: false,
             rebooting: BTreeSet::new(),
             interrupted: BTreeSet::new(),
         };
@@ -232,7 +247,16 @@ impl World {
         self.in_flight.extend(self.engine.decide(self.now));
     }
 
-    pub fn execute(&mut self, action: &Action) -> Outcome {
+    pub fn say(&self, what: std::fmt::Arguments) {
+        if self.traces {
+            println!("{:.1} {what}", self.now);
+        }
+    }
+
+    pub fn execute(&mut self, Task { lane, action }: &Task) -> Outcome {
+        if self.traces {
+            self.say(format_args!("{lane:?} {}", describe(action)));
+        }
         self.writes += usize::from(!matches!(action, Action::Recheck(_) | Action::Probe(_)));
         let outcome = match action {
             Action::PatchNode(patch) => match self.server.nodes.get(&patch.name) {
@@ -393,7 +417,7 @@ impl World {
                 return round > 0;
             }
             for task in std::mem::take(&mut self.in_flight) {
-                let outcome = self.execute(&task.action);
+                let outcome = self.execute(&task);
                 self.engine.settle(&task, outcome, self.now);
             }
         }
