@@ -4,7 +4,7 @@ WORKDIR /src
 COPY . .
 
 FROM source AS build-operator
-RUN cargo build --locked --release -p refit
+RUN cargo build --locked --profile dist --bin refit
 
 FROM source AS build-agent
 RUN cargo fetch --locked && cargo build-agent
@@ -17,6 +17,6 @@ ENTRYPOINT ["/refit-agent"]
 
 FROM debian:bookworm-slim AS operator
 COPY --from=source /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-COPY --from=build-operator /src/target/release/refit /refit
+COPY --from=build-operator /src/target/dist/refit /refit
 USER 65532:65532
 ENTRYPOINT ["/refit"]

@@ -16,8 +16,8 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install 1.95.0 --profile minimal
-      - run: cargo +1.95.0 build --locked --release -p refit
-      - run: deploy/archive target/release/refit refit-${{ matrix.platform }}.tar.gz
+      - run: cargo +1.95.0 build --locked --profile dist --bin refit
+      - run: deploy/archive target/dist/refit refit-${{ matrix.platform }}.tar.gz
       - uses: actions/upload-artifact@v4
         with: {name: "${{ matrix.platform }}", path: "refit-*.tar.gz"}
   publish:

@@ -1,6 +1,6 @@
 //! A cluster, and the operator and command line pointed at it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -8,14 +8,9 @@ use http::Method;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Client, ControlPlane, Kubelet, Parts, Process, RealNodes, objects};
+use crate::{AGENT_IMAGE, Client, ControlPlane, Kubelet, Parts, Process, RealNodes, objects};
 
 pub const NAMESPACE: &str = "skyhook";
-pub const AGENT_IMAGE: &str = "localhost/refit-agent:lab";
-
-pub fn repository() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
-}
 
 /// Fields are dropped in order: clients, then servers, then their files.
 pub struct Lab {

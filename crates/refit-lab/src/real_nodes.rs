@@ -13,10 +13,10 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 
 use crate::control_plane::kubeconfig;
-use crate::lab::{AGENT_IMAGE, repository};
 use crate::process::output;
-use crate::tools::{PROGRAMS, cache, kubernetes, on_path, platform};
+use crate::tools::{PROGRAMS, cache, kubernetes, on_path, platform, repository};
 
+pub const AGENT_IMAGE: &str = "localhost/refit-agent:lab";
 const NEEDED: [&str; 6] = ["mmdebstrap", "unshare", "nsenter", "ip", "openssl", "jq"];
 
 pub struct RealNodes {

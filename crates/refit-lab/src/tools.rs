@@ -13,6 +13,10 @@ const ETCD: &str = "v3.6.5";
 pub(crate) const PROGRAMS: [&str; 6] =
     ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubelet", "kubectl"];
 
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
 pub(crate) fn cache() -> Result<PathBuf> {
     let home =
         std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));

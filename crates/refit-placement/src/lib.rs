@@ -4,8 +4,10 @@
 //! [`Cluster`] indexes them, and a [`Forecast`] tries drains on it and then undoes them.
 
 mod affinity;
+mod budget;
 mod cluster;
 mod drain;
+mod eviction;
 mod fault;
 mod filters;
 mod forecast;
@@ -24,8 +26,10 @@ mod topology;
 pub mod wire;
 
 pub use affinity::{NodeAffinity, NodeSelector, NodeSelectorTerm, PreferredTerm};
+pub use budget::DisruptionBudget;
 pub use cluster::Cluster;
-pub use drain::{DisruptionBudget, DrainRules, EvictionHold, Treatment};
+pub use drain::{DrainRules, Treatment};
+pub use eviction::EvictionHold;
 pub use fault::Fault;
 pub use forecast::{Drain, Forecast, Move, Stranded};
 pub use int_or_string::IntOrString;
