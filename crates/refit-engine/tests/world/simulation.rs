@@ -198,9 +198,11 @@ impl Simulation {
             }
             11 if self.edits < 3 => {
                 self.edits += 1;
+                let files = json!({"a": self.edits.to_string()});
                 let edits = [
                     json!({"kernel": {"version": format!("1.0.{}", self.edits)}}),
-                    json!({"tuning": {"configMap": {"a": self.edits.to_string()}}}),
+                    // The kernel's file calls for no interrupt, so it must not bring another reboot.
+                    json!({"tuning": {"configMap": files}, "kernel": {"configMap": files}}),
                 ];
                 world.apply(rollout, json!({"packages": edits[rng.usize(..2)]}));
             }
@@ -275,19 +277,19 @@ impl Simulation {
             "stuck: {:?}",
             rollouts.iter().map(|rollout| world.status(rollout).waits).collect::<Vec<_>>()
         );
-        let spec = |rollout| {
-            &world.server.get(world.resource(rollout), rollout).unwrap()["spec"]["packages"]["kernel"]["version"]
-        };
+        let spec = |rollout| &world.server.get(world.resource(rollout), rollout).unwrap()["spec"]["packages"]["kernel"];
         for (index, rollout) in (0..self.nodes)
             .filter(|i| world.server.nodes.contains_key(&name(*i)))
             .flat_map(|i| rollouts.iter().map(move |r| (i, r)))
         {
-            let installed = format!("kernel|{} post-interrupt/complete", spec(rollout).as_str().unwrap());
-            assert!(
-                world.state(index, rollout).contains(&installed) && world.node(index).boot_id != "first",
-                "{} is not done",
-                name(index)
-            );
+            let (state, kernel) = (world.state(index, rollout), spec(rollout));
+            let rests_at =
+                |stage| state.contains(&format!("kernel|{} {stage}/complete", kernel["version"].as_str().unwrap()));
+            // A change of its file after the reboot ends with the config stage.
+            let reconfigured =
+                kernel["configMap"].is_object() && world.done.contains(&(name(index), "kernel post-interrupt".into()));
+            let installed = rests_at("post-interrupt") || reconfigured && rests_at("config");
+            assert!(installed && world.node(index).boot_id != "first", "{} is not done", name(index));
         }
         rollouts.iter().for_each(|rollout| world.delete(rollout));
         world.run(600);
