@@ -344,6 +344,7 @@ fn every_history_is_safe_and_ends_clean() {
 }
 
 #[test]
+#[cfg_attr(debug_assertions, ignore = "takes minutes without --release")]
 fn planted_bugs_are_caught() {
     let caught = |plant, symptom: &str| {
         (0..400).any(|seed| simulate(seed, false, plant).is_some_and(|failure| failure.contains(symptom)))
