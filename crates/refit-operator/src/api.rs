@@ -126,7 +126,7 @@ impl Api {
         self.send_text(method, path, body.map(|(kind, body)| (kind, body.to_string()))).await
     }
 
-    /// For requests that queue by the thousand: JSON as text takes a tenth of the memory that a `Value` does.
+    /// For requests that queue by the thousand: JSON as text takes far less memory than a `Value`.
     pub(crate) async fn send_text(
         &self,
         method: Method,

@@ -66,7 +66,8 @@ fn a_pending_pod_is_served_first() {
 fn a_cordoned_zone_holds_the_spread_down_unless_taints_are_honoured() {
     for (policy, stranded) in [("Ignore", 1), ("Honor", 0)] {
         let spread = json!({"topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "zone",
-            "nodeTaintsPolicy": policy, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {"matchLabels": {"app": "web"}}}]});
+            "nodeTaintsPolicy": policy, "whenUnsatisfiable": "DoNotSchedule",
+            "labelSelector": {"matchLabels": {"app": "web"}}}]});
         let mut cluster = cluster(&[0; 3], (0..3).map(|i| pod(&format!("p{i}"), &format!("n{i}"), spread.clone())));
         assert_eq!(Forecast::new(&mut cluster).drain("n0", &RULES).stranded.len(), stranded, "{policy}");
     }

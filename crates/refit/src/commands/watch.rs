@@ -83,8 +83,10 @@ pub async fn run(cluster: &Cluster<'_>, arguments: &WatchArgs) -> Result<ExitCod
             drawn = rows(&lines, width.into());
             lines.iter().try_for_each(|line| terminal.write_line(line))?;
             terminal.flush()?;
-        } else if status::one_line(&rollout, trouble) != told {
-            told = status::one_line(&rollout, trouble);
+        } else if let line = status::one_line(&rollout, trouble)
+            && line != told
+        {
+            told = line;
             say!("{} {told}", jiff::Timestamp::now().strftime("%H:%M:%S"));
         }
         let timed_out = deadline.filter(|deadline| Instant::now() >= *deadline).map(|_| super::TIMED_OUT);

@@ -42,7 +42,10 @@ pub async fn run(cluster: &Cluster<'_>, name: &str) -> Result<()> {
             .find(|entry| entry.state == refit_api::State::Erroring)
             .map_or("PACKAGE", |entry| &entry.name);
         let earlier = answers.iter().find(|earlier| !matches!(earlier.status, Progress::Complete | Progress::Disabled));
-        let compartment = if status == Progress::Waiting { compartment(cluster, rollout, &node).await? } else { None };
+        // Finding the compartment lists every node, which a node that the status names can do without.
+        let is_named = rollout.status.waits.iter().any(|wait| wait.nodes.contains(&node.name));
+        let compartment =
+            if status == Progress::Waiting && !is_named { compartment(cluster, rollout, &node).await? } else { None };
         let cause = cause(rollout, &node, (status, compartment.as_deref()), earlier.is_some());
         let situation = Situation {
             rollout,
