@@ -4,7 +4,9 @@ use refit_engine::{Resource, Settings};
 use refit_placement::{Effect, Taint};
 use serde_json::{Value, json};
 
-use crate::world::{Fate, Oracle, World, name, package, rebooting};
+use crate::cluster::commands::change_ledger;
+use crate::cluster::machines::boot;
+use crate::cluster::{Fate, Oracle, World, name, package, rebooting};
 
 fn plain() -> Value {
     json!({"pkg": package(json!({}))})
@@ -85,7 +87,7 @@ fn failures_slow_or_stop_a_rollout_below_the_safety_limit() {
             (world.take_batch_sizes(), world.status("r").condition("RolloutStopped").is_some()),
             (sizes, stopped)
         );
-        world.change_ledger(|ledger| ledger.reset_batches("r"));
+        change_ledger(&mut world, |ledger| ledger.reset_batches("r"));
         world.settle();
         assert_eq!(world.summary("r"), format!("erroring {}/{nodes} StageFailed", nodes - 1));
     }
@@ -138,7 +140,7 @@ fn a_batch_is_sticky_and_numbers_are_fixed() {
     world.settle();
     let status = world.status("r");
     assert_eq!((Vec::from_iter(status.node_priority.keys().cloned()), status.node_order_offset), (vec![name(0)], 2));
-    world.change_ledger(|ledger| ledger.reset_batches("r"));
+    change_ledger(&mut world, |ledger| ledger.reset_batches("r"));
     world.settle();
     assert!(world.status("r").node_priority.is_empty() && world.status("r").node_order_offset == 0);
     world.fate = Box::new(|_, _| Fate::Succeed);
@@ -247,7 +249,7 @@ fn affinity_selects_and_orders() {
     });
     world.apply("r", json!({"nodeAffinity": affinity, "interruptionBudget": {"count": 1}, "packages": plain()}));
     world.settle();
-    assert_eq!(world.safety.batches.concat(), ["n02", "n05", "n00", "n03"]);
+    assert_eq!(world.admitted(), ["n02", "n05", "n00", "n03"]);
 }
 
 #[test]
@@ -263,7 +265,7 @@ fn a_dead_node_uses_up_max_unavailable() {
             (summary, vec!["n07 (not Ready)".into()])
         );
         world.safety.budget = Some(limit);
-        world.boot("n07");
+        boot(&mut world, "n07");
         world.settle();
         assert_eq!(world.summary("r"), "complete 20/20");
     }
@@ -317,7 +319,7 @@ fn a_node_deleted_in_its_reboot_frees_its_place() {
     world.server.remove(Resource::Node, "n00");
     world.add_node(0);
     world.fate = Box::new(|_, _| Fate::Succeed);
-    (world.done, world.rebooting) = Default::default();
+    world.done.clear();
     world.settle();
     assert_eq!((world.summary("r").as_str(), world.take_done(0).len()), ("complete 2/2", 3));
 }

@@ -4,9 +4,10 @@ use refit_api::Flavor;
 use refit_engine::{Milestone, Resource};
 use serde_json::{Value, json};
 
-use crate::server::merge;
-use crate::simulation::approve;
-use crate::world::{Fate, World, rebooting};
+use crate::cluster::commands::approve;
+use crate::cluster::machines::boot;
+use crate::cluster::server::merge;
+use crate::cluster::{Fate, World, rebooting};
 
 fn one_by_one(nodes: usize, more: Value) -> World {
     let mut world = World::new(nodes);
@@ -30,7 +31,7 @@ fn a_reboot_needs_a_new_boot_id_in_time() {
         assert_eq!(after(&mut world, 200), "erroring 0/2 RebootTimeout");
         assert_eq!((world.cordoned(), world.done.len()), (vec!["n00"], 2));
         world.fate = Box::new(|_, _| Fate::Succeed);
-        world.boot("n00");
+        boot(&mut world, "n00");
         assert_eq!(after(&mut world, 60), "complete 2/2");
     }
 }
@@ -81,7 +82,7 @@ fn placement_orders_or_holds_the_nodes_whose_pods_do_not_fit() {
         let mut world = one_by_one(2, json!({"drainConfig": {"placement": placement}}));
         world.add_pod("pinned", "n00", json!({"spec": {"nodeSelector": {"zone": "z0"}}}));
         world.settle();
-        assert_eq!(world.safety.batches.concat(), order);
+        assert_eq!(world.admitted(), order);
         if placement == "Require" {
             let message = "pod shop/pinned has nowhere to go: 0/2 nodes fit: \
                 1 is cordoned, 1 does not match its node selector or affinity";
@@ -135,7 +136,7 @@ fn a_window_takes_only_the_nodes_that_fit_and_the_untouched_go_first_next_time()
     assert_eq!(world.status("r").next_window, "2027-03-03T12:00:00Z".parse().ok());
     world.apply("r", json!({"packages": {"kernel": {"version": "2"}}}));
     world.run(2 * 86_400);
-    assert_eq!(world.safety.batches.concat()[4..], ["n04", "n05", "n06", "n07"]);
+    assert_eq!(world.admitted()[4..], ["n04", "n05", "n06", "n07"]);
 }
 
 #[test]
@@ -259,7 +260,7 @@ fn a_node_that_its_package_breaks_keeps_its_place() {
         world.create(
             flavor,
             "r",
-            json!({"interruptionBudget": {"count": 1}, "packages": {"pkg": crate::world::package(json!({}))}}),
+            json!({"interruptionBudget": {"count": 1}, "packages": {"pkg": crate::cluster::package(json!({}))}}),
         );
         world.run(10);
         match flavor {
@@ -304,7 +305,7 @@ fn a_passing_taint_after_the_reboot_does_not_end_the_turn() {
     world.fate = Box::new(|_, work| if work == "boot" { Fate::Hang } else { Fate::Succeed });
     world.run(10);
     world.change(0, |node| node.taints.push("node.kubernetes.io/network-unavailable:NoSchedule".parse().unwrap()));
-    world.boot("n00");
+    boot(&mut world, "n00");
     world.run(10);
     assert!(world.status("r").node_priority.contains_key("n00"));
 }

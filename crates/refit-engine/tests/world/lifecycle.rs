@@ -4,7 +4,8 @@ use refit_api::{Flavor, Progress};
 use refit_engine::{Resource, Settings};
 use serde_json::{Value, json};
 
-use crate::world::{Fate, Oracle, World, package, rebooting};
+use crate::cluster::machines::boot;
+use crate::cluster::{Fate, Oracle, World, package, rebooting};
 
 fn service(services: &[&str]) -> Value {
     json!({"type": "service", "services": services})
@@ -333,7 +334,7 @@ fn only_a_reboot_that_nobody_asked_for_reapplies() {
     for _ in 0..2 {
         world.settle();
         assert_eq!(world.take_done(0), ["pkg apply+config", "kernel apply+config", "reboot", "kernel post-interrupt"]);
-        world.boot("n00");
+        boot(&mut world, "n00");
     }
 }
 

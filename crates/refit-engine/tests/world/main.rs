@@ -1,14 +1,13 @@
 //! The engine in a cluster that lives in memory, on a virtual clock. Every test runs under the
-//! safety checks of `safety`; what touches a real API server is tested in the `refit` crate.
+//! checks of `safety`; what touches a real API server is tested in the `refit` crate.
 
 mod batches;
+mod cluster;
 mod holds;
 mod lifecycle;
 mod safety;
-mod server;
 mod simulation;
 mod takeover;
-mod world;
 
 /// The simulation spends much of its time allocating.
 #[global_allocator]

@@ -4,7 +4,8 @@ use refit_api::{Flavor, Kind};
 use refit_engine::Resource;
 use serde_json::{Value, json};
 
-use crate::world::{World, name, rebooting};
+use crate::cluster::machines::boot;
+use crate::cluster::{World, name, rebooting};
 
 fn leave(world: &mut World, index: usize, flavor: Flavor, position: &str, cordoned: bool) {
     let (stage, state) = position.split_once('/').unwrap();
@@ -47,7 +48,7 @@ fn a_rollout_goes_on_from_where_it_stood() {
     leave(&mut world, 1, Flavor::Skyhook, "apply/in_progress", true);
     upstream_pod(&mut world, 1, "apply", "kernel-applycheck", false);
     (2..5).for_each(|index| leave(&mut world, index, Flavor::Skyhook, "interrupt/in_progress", true));
-    world.boot("n02");
+    boot(&mut world, "n02");
     upstream_pod(&mut world, 3, "interrupt", "interrupt", true);
     skyhook(
         &mut world,
@@ -148,7 +149,7 @@ fn stored_formats_open_and_newer_ones_are_left_alone() {
     }
     world.server.put(
         Resource::ConfigMap,
-        crate::world::LEDGER,
+        crate::cluster::LEDGER,
         json!({"metadata": {"labels": {"refit.dev/role": "ledger"}}, "data": {"ledger.json": r#"{"format":2}"#}}),
     );
     world.apply("r", json!({"packages": rebooting()}));
@@ -156,7 +157,7 @@ fn stored_formats_open_and_newer_ones_are_left_alone() {
     assert!(world.writes == 0 && world.engine.fault().is_some());
     world.server.patch(
         Resource::ConfigMap,
-        crate::world::LEDGER,
+        crate::cluster::LEDGER,
         &json!({"data": {"ledger.json": r#"{"format":1,"tickets":7}"#}}),
     );
     world.settle();

@@ -1,0 +1,169 @@
+//! What a kubelet and the agent make of the pods on a machine.
+
+use refit_api::{Flavor, Stage};
+use refit_engine::{PodOrder, Resource};
+use serde_json::{Value, json};
+
+use super::World;
+use super::machines::{self, Machine, Power};
+use super::server::{is_finished, is_terminating};
+use crate::safety::{self, Event};
+
+/// A container that keeps failing is restarted this often, and then stays in its back-off.
+const MOST_RESTARTS: u64 = 4;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Fate {
+    Succeed,
+    Hang,
+    Fail,
+    PullError,
+    Rejected,
+    NoReboot,
+}
+
+/// The fate of some work on a node.
+pub type Oracle = Box<dyn Fn(&str, &str) -> Fate>;
+
+/// What a package pod asks for.
+pub struct Work {
+    pub order: PodOrder,
+    pub node: String,
+    pub package: String,
+    pub version: String,
+}
+
+impl Work {
+    pub fn of(order: &PodOrder, pod: &Value) -> Self {
+        let purpose = pod["metadata"]["annotations"][order.rollout.flavor.key("package")].as_str().unwrap();
+        let purpose: Value = serde_json::from_str(purpose).unwrap();
+        let text = |field: &str| purpose[field].as_str().unwrap().to_owned();
+        Self { order: order.clone(), node: order.node.name.clone(), package: text("name"), version: text("version") }
+    }
+
+    pub fn rollout(&self) -> &str {
+        &self.order.rollout.name
+    }
+
+    pub fn reboots(&self) -> bool {
+        self.order.interrupt.as_ref().is_some_and(|(interrupt, _)| interrupt.is_reboot())
+    }
+
+    /// `<package> <stages>`, or the interrupt.
+    pub fn describe(&self) -> String {
+        match &self.order.interrupt {
+            Some((interrupt, _)) => format!("{} {}", interrupt.kind, interrupt.services.join(",")).trim().to_owned(),
+            None => {
+                let stages: Vec<_> = self.order.stages.iter().map(Stage::to_string).collect();
+                format!("{} {}", self.package, stages.join("+"))
+            }
+        }
+    }
+}
+
+/// The pods that a kubelet may have something to do for.
+pub fn pending(world: &World) -> Vec<String> {
+    let is_pending = |key: &str, pod: &Value| match key.starts_with("skyhook/") {
+        true => is_terminating(pod) || !is_finished(pod),
+        false => is_terminating(pod) || pod["status"]["phase"] == "Pending",
+    };
+    world.server.all(Resource::Pod).filter(|(key, pod)| is_pending(key, pod)).map(|(key, _)| key.clone()).collect()
+}
+
+/// Moves one pod on. Returns whether anything changed.
+pub fn tick(world: &mut World, key: &str) -> bool {
+    let Some(pod) = world.server.get(Resource::Pod, key) else { return false };
+    let name = pod["spec"]["nodeName"].as_str().unwrap();
+    if !world.server.nodes.get(name).is_some_and(|node| node.is_ready()) {
+        return false;
+    }
+    if is_terminating(pod) {
+        world.server.remove(Resource::Pod, key);
+        return true;
+    }
+    if !key.starts_with("skyhook/") {
+        world.server.change(Resource::Pod, key, |pod| pod["status"] = json!({"phase": "Running"}));
+        return true;
+    }
+    // A kubelet runs no pod that was made for another machine of its name.
+    let is_its_own = pod["metadata"]["annotations"]["machine"] == world.machines[name].id;
+    let Some(order) = world.orders.get(key).filter(|_| is_its_own && !is_finished(pod)) else { return false };
+    let (work, before) = (Work::of(order, pod), pod["status"].clone());
+    let status = run(world, &work, &before);
+    let changes = status != before;
+    if changes {
+        world.say(format_args!("{key} {status}"));
+        world.server.change(Resource::Pod, key, |pod| pod["status"] = status);
+    }
+    changes
+}
+
+/// Runs the pod's containers once more, and returns its status.
+fn run(world: &mut World, work: &Work, before: &Value) -> Value {
+    let container = &before["containerStatuses"][0];
+    let has_exited = container["state"]["terminated"].is_object();
+    let restarts = (container["restartCount"].as_u64().unwrap_or(0) + u64::from(has_exited)).min(MOST_RESTARTS);
+    let status = |phase: &str, state: Value| json!({"phase": phase, "containerStatuses": [{"name": "main", "state": state, "restartCount": restarts}]});
+    let exit = |code: i32| json!({"terminated": {"exitCode": code}});
+    let is_restarted = work.order.rollout.flavor == Flavor::Skyhook || work.reboots();
+    match (world.fate)(&work.node, &work.describe()) {
+        Fate::Hang => status("Running", json!({"running": {}})),
+        Fate::Fail => status(if is_restarted { "Running" } else { "Failed" }, exit(1)),
+        Fate::PullError => status("Pending", json!({"waiting": {"reason": "ImagePullBackOff"}})),
+        Fate::Rejected => json!({"phase": "Failed", "reason": "OutOfcpu"}),
+        _ if work.order.interrupt.is_none() => match files(world, work) {
+            Some(files) => {
+                run_steps(world, work, files);
+                json!({"phase": "Succeeded"})
+            }
+            None => status("Pending", json!({"waiting": {"reason": "ContainerCreating"}})),
+        },
+        fate => match interrupt(world, work, fate) {
+            Power::Down => status("Running", exit(143)),
+            _ => json!({"phase": "Succeeded"}),
+        },
+    }
+}
+
+/// The files that the pod mounts, as they are now; `None` while its ConfigMap is missing.
+fn files(world: &World, work: &Work) -> Option<Value> {
+    if work.order.rollout.spec.packages[&work.package].config_map.is_empty() {
+        return Some(Value::Null);
+    }
+    let name = [work.rollout(), &work.package, &work.version].join("-");
+    Some(world.server.get(Resource::ConfigMap, &format!("skyhook/{name}"))?["data"].clone())
+}
+
+fn run_steps(world: &mut World, work: &Work, files: Value) {
+    safety::observe(world, Event::Ran(work));
+    world.done.push((work.node.clone(), work.describe()));
+    let Machine { installed, undone, .. } = world.machines.get_mut(&work.node).unwrap();
+    if work.package == "tuning" {
+        undone.remove(work.rollout());
+    }
+    let key = (work.rollout().to_owned(), work.package.clone());
+    match work.order.stages[0] {
+        Stage::Uninstall => _ = installed.remove(&key),
+        Stage::PostInterrupt => {}
+        _ => _ = installed.insert(key, (work.version.clone(), files)),
+    }
+}
+
+/// Like the agent, it interrupts once for each resource ID. Returns what becomes of the machine.
+fn interrupt(world: &mut World, work: &Work, fate: Fate) -> Power {
+    let (_, serial) = work.order.interrupt.as_ref().unwrap();
+    if !world.machines.get_mut(&work.node).unwrap().flags.insert(serial.clone()) {
+        return Power::Up;
+    }
+    safety::observe(world, Event::Ran(work));
+    world.done.push((work.node.clone(), work.describe()));
+    if work.reboots() && fate == Fate::Succeed {
+        let Machine { installed, undone, .. } = world.machines.get_mut(&work.node).unwrap();
+        undone.extend(installed.keys().map(|(rollout, _)| rollout.clone()).filter(|other| other != work.rollout()));
+        match world.shutdown.is_zero() {
+            true => machines::power_off(world, &work.node),
+            false => world.machines.get_mut(&work.node).unwrap().power = Power::GoingDown(world.now + world.shutdown),
+        }
+    }
+    world.machines[&work.node].power
+}

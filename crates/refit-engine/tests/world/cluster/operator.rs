@@ -1,0 +1,155 @@
+//! The operator's shell: it feeds the engine from the watches, and carries its requests to the server.
+
+use refit_engine::{Action, NodePatch, Object, Outcome, PodOrder, Resource, Task, Write};
+use serde_json::{Value, json};
+
+use super::kubelet::Work;
+use super::server::{Event, is_finished};
+use super::{LEDGER, World, workloads};
+use crate::safety;
+
+fn show(world: &mut World, resource: Resource, event: Event) {
+    match event {
+        Event::Stored(object) => world.engine.observe(object, world.now),
+        Event::Gone(key) => world.engine.forget(resource, &key, world.now),
+    }
+}
+
+/// Shows the engine the next events of one watch.
+pub fn deliver(world: &mut World, resource: Resource, most: usize) {
+    for _ in 0..most {
+        let Some(event) = world.server.watches.get_mut(&resource).and_then(|queue| queue.pop_front()) else { break };
+        show(world, resource, event);
+    }
+    world.server.watches.retain(|_, queue| !queue.is_empty());
+}
+
+/// The watch starts again, so the engine never sees the versions in between.
+pub fn relist(world: &mut World, resource: Resource) {
+    world.server.relist(resource).into_iter().for_each(|event| show(world, resource, event));
+}
+
+pub fn execute(world: &mut World, Task { lane, action }: &Task) -> Outcome {
+    world.writes += usize::from(!matches!(action, Action::Recheck(_) | Action::Probe(_)));
+    let outcome = match action {
+        Action::PatchNode(patch) => patch_node(world, patch),
+        Action::CreatePod(order) => create_pod(world, order),
+        Action::DeletePod { key, uid, grace } => {
+            safety::observe(world, safety::Event::PodDeleted(key));
+            remove_pod(world, key, uid, *grace)
+        }
+        Action::Evict { key, uid, grace } => remove_pod(world, key, uid, *grace),
+        Action::Recheck(node) => recheck(world, node),
+        Action::Write(request) => write(world, request),
+        Action::Probe(_) => Outcome::Probed(world.alert.clone()),
+    };
+    if world.traces {
+        let conflict = if matches!(outcome, Outcome::Stale) { " (conflict)" } else { "" };
+        world.say(format_args!("{lane:?}{conflict} {}", describe(action)));
+    }
+    outcome
+}
+
+fn describe(action: &Action) -> String {
+    let text = match action {
+        Action::PatchNode(patch) => patch.body().to_string(),
+        Action::CreatePod(order) => format!("create {} as number {}", order.name(), order.order),
+        Action::Write(Write { verb, body, .. }) => {
+            let shown = [&body["data"], &body["status"]["waits"], &body["status"]["status"]];
+            format!("{verb:?} {}", shown.iter().find(|part| !part.is_null()).unwrap_or(&&body["metadata"]))
+        }
+        Action::Probe(_) => String::new(),
+        other => format!("{other:?}"),
+    };
+    text.replace(['\\', '"'], "")
+}
+
+fn patch_node(world: &mut World, patch: &NodePatch) -> Outcome {
+    if world.server.nodes.get(&patch.name).is_none_or(|node| node.version != patch.version) {
+        return Outcome::Stale;
+    }
+    safety::observe(world, safety::Event::Patching(patch));
+    Outcome::Done(world.server.change_node(&patch.name, |node| patch.apply(node)))
+}
+
+fn create_pod(world: &mut World, order: &PodOrder) -> Outcome {
+    let key = format!("skyhook/{}", order.name());
+    if world.refuses_pods {
+        return Outcome::Refused("exceeded quota".into());
+    }
+    if world.server.get(Resource::Pod, &key).is_some() {
+        return Outcome::Stale;
+    }
+    let mut metadata = order.manifests().1["metadata"].take();
+    // The node's metadata is for the package's scripts, and would only slow the server down.
+    metadata["annotations"].as_object_mut().unwrap().retain(|key, _| !key.ends_with(".json"));
+    metadata["annotations"]["machine"] = world.safety.machine_of(&order.node.uid).into();
+    metadata["creationTimestamp"] = json!(world.now);
+    let mut pod = json!({"spec": {"nodeName": order.node.name, "tolerations": [{"operator": "Exists"}]}});
+    pod["metadata"] = metadata;
+    safety::observe(world, safety::Event::Creating(&Work::of(order, &pod)));
+    world.server.put(Resource::Pod, &key, pod);
+    world.orders.insert(key, order.clone());
+    Outcome::Done(None)
+}
+
+fn remove_pod(world: &mut World, key: &str, uid: &str, grace: Option<i64>) -> Outcome {
+    let Some(pod) = world.server.get(Resource::Pod, key).filter(|pod| pod["metadata"]["uid"] == uid) else {
+        return Outcome::Stale;
+    };
+    if pod["metadata"]["labels"]["refuse"].is_string() {
+        return Outcome::Refused("denied by a webhook".into());
+    }
+    if grace == Some(0) || is_finished(pod) {
+        world.server.remove(Resource::Pod, key);
+    } else if workloads::admit_eviction(world, key) {
+        let now = json!(world.now);
+        world.server.change(Resource::Pod, key, |pod| pod["metadata"]["deletionTimestamp"] = now);
+    } else {
+        return Outcome::Refused("Cannot evict pod as it would violate the pod's disruption budget.".into());
+    }
+    Outcome::Done(None)
+}
+
+fn recheck(world: &mut World, name: &str) -> Outcome {
+    let Some(node) = world.server.nodes.get(name).cloned() else { return Outcome::Stale };
+    let unfinished = world.server.pods_on(name).filter(|(_, pod)| !is_finished(pod));
+    let pods = unfinished.map(|(key, pod)| (key.clone(), pod["metadata"]["uid"].as_str().unwrap().into())).collect();
+    safety::observe(world, safety::Event::Read(name));
+    Outcome::Rechecked(Object::from_node(node), pods)
+}
+
+fn write(world: &mut World, write: &Write) -> Outcome {
+    let logs_batches = write.key == LEDGER && world.batches.is_some();
+    let before = logs_batches.then(|| accounts(world));
+    let outcome = world.server.write(write);
+    if let Outcome::Done(_) = outcome {
+        world.notices.extend(write.notices.iter().cloned());
+    }
+    if let Some(before) = before {
+        let batches = new_batches(&before, &accounts(world));
+        world.batches.as_mut().unwrap().extend(batches);
+    }
+    outcome
+}
+
+fn accounts(world: &World) -> Value {
+    let text = world.server.get(Resource::ConfigMap, LEDGER).and_then(|map| map["data"]["ledger.json"].as_str());
+    serde_json::from_str::<Value>(text.unwrap_or("{}")).unwrap()["accounts"].take()
+}
+
+/// The nodes that a write to the ledger has put into batches, in the order of their numbers.
+fn new_batches(before: &Value, after: &Value) -> Vec<Vec<String>> {
+    let mut batches = Vec::new();
+    for (rollout, account) in after.as_object().into_iter().flatten() {
+        let mut slots: Vec<_> = account["holds"].as_object().into_iter().flatten().collect();
+        slots.retain(|(node, slot)| {
+            slot["batch"].is_string() && before[rollout]["holds"][node]["ticket"] != slot["ticket"]
+        });
+        slots.sort_by_key(|(_, slot)| slot["order"].as_u64());
+        if !slots.is_empty() {
+            batches.push(slots.into_iter().map(|(node, _)| node.clone()).collect());
+        }
+    }
+    batches
+}

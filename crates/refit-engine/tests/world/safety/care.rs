@@ -1,0 +1,177 @@
+//! What Refit owes a single node: drained before an interrupt, rebooted once, and kept until it is verified.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+use refit_api::Stage;
+use refit_engine::{NodePatch, Resource};
+
+use super::{Event, Pair, Safety, changes, is_ignored, status_of};
+use crate::cluster::World;
+use crate::cluster::kubelet::Work;
+use crate::cluster::machines::Power;
+use crate::cluster::server::is_terminating;
+
+#[derive(Default)]
+pub struct Care {
+    reboots: BTreeMap<Pair, Reboots>,
+    /// The steps of a package that reboots have run, and its checks have not. With the rollout's UID.
+    unverified: BTreeMap<Pair, String>,
+    /// Deleted in mid-change, and not yet back in their turn.
+    pub lost: BTreeSet<Pair>,
+    /// Nodes that were uncordoned or given a pod since the operator last read them.
+    intruded: BTreeSet<String>,
+    /// Until when a reboot that has been carried out must be waited for.
+    pub rebooting: BTreeMap<String, Timestamp>,
+}
+
+/// The reboots that a rollout may still ask of a machine.
+struct Reboots {
+    due: u8,
+    /// What the last steps of the package that reboots were for.
+    purpose: String,
+}
+
+impl Default for Reboots {
+    fn default() -> Self {
+        Self { due: 1, purpose: String::new() }
+    }
+}
+
+impl Care {
+    pub fn is_unverified(&self, node: &str) -> bool {
+        self.unverified.keys().any(|(name, _)| name == node)
+    }
+
+    /// Refit has been made to forget what it did, so it may do it once more. A reboot may be on its way already.
+    fn forget(&mut self, concerns: impl Fn(&Pair) -> bool) {
+        for (_, reboots) in self.reboots.iter_mut().filter(|(pair, _)| concerns(pair)) {
+            reboots.due = (reboots.due + 1).min(2);
+        }
+    }
+
+    fn give_up_lost(&mut self, concerns: impl Fn(&Pair) -> bool) {
+        for (node, _) in self.lost.extract_if(.., concerns).collect::<Vec<_>>() {
+            self.write_off(&node);
+        }
+    }
+
+    /// The Node is gone with all that was stored on it.
+    fn write_off(&mut self, node: &str) {
+        self.forget(|(name, _)| name == node);
+        self.unverified.retain(|(name, _), _| name != node);
+        self.rebooting.remove(node);
+    }
+}
+
+pub fn observe(safety: &mut Safety, world: &World, event: Event) {
+    let care = &mut safety.care;
+    match event {
+        Event::Patching(patch) => check_patch(safety, world, patch),
+        Event::Ran(work) if work.order.interrupt.is_some() => check_interrupt(safety, world, work),
+        Event::Ran(work) => check_steps(care, world, work),
+        Event::PodDeleted(key) => assert!(key.starts_with("skyhook/"), "a workload is deleted past its budget: {key}"),
+        Event::Read(node) => _ = care.intruded.remove(node),
+        Event::Intruded(node) => _ = care.intruded.insert(node.into()),
+        Event::Booted(node) => {
+            let was_asked_for = care.rebooting.remove(node).is_some();
+            if !was_asked_for && world.settings.reapply_on_reboot {
+                care.forget(|(name, _)| name == node);
+            }
+        }
+        Event::MachineAdded(node) => {
+            care.reboots.retain(|(name, _), _| name != node);
+            care.write_off(node);
+        }
+        Event::NodeDeleted(node) => note_deletion(safety, world, node),
+        Event::Reset(rollout) => care.forget(|(_, name)| name == rollout),
+        Event::Retried(rollout) => care.give_up_lost(|(_, name)| name == rollout),
+        Event::StateLost => care.give_up_lost(|_| true),
+        _ => {}
+    }
+}
+
+fn is_being_deleted(world: &World, rollout: &str) -> bool {
+    world.rollout(rollout).is_none_or(is_terminating)
+}
+
+fn check_patch(safety: &mut Safety, world: &World, patch: &NodePatch) {
+    let (care, node) = (&mut safety.care, &patch.name);
+    care.give_up_lost(|(_, rollout)| is_being_deleted(world, rollout));
+    care.unverified.retain(|(name, rollout), uid| {
+        let is_released = name == node && is_ignored(world, node) || is_being_deleted(world, rollout);
+        !is_released && world.rollout(rollout).is_some_and(|stored| stored["metadata"]["uid"] == *uid)
+    });
+    for (rollout, _) in changes(patch, "nodeState") {
+        care.lost.remove(&(node.clone(), rollout.into()));
+    }
+    if patch.unschedulable != Some(false) {
+        return;
+    }
+    assert!(!safety.foreign_cordons.contains(node), "lifted a foreign cordon: {node}");
+    let is_awaited = care.rebooting.get(node).is_some_and(|deadline| *deadline > world.now);
+    let is_rebooting = world.machines[node].power != Power::Up;
+    assert!(!(is_awaited && is_rebooting) || is_ignored(world, node), "uncordoned before its reboot: {node}");
+    assert!(!care.is_unverified(node), "uncordoned before its checks: {node}");
+}
+
+fn check_steps(care: &mut Care, world: &World, work: &Work) {
+    let Work { node, package, version, order } = work;
+    assert!(status_of(world, node, work.rollout()) != Some("complete"), "a step ran on a finished node: {node}");
+    if !order.rollout.spec.packages[package].interrupt.as_ref().is_some_and(|interrupt| interrupt.is_reboot()) {
+        return;
+    }
+    let pair = (node.clone(), work.rollout().to_owned());
+    let purpose = match order.stages[0] {
+        Stage::Apply | Stage::Upgrade => {
+            care.unverified.insert(pair.clone(), order.rollout.uid.clone());
+            format!("{} {version}", order.rollout.uid)
+        }
+        Stage::Uninstall => "uninstall".into(),
+        Stage::PostInterrupt => {
+            care.unverified.remove(&pair);
+            return;
+        }
+        _ => return,
+    };
+    let reboots = care.reboots.entry(pair).or_default();
+    if reboots.purpose != purpose {
+        *reboots = Reboots { due: reboots.due.max(1), purpose };
+    }
+}
+
+fn check_interrupt(safety: &mut Safety, world: &World, work: &Work) {
+    let (care, node) = (&mut safety.care, &work.node);
+    let is_drained = world.server.nodes[node].unschedulable && world.workloads_on(node) == 0;
+    // No operator can hold back an interrupt that it has just checked and sent.
+    assert!(is_drained || care.intruded.contains(node), "interrupted undrained: {node}");
+    if !work.reboots() {
+        return;
+    }
+    let pair = (node.clone(), work.rollout().to_owned());
+    let ordered = safety.turns.get(&pair).and_then(|turn| turn.interrupted).unwrap_or(world.now);
+    let timeout = work.order.rollout.spec.reboot_timeout.map_or(1800, |timeout| timeout.secs());
+    care.rebooting.insert(node.clone(), ordered + SignedDuration::from_secs(timeout));
+    let reboots = care.reboots.entry(pair).or_default();
+    assert!(reboots.due > 0 || safety.allows_reruns, "second reboot: {node}");
+    reboots.due = reboots.due.saturating_sub(1);
+}
+
+fn note_deletion(safety: &mut Safety, world: &World, node: &str) {
+    let is_known_to_be_down =
+        !world.server.nodes[node].is_ready() && !world.server.watches.contains_key(&Resource::Node);
+    let care = &mut safety.care;
+    for (pair, turn) in safety.turns.iter_mut().filter(|((name, _), _)| name == node) {
+        let is_in_mid_change = turn.interrupted.is_some() || turn.has_run_a_step && is_known_to_be_down;
+        if is_in_mid_change && !is_ignored(world, node) && !is_being_deleted(world, &pair.1) {
+            care.lost.insert(pair.clone());
+        }
+        (turn.interrupted, turn.has_run_a_step) = (None, false);
+    }
+    if care.lost.iter().all(|(name, _)| name != node) {
+        care.write_off(node);
+    }
+    // A Node that registers again is schedulable.
+    care.intruded.insert(node.into());
+    safety.foreign_cordons.remove(node);
+}

@@ -1,0 +1,199 @@
+//! When nodes may start: freezes, soaks, approvals, the first batch of a run, and the control plane first.
+//!
+//! A node starts a little after it is admitted, and only the start can be seen. So once a gate has shut,
+//! the rest of the batch that was admitted before may still start, and no more.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use super::{Event, Pair, START_LAG, Safety, WATCH_LAG, status_of};
+use crate::cluster::World;
+use crate::cluster::kubelet::Work;
+use crate::cluster::server::is_terminating;
+
+#[derive(Default)]
+pub struct Gates {
+    pub freeze: Option<(Timestamp, Timestamp)>,
+    pub soak: Option<SignedDuration>,
+    /// After the first batch.
+    pub needs_approval: bool,
+    pub first_batch: Option<usize>,
+    /// Control-plane nodes that the rollouts have selected throughout, if they go first.
+    pub go_first: BTreeSet<String>,
+    runs: BTreeMap<String, Run>,
+}
+
+impl Gates {
+    /// The rollout's run begins with no node admitted.
+    pub fn begin_fresh(&mut self, rollout: &str) {
+        self.runs.entry(rollout.into()).or_default().is_fresh = true;
+    }
+}
+
+/// One pass of a rollout over the nodes.
+#[derive(Default)]
+struct Run {
+    permission: Permission,
+    /// It began while no node was admitted, so it starts with a first batch.
+    is_fresh: bool,
+    started: BTreeSet<String>,
+    canaries: Vec<Canary>,
+    /// The machine that has each number.
+    numbers: BTreeMap<u32, String>,
+}
+
+#[derive(Default, PartialEq)]
+enum Permission {
+    #[default]
+    None,
+    Approved,
+    /// A rollback passes the gates.
+    Waived,
+}
+
+/// A node that has finished, and so has shut the gates.
+struct Canary {
+    node: String,
+    finished: Timestamp,
+    /// It was deleted in its soak.
+    is_gone: bool,
+    /// The nodes that have started since.
+    followers: BTreeSet<String>,
+}
+
+pub fn observe(safety: &mut Safety, world: &World, event: Event) {
+    let gates = &mut safety.gates;
+    match event {
+        Event::Edited(rollout) | Event::Reset(rollout) => {
+            gates.runs.insert(rollout.into(), Run { is_fresh: is_at_rest(world, rollout), ..Run::default() });
+        }
+        Event::RolledBack(rollout) => {
+            gates.runs.insert(rollout.into(), Run { permission: Permission::Waived, ..Run::default() });
+        }
+        Event::Approved(rollout) => {
+            let run = gates.runs.entry(rollout.into()).or_default();
+            if run.permission == Permission::None {
+                run.permission = Permission::Approved;
+            }
+        }
+        Event::Retried(rollout) => {
+            gates.runs.entry(rollout.into()).or_default().canaries.iter_mut().for_each(|canary| canary.is_gone = false);
+            gates.runs.entry(rollout.into()).or_default().canaries.retain(|c| world.server.nodes.contains_key(&c.node));
+        }
+        Event::StateLost => {
+            for run in gates.runs.values_mut() {
+                run.is_fresh = false;
+                run.numbers.clear();
+                run.canaries.retain(|canary| status_of_canary(world, canary));
+            }
+        }
+        Event::NodeDeleted(node) => note_deletion(gates, world, node),
+        Event::Creating(work) => check_number(safety, world, work),
+        _ => {}
+    }
+}
+
+fn status_of_canary(world: &World, canary: &Canary) -> bool {
+    !canary.is_gone && world.server.nodes.get(&canary.node).is_some_and(|node| node.labels.contains_key("pool"))
+}
+
+/// No node is admitted or about to be, and the operator has seen everything.
+fn is_at_rest(world: &World, rollout: &str) -> bool {
+    let Some(status) = world.rollout(rollout).map(|stored| &stored["status"]) else { return false };
+    let is_held = status["status"] == "complete" || status["awaitingApproval"].is_number();
+    let is_idle = |node: &String| matches!(status_of(world, node, rollout), None | Some("complete" | "waiting"));
+    is_held && world.in_flight.is_empty() && world.server.watches.is_empty() && world.server.nodes.keys().all(is_idle)
+}
+
+fn note_deletion(gates: &mut Gates, world: &World, node: &str) {
+    gates.go_first.remove(node);
+    for run in gates.runs.values_mut() {
+        run.started.remove(node);
+        for canary in &mut run.canaries {
+            canary.followers.remove(node);
+            canary.is_gone |=
+                canary.node == node && gates.soak.is_some_and(|soak| canary.finished + soak > world.now + WATCH_LAG);
+        }
+    }
+}
+
+/// Whether the machine has what the rollout's spec now asks for.
+fn has_content(world: &World, (node, rollout): &Pair) -> bool {
+    let packages = world.rollout(rollout).and_then(|stored| stored["spec"]["packages"].as_object());
+    packages.is_some_and(|packages| packages.iter().all(|(name, spec)| has_package(world, node, rollout, name, spec)))
+}
+
+pub fn has_package(world: &World, node: &str, rollout: &str, package: &str, spec: &Value) -> bool {
+    let installed = world.machines[node].installed.get(&(rollout.into(), package.into()));
+    installed.is_some_and(|(version, files)| spec["version"] == *version && spec["configMap"] == *files)
+}
+
+pub fn note_finish(safety: &mut Safety, world: &World, pair: &Pair) {
+    let (node, rollout) = pair;
+    let run = safety.gates.runs.entry(rollout.clone()).or_default();
+    run.is_fresh = false;
+    if run.started.contains(node) && has_content(world, pair) {
+        run.canaries.push(Canary {
+            node: node.clone(),
+            finished: world.now,
+            is_gone: false,
+            followers: BTreeSet::new(),
+        });
+    }
+}
+
+pub fn forget_start(safety: &mut Safety, node: &str) {
+    for run in safety.gates.runs.values_mut() {
+        run.started.remove(node);
+        run.canaries.iter_mut().for_each(|canary| _ = canary.followers.remove(node));
+    }
+}
+
+pub fn check_start(safety: &mut Safety, world: &World, (node, rollout): &Pair) {
+    let gates = &mut safety.gates;
+    let is_frozen = gates.freeze.is_some_and(|(from, until)| from + START_LAG < world.now && world.now < until);
+    assert!(!is_frozen, "started in a freeze: {node}");
+    if world.rollout(rollout).is_none_or(is_terminating) {
+        return;
+    }
+    let is_unfinished = |first: &&String| world.machines[*first].boots == 0;
+    let is_worker = !world.machines[node].labels.keys().any(|key| key.starts_with("node-role"));
+    if let Some(first) = gates.go_first.iter().find(is_unfinished).filter(|_| is_worker) {
+        panic!("started before the control plane: {node}, before {first}");
+    }
+    let run = gates.runs.entry(rollout.clone()).or_default();
+    run.started.insert(node.clone());
+    if let Some(first_batch) = gates.first_batch.filter(|_| run.is_fresh) {
+        let at_work = run.started.iter().filter(|other| status_of(world, other, rollout) == Some("in_progress"));
+        assert!(at_work.filter(|other| *other != node).count() < first_batch, "the first batch is too large: {node}");
+    }
+    let Some(budget) = safety.budget.filter(|_| run.permission != Permission::Waived) else { return };
+    for canary in &mut run.canaries {
+        canary.followers.insert(node.clone());
+        if canary.followers.len() < budget {
+            continue;
+        }
+        let is_approved = !gates.needs_approval || run.permission == Permission::Approved;
+        assert!(is_approved, "started without approval: {node}, after {}", canary.node);
+        let is_soaking = gates.soak.is_some_and(|soak| canary.finished + soak > world.now + WATCH_LAG);
+        assert!(!is_soaking, "started in a soak: {node}, after {}", canary.node);
+        assert!(!canary.is_gone, "started although the canary is gone: {node}, after {}", canary.node);
+    }
+}
+
+/// No two machines share a number in a run, and a worker is not number 0 where the control plane goes first.
+fn check_number(safety: &mut Safety, world: &World, work: &Work) {
+    let (node, number) = (&work.node, work.order.order);
+    let machine = safety.machine_of(&work.order.node.uid).to_owned();
+    let is_worker = !world.machines[node].labels.keys().any(|key| key.starts_with("node-role"));
+    let gates = &mut safety.gates;
+    assert!(number > 0 || !is_worker || gates.go_first.is_empty(), "a worker is number 0: {node}");
+    let run = gates.runs.entry(work.rollout().into()).or_default();
+    // Pods of the run before may still be on their way, unless this one began at rest.
+    if run.started.contains(node) && (run.is_fresh || !run.numbers.is_empty()) {
+        let owner = run.numbers.entry(number).or_insert(machine.clone());
+        assert!(*owner == machine, "a number is shared: {number}, by {node}");
+    }
+}

@@ -1,0 +1,209 @@
+//! The rules of docs/architecture.md, judged from outside.
+//!
+//! The checks see what a user could: requests as they reach the server, what runs on the machines, and
+//! Skyhook's public annotations. They never read Refit's records or its ledger.
+
+mod care;
+mod gates;
+mod limits;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+use refit_engine::NodePatch;
+
+pub use self::gates::{Gates, has_package};
+pub use self::limits::Limits;
+use crate::cluster::World;
+use crate::cluster::kubelet::Work;
+
+/// What has happened this recently may not have reached the operator.
+const WATCH_LAG: SignedDuration = SignedDuration::from_secs(6);
+/// The longest time from a node's admission to its start.
+const START_LAG: SignedDuration = SignedDuration::from_secs(65);
+
+/// Nodes and rollouts are given by name.
+#[derive(Clone, Copy)]
+pub enum Event<'a> {
+    /// The operator's patch is about to be stored.
+    Patching(&'a NodePatch),
+    /// The operator's pod is about to be stored.
+    Creating(&'a Work),
+    /// The operator deletes this pod without an eviction.
+    PodDeleted(&'a str),
+    /// The operator reads the node and its pods from the server.
+    Read(&'a str),
+    /// Steps or an interrupt have changed a machine.
+    Ran(&'a Work),
+    Booted(&'a str),
+    MachineAdded(&'a str),
+    /// The Node is about to be deleted.
+    NodeDeleted(&'a str),
+    /// Someone has uncordoned the node, or bound a pod to it.
+    Intruded(&'a str),
+    /// The rollout has other packages, or is a new object.
+    Edited(&'a str),
+    Reset(&'a str),
+    RolledBack(&'a str),
+    Approved(&'a str),
+    Retried(&'a str),
+    /// The ledger is lost or put back, or a rollout is removed by force: what only they knew is gone.
+    StateLost,
+}
+
+/// A rollout's turn on a node, from the first sign of it to the last.
+#[derive(Default)]
+struct Turn {
+    /// Something has been ordered for the host.
+    has_begun: bool,
+    has_run_a_step: bool,
+    /// When the pod of its latest interrupt was created.
+    interrupted: Option<Timestamp>,
+    /// The node was unavailable before, so the turn took nothing out of service.
+    was_down: bool,
+}
+
+/// A node and a rollout.
+type Pair = (String, String);
+
+#[derive(Default)]
+pub struct Safety {
+    /// The most nodes that rollouts may have cordoned or at work.
+    pub budget: Option<usize>,
+    pub limits: Limits,
+    pub gates: Gates,
+    pub foreign_cordons: BTreeSet<String>,
+    /// Each version of a package reboots a machine once; a test that runs one again turns this off.
+    pub allows_reruns: bool,
+    turns: BTreeMap<Pair, Turn>,
+    care: care::Care,
+    /// By the UID of each Node that there has been.
+    machines: BTreeMap<String, String>,
+}
+
+impl Safety {
+    pub fn machine_of(&self, node_uid: &str) -> &str {
+        &self.machines[node_uid]
+    }
+
+    pub fn is_in_a_turn(&self, node: &str) -> bool {
+        self.turns.keys().any(|(name, _)| name == node)
+    }
+
+    pub fn is_unverified(&self, node: &str) -> bool {
+        self.care.is_unverified(node)
+    }
+}
+
+/// Checks an event against the rules, and panics with the one that it breaks.
+pub fn observe(world: &mut World, event: Event) {
+    let mut safety = std::mem::take(&mut world.safety);
+    if let Event::Patching(patch) = event {
+        let uid = &world.server.nodes[&patch.name].uid;
+        if !safety.machines.contains_key(uid) {
+            safety.machines.insert(uid.clone(), world.machines[&patch.name].id.clone());
+        }
+    }
+    care::observe(&mut safety, world, event);
+    limits::observe(&mut safety, world, event);
+    gates::observe(&mut safety, world, event);
+    follow_turns(&mut safety, world, event);
+    world.safety = safety;
+}
+
+/// Notes which nodes are unavailable. Call it after changing any.
+pub fn look_at_nodes(world: &mut World) {
+    let mut safety = std::mem::take(&mut world.safety);
+    limits::look_at_nodes(&mut safety, world);
+    world.safety = safety;
+}
+
+/// The rollouts whose annotation `name` the patch changes, each with the new value.
+fn changes<'a>(patch: &'a NodePatch, name: &'a str) -> impl Iterator<Item = (&'a str, Option<&'a str>)> {
+    patch.annotations.iter().filter_map(move |(key, value)| {
+        let rollout = key.split_once(".nvidia.com/")?.1.strip_prefix(name)?.strip_prefix('_')?;
+        Some((rollout, value.as_deref()))
+    })
+}
+
+fn follow_turns(safety: &mut Safety, world: &World, event: Event) {
+    match event {
+        Event::Patching(patch) => {
+            let pair = |rollout: &str| (patch.name.clone(), rollout.to_owned());
+            for (rollout, status) in changes(patch, "status") {
+                match status {
+                    Some("in_progress") => start(safety, world, pair(rollout)),
+                    Some("complete") => finish(safety, world, pair(rollout)),
+                    None => _ = safety.turns.remove(&pair(rollout)),
+                    Some("waiting" | "blocked" | "disabled") => give_up(safety, pair(rollout)),
+                    Some(_) => {}
+                }
+            }
+            for (rollout, _) in changes(patch, "nodeState").filter(|(_, state)| state.is_some()) {
+                let ends = changes(patch, "status").any(|(r, s)| r == rollout && matches!(s, None | Some("complete")));
+                let is_shown =
+                    has_status(world, &patch.name, rollout) || changes(patch, "status").any(|c| c.0 == rollout);
+                if is_shown && !ends {
+                    safety.turns.entry(pair(rollout)).or_default().has_begun = true;
+                }
+            }
+        }
+        Event::Creating(work) if work.order.interrupt.is_some() => {
+            if let Some(turn) = safety.turns.get_mut(&(work.node.clone(), work.rollout().into())) {
+                turn.interrupted = Some(world.now);
+            }
+        }
+        Event::Ran(work) => {
+            if let Some(turn) = safety.turns.get_mut(&(work.node.clone(), work.rollout().into())) {
+                turn.has_run_a_step = true;
+            }
+        }
+        Event::MachineAdded(node) => safety.turns.retain(|(name, _), _| name != node),
+        _ => {}
+    }
+}
+
+fn has_status(world: &World, node: &str, rollout: &str) -> bool {
+    status_of(world, node, rollout).is_some()
+}
+
+/// What the node shows of the rollout.
+fn status_of<'a>(world: &'a World, node: &str, rollout: &str) -> Option<&'a str> {
+    let is_status = |key: &str| key.strip_suffix(rollout).is_some_and(|key| key.ends_with("/status_"));
+    world.server.nodes.get(node)?.labels.iter().find(|(key, _)| is_status(key)).map(|(_, status)| status.as_str())
+}
+
+fn start(safety: &mut Safety, world: &World, pair: Pair) {
+    if safety.turns.contains_key(&pair) {
+        return;
+    }
+    let was_down = limits::check_start(safety, world, &pair);
+    gates::check_start(safety, world, &pair);
+    safety.turns.insert(pair, Turn { was_down, ..Turn::default() });
+}
+
+fn finish(safety: &mut Safety, world: &World, pair: Pair) {
+    if safety.turns.remove(&pair).is_some() {
+        gates::note_finish(safety, world, &pair);
+    }
+}
+
+fn give_up(safety: &mut Safety, pair: Pair) {
+    if safety.turns.get(&pair).is_some_and(|turn| !turn.has_begun) {
+        safety.turns.remove(&pair);
+        gates::forget_start(safety, &pair.0);
+    }
+}
+
+fn is_ignored(world: &World, node: &str) -> bool {
+    world
+        .server
+        .nodes
+        .get(node)
+        .is_some_and(|node| node.labels.get("skyhook.nvidia.com/ignore").is_some_and(|v| v == "true"))
+}
+
+/// Whether some rollout says that the node's cordon is its own.
+pub fn has_claim(world: &World, node: &str) -> bool {
+    world.server.nodes.get(node).is_some_and(|node| node.annotations.keys().any(|key| key.contains("/cordon_")))
+}

@@ -1,0 +1,83 @@
+//! Once the faults stop, every rollout completes and is true of its hosts. Once they are deleted, nothing is left.
+
+use refit_engine::Resource;
+
+use super::faults;
+use super::history::History;
+use crate::cluster::server::is_terminating;
+use crate::cluster::{World, commands, name};
+use crate::safety::{self, has_package};
+
+/// Each round ends where a person is needed: for an approval, or to retry what has failed for good.
+const ROUNDS: usize = 12;
+
+fn is_complete(world: &World, rollout: &str) -> bool {
+    world.rollout(rollout).is_some_and(|stored| {
+        let is_observed = stored["status"]["observedGeneration"] == stored["metadata"]["generation"];
+        is_observed && stored["status"]["status"] == "complete" && !is_terminating(stored)
+    })
+}
+
+pub fn check(history: &mut History) {
+    let rollouts: Vec<_> = history.rollouts.iter().map(|(name, ..)| *name).collect();
+    complete(history, &rollouts);
+    for node in (0..history.nodes).map(name) {
+        rollouts.iter().for_each(|rollout| check_host(history, &node, rollout));
+    }
+    // An uninstall is a whole rollout more, so only some histories end with it.
+    if history.rng.u8(..3) == 0 {
+        clean_up(&mut history.world, &rollouts);
+    }
+}
+
+fn complete(history: &mut History, rollouts: &[&str]) {
+    history.world.say(format_args!("the faults stop"));
+    for round in 0..ROUNDS {
+        faults::mend_surroundings(history);
+        (0..history.nodes).for_each(|index| faults::mend_node(history, &name(index)));
+        history.recreate_rollouts();
+        let world = &mut history.world;
+        safety::look_at_nodes(world);
+        for rollout in rollouts {
+            commands::approve(world, rollout);
+            if round % 2 == 1 {
+                commands::retry(world, rollout);
+            }
+        }
+        world.run(400);
+        let has_all_nodes = world.server.nodes.len() == world.machines.len();
+        if has_all_nodes && rollouts.iter().all(|rollout| is_complete(world, rollout)) {
+            return;
+        }
+    }
+    let waits: Vec<_> = rollouts
+        .iter()
+        .map(|rollout| history.world.rollout(rollout).map(|r| r["status"]["waits"].to_string()))
+        .collect();
+    panic!("stuck: {waits:?}");
+}
+
+fn check_host(history: &History, node: &str, rollout: &str) {
+    let world = &history.world;
+    assert!(!world.safety.is_unverified(node), "left without its checks: {node}");
+    if !world.server.nodes[node].labels.contains_key("pool") {
+        return;
+    }
+    for (package, spec) in world.rollout(rollout).unwrap()["spec"]["packages"].as_object().unwrap() {
+        assert!(has_package(world, node, rollout, package, spec), "complete without its content: {package} on {node}");
+    }
+    assert!(world.machines[node].boots > 0, "complete without its reboot: {node}");
+    let is_undone = world.machines[node].undone.contains(rollout);
+    let must_reapply = world.settings.reapply_on_reboot && !history.unfollowed.contains(node);
+    assert!(!(is_undone && must_reapply), "complete although a reboot undid it: {rollout} on {node}");
+}
+
+fn clean_up(world: &mut World, rollouts: &[&str]) {
+    rollouts.iter().for_each(|rollout| world.delete(rollout));
+    let are_gone = world.run_until(1000, |world| rollouts.iter().all(|rollout| !world.exists(rollout)));
+    assert!(are_gone, "a deletion never ends");
+    world.run(60);
+    assert_eq!(world.leftovers(), [""; 0], "leftovers");
+    let replicas = world.server.get(Resource::Deployment, "shop/solo").map(|solo| &solo["spec"]["replicas"]);
+    assert!(replicas.is_none_or(|replicas| replicas == 1), "a surge was not given back");
+}
