@@ -1,26 +1,46 @@
-//! Times: when to look again, and how they are stored.
+//! The time of one decision, and when that decision is worth making again.
+
+use std::cell::Cell;
 
 use jiff::Timestamp;
 
-/// The earliest of the times at which something is worth another look.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Alarm(pub Option<Timestamp>);
+/// It remembers the earliest deadline that it was asked about, so that no wait for a time lacks its alarm.
+pub(crate) struct Clock {
+    pub now: Timestamp,
+    alarm: Cell<Option<Timestamp>>,
+}
 
-impl Alarm {
-    pub fn set(&mut self, at: Timestamp) {
-        self.0 = Some(self.0.map_or(at, |other| other.min(at)));
+impl Clock {
+    pub fn at(now: Timestamp) -> Self {
+        Self { now, alarm: Cell::new(None) }
     }
 
-    /// Whether `deadline` has come; if not, the alarm is set for it.
-    pub fn has_passed(&mut self, deadline: Timestamp, now: Timestamp) -> bool {
-        if deadline > now {
-            self.set(deadline);
+    pub fn has_passed(&self, deadline: Timestamp) -> bool {
+        if deadline > self.now {
+            self.wake_at(deadline);
         }
-        deadline <= now
+        deadline <= self.now
     }
+
+    pub fn wake_at(&self, time: Timestamp) {
+        self.alarm.set(earliest(self.alarm.get(), Some(time)));
+    }
+
+    pub fn alarm(&self) -> Option<Timestamp> {
+        self.alarm.get()
+    }
+}
+
+pub(crate) fn earliest(one: Option<Timestamp>, other: Option<Timestamp>) -> Option<Timestamp> {
+    one.into_iter().chain(other).min()
 }
 
 /// Kubernetes stores times to the second, and a value that is read back must compare equal.
 pub(crate) fn whole_seconds(time: Timestamp) -> Timestamp {
     Timestamp::from_second(time.as_second()).unwrap_or(time)
+}
+
+/// As a message shows it.
+pub(crate) fn to_the_second(time: Timestamp) -> String {
+    whole_seconds(time).to_string()
 }

@@ -1,38 +1,47 @@
 //! Refit's decisions, with no I/O and no clock.
 //!
-//! An [`Engine`] is told of objects as they change, and answers with [`Task`]s. `node` decides for
-//! one node, and `fleet` decides which nodes may start. The operator carries the tasks out against
-//! an API server; [`plan`] carries them out in memory.
+//! An [`Engine`] is told of objects as they change, and answers with [`Task`]s. The operator carries
+//! the tasks out against an API server; [`plan`] carries them out in memory.
+//!
+//! ```text
+//! cluster/    what the watches have shown          stored/    the node's record, and the ledger
+//! rollout/    a rollout, checked and ready         compat/    Skyhook's annotations, and takeover
+//! need/       what a node still needs              manifest/  the pods and ConfigMaps that are written
+//! turn/       one rollout on one node: its phases  upkeep/    finalizers, files, history, surges
+//! node/       all rollouts on one node             report/    status, events, metrics; decides nothing
+//! admission/  which nodes may start
+//! fleet/      decides again whatever has changed
+//! engine/     the fleet for an operator            plan/      the fleet on a virtual clock
+//! ```
 
-mod action;
+mod admission;
 mod clock;
-mod compartment;
+mod cluster;
+mod compat;
 mod digests;
 mod engine;
 mod fleet;
-mod ledger;
 mod manifest;
-mod memory;
+mod need;
 mod node;
-mod object;
-mod ownership;
-mod package_pod;
 pub mod plan;
-mod record;
+mod report;
 mod rollout;
 mod settings;
-mod view;
+mod stored;
+mod task;
+mod turn;
+mod upkeep;
 mod wait;
 
-pub use action::{Action, Lane, Milestone, NodePatch, Notice, Outcome, Span, Task, Verb, Write};
-pub use compartment::compartments_of;
+pub use cluster::{Object, Resource};
 pub use engine::Engine;
-pub use fleet::{Gauges, HISTORY_KEYS, history_name};
-pub use ledger::{LEDGER_KEY, LEDGER_NAME, Ledger};
 pub use manifest::PodOrder;
-pub use memory::is_budgets_refusal;
-pub use object::{Object, Resource};
-pub use record::{is_readable_record, record_differs, recorded_failure};
-pub use rollout::Rollout;
+pub use report::Gauges;
+pub use rollout::{Rollout, compartments_of};
 pub use settings::Settings;
-pub use wait::some_of;
+pub use stored::{LEDGER_KEY, LEDGER_NAME, Ledger, Retried};
+pub use stored::{is_later_format, is_readable_record, record_differs, recorded_failure};
+pub use task::{Action, Lane, Milestone, NodePatch, Notice, Reply as Outcome, Span, Task, Verb, Write};
+pub use upkeep::{HISTORY_KEYS, history_name};
+pub use wait::{is_budgets_refusal, some_of};

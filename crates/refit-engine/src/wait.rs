@@ -19,6 +19,10 @@ impl Wait {
         Self { reason, message }
     }
 
+    pub fn stale_view() -> Self {
+        Self::new(Reason::StaleView, "the watch of the nodes has yet to show the operator's last write")
+    }
+
     /// NodeWright's name for what blocks a drain.
     pub fn drain_cause(&self) -> Option<&'static str> {
         match self.reason {
@@ -37,4 +41,18 @@ pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> S
         0 => shown,
         more => format!("{shown} and {more} more"),
     }
+}
+
+/// Whether a refused eviction's message is that of a PodDisruptionBudget.
+pub fn is_budgets_refusal(refusal: &str) -> bool {
+    refusal.contains("disruption budget")
+}
+
+/// Whether the reason is a pod that a drain cannot or must not evict.
+pub(crate) fn blocks_a_drain(reason: Reason) -> bool {
+    use Reason::*;
+    matches!(
+        reason,
+        DisruptionBudget | MultipleDisruptionBudgets | EvictionRefused | NonInterruptPod | UnmanagedPod | EmptyDirData
+    )
 }

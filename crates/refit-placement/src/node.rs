@@ -4,6 +4,9 @@ use jiff::Timestamp;
 
 use crate::{Condition, Labels, Resources, Taint, wire};
 
+const CONTROL_PLANE_ROLES: [&str; 3] =
+    ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master", "node-role.kubernetes.io/etcd"];
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Node {
     pub name: String,
@@ -17,6 +20,8 @@ pub struct Node {
     pub allocatable: Resources,
     pub conditions: Vec<Condition>,
     pub boot_id: String,
+    pub provider_id: String,
+    pub machine_id: String,
     pub os: String,
 }
 
@@ -35,6 +40,8 @@ impl From<wire::Node> for Node {
             allocatable: Resources::rounded_up(status.allocatable.unwrap_or(status.capacity)),
             conditions: status.conditions,
             boot_id: status.node_info.boot_id,
+            provider_id: spec.provider_id,
+            machine_id: status.node_info.machine_id,
         }
     }
 }
@@ -59,7 +66,8 @@ impl Node {
         matches!(self.os.as_str(), "" | "linux")
     }
 
+    /// Whether it has a share in the control plane or in etcd's quorum.
     pub fn is_control_plane(&self) -> bool {
-        self.labels.contains_key("node-role.kubernetes.io/control-plane")
+        CONTROL_PLANE_ROLES.iter().any(|role| self.labels.contains_key(*role))
     }
 }

@@ -28,6 +28,16 @@ pub(crate) type Amounts = BTreeMap<String, Quantity>;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Present {}
 
+/// The one variable that is read: the number that a package pod of the upstream operator has given its node.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) enum VariableName {
+    #[serde(rename = "SKYHOOK_NODE_ORDER")]
+    NodeOrder,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
 wire_structs! {
     pub struct Meta {
         pub name: String,
@@ -47,7 +57,12 @@ wire_structs! {
     pub struct Named { pub metadata: Meta }
 
     pub struct Node { pub metadata: Meta, pub(crate) spec: NodeSpec, pub(crate) status: NodeStatus }
-    pub(crate) struct NodeSpec { pub unschedulable: bool, pub taints: Vec<Taint> }
+    pub(crate) struct NodeSpec {
+        pub unschedulable: bool,
+        pub taints: Vec<Taint>,
+        #[serde(rename = "providerID", skip_serializing)]
+        pub provider_id: String,
+    }
     pub(crate) struct NodeStatus {
         pub allocatable: Option<Amounts>,
         pub capacity: Amounts,
@@ -57,6 +72,8 @@ wire_structs! {
     pub(crate) struct NodeInfo {
         #[serde(rename = "bootID")]
         pub boot_id: String,
+        #[serde(rename = "machineID", skip_serializing)]
+        pub machine_id: String,
         pub operating_system: String,
     }
 
@@ -109,7 +126,10 @@ wire_structs! {
         pub resources: Requests,
         pub ports: Vec<Port>,
         pub restart_policy: Option<String>,
+        #[serde(skip_serializing)]
+        pub env: Vec<Variable>,
     }
+    pub(crate) struct Variable { pub name: VariableName, pub value: Option<String> }
     pub(crate) struct Requests { pub requests: Amounts, pub limits: Amounts }
     #[derive(Eq, Hash)]
     pub(crate) struct Port {
@@ -180,6 +200,14 @@ wire_structs! {
     pub struct Volume { pub metadata: Meta, pub(crate) spec: VolumeSpec }
     pub(crate) struct VolumeSpec { pub node_affinity: VolumeAffinity }
     pub(crate) struct VolumeAffinity { pub required: Option<NodeSelector> }
+}
+
+impl Pod {
+    #[doc(hidden)]
+    pub fn node_order(&self) -> Option<u32> {
+        let mut variables = self.spec.init_containers.iter().flat_map(|container| &container.env);
+        variables.find(|variable| variable.name == VariableName::NodeOrder)?.value.as_ref()?.parse().ok()
+    }
 }
 
 impl Meta {

@@ -6,13 +6,17 @@ pub const RECORD: &str = "refit.dev/record_";
 pub const MARKS: &str = "refit.dev/marks";
 /// Node taint that steers pods away from nodes still to do.
 pub const STEER_TAINT: &str = "refit.dev/pending";
-/// Pod label: the run that the pod carries out.
+/// Pod label: the ID of the attempt that the pod carries out.
 pub const RUN: &str = "refit.dev/run";
 /// Pod annotation: the stages that it runs, separated by commas.
 pub const STAGES: &str = "refit.dev/stages";
 /// Label on the ConfigMaps that the operator keeps, with what each is for.
 pub const ROLE: &str = "refit.dev/role";
-/// Rollout annotation: `<revision>:<batch>`, the last approval given.
+/// Pod annotation: what Refit had stored on the node when it ordered the pod, in case the Node is deleted.
+pub const CHECKPOINT: &str = "refit.dev/checkpoint";
+/// Node annotation: written to see it come back through the watch, and removed with the node's next change.
+pub const WATCH_CHECK: &str = "refit.dev/watch-check";
+/// Rollout annotation: `<run ID>:<batch>`, the last approval given.
 pub const APPROVED: &str = "refit.dev/approved";
 /// Rollout annotation: the revision that a rollback restored.
 pub const ROLLBACK: &str = "refit.dev/rollback";

@@ -11,6 +11,7 @@ mod kind;
 mod limit;
 mod policy;
 mod reason;
+mod revision;
 mod schedule;
 mod schema_check;
 mod spec;

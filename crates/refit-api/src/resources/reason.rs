@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Why a node is not moving, the most urgent first.
+/// Why a node is not moving. Where several hold, the earliest here is the one that is shown.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[derive(strum::Display, strum::EnumIter, strum::IntoStaticStr)]
 pub enum Reason {
+    NodeLost,
     StageFailed,
     ImagePullFailed,
     RebootTimeout,
@@ -15,6 +16,7 @@ pub enum Reason {
     InvalidSpec,
     DeploymentPolicyNotFound,
     RolloutStopped,
+    NodeDeleted,
     DisruptionBudget,
     MultipleDisruptionBudgets,
     EvictionRefused,
@@ -45,6 +47,7 @@ pub enum Reason {
     VolumeDetach,
     OtherPackages,
     Rebooting,
+    StaleView,
     Budget,
     #[default]
     #[serde(other)]
@@ -53,11 +56,27 @@ pub enum Reason {
 
 impl Reason {
     pub fn is_failure(self) -> bool {
-        self <= Self::RequestRefused
+        use Reason::*;
+        matches!(
+            self,
+            NodeLost
+                | StageFailed
+                | ImagePullFailed
+                | RebootTimeout
+                | DrainTimeout
+                | NodeStateMalformed
+                | RequestRefused
+        )
     }
 
     /// Whether this wait is news, rather than the ordinary course of a rollout.
     pub fn is_notable(self) -> bool {
-        self <= Self::MaxUnavailable
+        use Reason::*;
+        let waits_for_others = matches!(self, FailureDomain | ControlPlane | EarlierRollout | Budget | Batch);
+        let passes_by_itself = matches!(
+            self,
+            LoadBalancerWait | Surge | PodsTerminating | VolumeDetach | OtherPackages | Rebooting | StaleView
+        );
+        !waits_for_others && !passes_by_itself
     }
 }

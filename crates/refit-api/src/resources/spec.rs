@@ -186,6 +186,8 @@ spec_structs! {
         pub max_unavailable: Option<IntOrString>,
         /// A node label; nodes of only one of its values are out at a time.
         pub failure_domain: Option<String>,
+        /// No other node starts until the selected control-plane nodes are finished.
+        pub control_plane_first: Option<bool>,
     }
 
     pub struct DrainConfig {
@@ -270,7 +272,7 @@ impl Spec {
 
     /// A fingerprint of the packages, which approvals and rollbacks are bound to.
     pub fn revision(&self) -> String {
-        crate::digest(&serde_json::to_string(&self.packages).expect("packages are plain data"))
+        super::revision::of(&self.packages)
     }
 }
 

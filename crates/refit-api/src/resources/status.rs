@@ -80,6 +80,10 @@ status_structs! {
         pub installed_packages: Vec<String>,
         /// A fingerprint of the packages.
         pub revision: String,
+        /// The pass over the nodes that is under way, or was the last.
+        pub run: Option<RunStatus>,
+        /// Complete nodes that ran nothing, as upstream or an earlier rollout of this name had done it.
+        pub inherited_nodes: usize,
         /// The batch after which the rollout waits for `refit approve`.
         pub awaiting_approval: Option<u32>,
         /// When the schedule next lets a node start.
@@ -98,6 +102,15 @@ status_structs! {
         always
         /// The packages, as `name:version`.
         pub package_list: String,
+    }
+
+    pub struct RunStatus {
+        /// What an approval names.
+        pub id: String,
+        /// `create`, `edit`, `reset`, `rollback` or `recovery`.
+        pub cause: String,
+        /// How many turns have ended in each way.
+        pub outcomes: BTreeMap<String, usize>,
     }
 
     pub struct StatusCondition {

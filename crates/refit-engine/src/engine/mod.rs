@@ -1,239 +1,309 @@
-//! Decides again whatever has changed.
+//! The fleet as an operator drives it: through watches that lag, and requests that can be lost.
 
-mod changes;
-mod requests;
+mod currency;
+mod memory;
+mod pace;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
+use std::collections::HashMap;
 
-use jiff::{SignedDuration, Timestamp};
-use refit_api::{Sequencing, keys};
-use refit_placement::Node;
-use serde_json::json;
+use jiff::Timestamp;
+use refit_api::{Kind, keys};
 
-use crate::clock::Alarm;
-use crate::fleet::{Admission, Leniency, Roster, Unavailability, status_write, upkeep};
-use crate::ledger::Account;
-use crate::memory::Memory;
-use crate::view::View;
-use crate::{Action, Gauges, LEDGER_KEY, LEDGER_NAME, Lane, Ledger, Resource, Settings, Task, Verb, Write, node};
-
-/// Status, and ledger writes that admit no one, are spaced this far apart.
-const WRITE_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
+use self::memory::Memory;
+use self::pace::WRITE_INTERVAL;
+use crate::admission::constraints::{self, Constraint, StaleView};
+use crate::admission::{Checks, Proposal, gates};
+use crate::clock::{Clock, earliest};
+use crate::fleet::Fleet;
+use crate::node::vanished_rollouts;
+use crate::stored::{Account, Record};
+use crate::task::Reply;
+use crate::{Action, Gauges, LEDGER_NAME, Lane, NodePatch, Object, Resource, Settings, Task, Write};
+use crate::{manifest, report, upkeep};
 
 pub struct Engine {
-    pub(crate) settings: Arc<Settings>,
-    pub(crate) view: View,
-    /// In the order in which rollouts run.
-    pub(crate) rosters: Vec<Roster>,
-    pub(crate) ledger: Ledger,
-    /// Set for a plan: the view cannot be stale, and only nodes and the ledger are written.
-    pub(crate) rehearsal: Option<Leniency>,
-    /// With an unreadable ledger nothing is safe, so nothing is done.
-    ledger_fault: Option<String>,
+    fleet: Fleet,
     memory: Memory,
-    nodes: HashMap<String, Arc<Node>>,
-    control_planes: BTreeSet<String>,
-    unavailability: Unavailability,
-    dirty: BTreeSet<String>,
-    alarms: BTreeSet<(Timestamp, String)>,
-    rollouts_changed: bool,
-    fleet_changed: bool,
-    fleet_alarm: Alarm,
-    status_alarm: Alarm,
+    has_decided: bool,
+    admission_alarm: Option<Timestamp>,
+    status_alarm: Option<Timestamp>,
     ledger_written: Timestamp,
+    /// When each rollout's status may next be worked out.
+    next_status: HashMap<String, Timestamp>,
 }
 
 impl Engine {
     pub fn new(settings: Settings) -> Self {
         Self {
-            settings: Arc::new(settings),
-            view: View::default(),
-            rosters: Vec::new(),
-            ledger: Ledger::default(),
-            rehearsal: None,
-            ledger_fault: None,
+            fleet: Fleet::new(settings, vanished_rollouts),
             memory: Memory::default(),
-            nodes: HashMap::new(),
-            control_planes: BTreeSet::new(),
-            unavailability: Unavailability::default(),
-            dirty: BTreeSet::new(),
-            alarms: BTreeSet::new(),
-            rollouts_changed: true,
-            fleet_changed: true,
-            fleet_alarm: Alarm::default(),
-            status_alarm: Alarm::default(),
+            has_decided: false,
+            admission_alarm: None,
+            status_alarm: None,
             ledger_written: Timestamp::MIN,
+            next_status: HashMap::new(),
         }
+    }
+
+    /// Takes in an object that a watch has shown.
+    pub fn observe(&mut self, object: Object, now: Timestamp) {
+        if object.resource == Resource::Node {
+            self.memory.currency.note_watched(object.version);
+            // Both wait for our own writes to come back, which changes nothing else.
+            let Fleet { dirty, view, unavailability, .. } = &mut self.fleet;
+            dirty.admission |= self.memory.currency.is_wanted();
+            dirty.nodes.extend(view.control_plane.iter().filter(|n| unavailability.holders.contains_key(*n)).cloned());
+        }
+        self.fleet.observe(object, now);
+    }
+
+    pub fn forget(&mut self, resource: Resource, key: &str, _now: Timestamp) {
+        if resource == Resource::Node {
+            self.memory.currency.note_deleted(key);
+        }
+        self.fleet.forget(resource, key);
     }
 
     /// What keeps the engine from doing anything at all.
     pub fn fault(&self) -> Option<&str> {
-        self.ledger_fault.as_deref()
+        self.fleet.ledger_fault.as_deref()
+    }
+
+    /// When the watch of the nodes should be started again, unless it has shown the engine's writes by then.
+    pub fn node_watch_deadline(&self) -> Option<Timestamp> {
+        self.memory.currency.silent_from()
     }
 
     /// When [`Self::decide`] has something to do even if nothing changes.
     pub fn next_alarm(&self) -> Option<Timestamp> {
-        let alarms = [self.alarms.first().map(|(at, _)| *at), self.fleet_alarm.0, self.status_alarm.0];
-        alarms.into_iter().flatten().min().filter(|_| self.ledger_fault.is_none())
+        let alarm = earliest(self.fleet.next_alarm(), earliest(self.admission_alarm, self.status_alarm));
+        alarm.filter(|_| self.fault().is_none())
     }
 
     pub fn gauges(&self) -> Vec<Gauges> {
         let unopened = Account::default();
-        self.rosters
-            .iter()
-            .map(|roster| roster.gauges(self.ledger.accounts.get(&roster.rollout.name).unwrap_or(&unopened)))
-            .collect()
+        let accounts = &self.fleet.ledger.accounts;
+        self.fleet.pools.iter().map(|p| Gauges::of(p, accounts.get(&p.rollout.name).unwrap_or(&unopened))).collect()
     }
 
     /// Everything that should be done now. Each task must be answered with [`Self::settle`].
     pub fn decide(&mut self, now: Timestamp) -> Vec<Task> {
-        if self.ledger_fault.is_some() {
+        if self.fault().is_some() {
             return Vec::new();
         }
+        if !std::mem::replace(&mut self.has_decided, true) {
+            self.expect_predecessors_creates(now);
+        }
         self.memory.sweep(now);
-        if self.rollouts_changed {
-            self.read_rollouts();
+        for name in self.fleet.read_rollouts() {
+            self.memory.probes.remove(&name);
+            self.next_status.remove(&name);
+            self.memory.currency.note_steered(now);
         }
-        while self.alarms.first().is_some_and(|(at, _)| *at <= now) {
-            self.dirty.extend(self.alarms.pop_first().map(|(_, node)| node));
+        let mut tasks = self.decide_nodes(now);
+        if std::mem::take(&mut self.fleet.dirty.room) {
+            self.admission_alarm = earliest(self.admission_alarm, Some(now + WRITE_INTERVAL));
         }
-        let mut tasks = Vec::new();
-        for (name, (actions, mut alarm)) in self.decide_nodes(now) {
-            self.dispatch(&Lane::Node(name.clone()), actions, now, &mut alarm, &mut tasks);
-            self.memory.confirmed.remove(&name);
-            self.alarms.extend(alarm.0.map(|at| (at, name)));
+        if std::mem::take(&mut self.fleet.dirty.admission) || self.admission_alarm.is_some_and(|at| at <= now) {
+            let clock = Clock::at(now);
+            tasks.extend(self.decide_admission(&clock));
+            tasks.extend(self.decide_upkeep(&clock));
+            self.admission_alarm = clock.alarm();
         }
-        // A plan admits only between batches, when it asks to.
-        if self.rehearsal.is_none() {
-            if std::mem::take(&mut self.fleet_changed) || self.fleet_alarm.0.is_some_and(|at| at <= now) {
-                self.decide_fleet(now, &mut tasks);
+        tasks.extend(self.decide_statuses(now));
+        tasks
+    }
+
+    /// The operator before this one may have died with the create of a pod on its way.
+    fn expect_predecessors_creates(&mut self, now: Timestamp) {
+        let view = &self.fleet.view;
+        for (name, node) in &view.nodes {
+            let records = node.annotations.iter().filter(|(key, _)| key.starts_with(keys::RECORD));
+            let mut records = records.filter_map(|(_, text)| Record::parse(Some(text)).ok());
+            let has_attempt = records.any(|record| record.interrupt.is_some() || record.attempts().next().is_some());
+            if has_attempt || view.package_pods.on(name).any(|pod| !pod.is_upstreams()) {
+                self.memory.expect_late_creates(name, now);
             }
-            self.decide_statuses(now, &mut tasks);
+        }
+    }
+
+    fn decide_nodes(&mut self, now: Timestamp) -> Vec<Task> {
+        let mut tasks = Vec::new();
+        for (name, actions) in self.fleet.decide_nodes(&self.memory, now) {
+            let clock = Clock::at(now);
+            tasks.extend(self.memory.dispatch(&Lane::Node(name.clone()), actions, &clock));
+            self.memory.confirmed.remove(&name);
+            clock.alarm().into_iter().for_each(|at| self.fleet.wake_node_at(&name, at));
         }
         tasks
     }
 
-    /// One node's decision can change what others should do, so this goes on until none does.
-    fn decide_nodes(&mut self, now: Timestamp) -> BTreeMap<String, (Vec<Action>, Alarm)> {
-        let mut decided = BTreeMap::new();
-        loop {
-            for name in std::mem::take(&mut self.dirty) {
-                let Self { view, settings, ledger, rosters, memory, .. } = &*self;
-                let cx =
-                    node::Context { now, view, settings, ledger, rosters, memory, trusted: self.rehearsal.is_some() };
-                let decision = node::decide(&cx, &name);
-                for (roster, standing) in self.rosters.iter_mut().zip(decision.standings) {
-                    self.fleet_changed |= roster.put(&name, standing);
-                }
-                let before = match &decision.engaged {
-                    Some(rollout) => self.unavailability.engaged.insert(name.clone(), rollout.clone()),
-                    None => self.unavailability.engaged.remove(&name),
-                };
-                self.fleet_changed |= before != decision.engaged;
-                decided.insert(name, (decision.actions, decision.alarm));
-            }
-            for roster in &mut self.rosters {
-                let (before, reordered) = roster.refresh();
-                let (after, rollout) = (roster.signals(), &roster.rollout);
-                let watched = rollout.spec.sequencing == Sequencing::All || rollout.disabled;
-                if reordered || watched && before.all_finished != after.all_finished {
-                    self.dirty.extend(self.nodes.keys().cloned());
-                } else if (before.evicting, before.cordons_pending) != (after.evicting, after.cordons_pending) {
-                    let holds =
-                        self.ledger.accounts.get(&rollout.name).into_iter().flat_map(|account| account.holds.keys());
-                    // A failed node has no hold, and may have to be drained again all the same.
-                    let concerned = holds
-                        .chain(self.unavailability.engaged.keys())
-                        .filter(|node| roster.standings.get(*node).is_some_and(|s| s.evicts || s.owes_cordon));
-                    self.dirty.extend(concerned.cloned());
-                }
-            }
-            if self.dirty.is_empty() {
-                return decided;
-            }
+    fn decide_admission(&mut self, clock: &Clock) -> Vec<Task> {
+        let lane = Lane::Object(Resource::ConfigMap, format!("{}/{LEDGER_NAME}", self.fleet.settings.namespace));
+        if self.memory.awaits_reply(&lane) {
+            return Vec::new();
         }
+        let (proposal, mut tasks) = self.propose(clock);
+        let Proposal { ledger, reports, batches, probes, .. } = proposal;
+        self.fleet.keep_reports(reports);
+        let is_due =
+            || !pace::can_wait(&self.fleet.ledger, &ledger) || clock.has_passed(self.ledger_written + WRITE_INTERVAL);
+        if ledger != self.fleet.ledger && is_due() {
+            let notices = batches.iter().flat_map(|batch| report::batch_notices(&self.fleet.pools[batch.pool], batch));
+            let write = Write {
+                notices: notices.collect(),
+                ..manifest::ledger(&ledger, &self.fleet.view, &self.fleet.settings)
+            };
+            self.ledger_written = clock.now;
+            tasks.extend(self.memory.dispatch(&lane, vec![Action::Write(write)], clock));
+        }
+        for rollout in probes {
+            tasks.extend(self.memory.dispatch(&Lane::Probe(rollout.name.clone()), vec![Action::Probe(rollout)], clock));
+        }
+        tasks
     }
 
-    pub(crate) fn decide_fleet(&mut self, now: Timestamp, tasks: &mut Vec<Task>) {
-        let mut admission = Admission {
-            now,
-            settings: &self.settings,
-            memory: &self.memory,
-            nodes: &self.nodes,
-            control_planes: &self.control_planes,
-            unavailability: &self.unavailability,
-            leniency: self.rehearsal.unwrap_or_default(),
-            ledger: self.ledger.clone(),
-            alarm: Alarm::default(),
-            tasks: Vec::new(),
-            notices: Vec::new(),
-            admitted: false,
-        };
-        let key = format!("{}/{LEDGER_NAME}", self.settings.namespace);
-        let lane = Lane::Object(Resource::ConfigMap, key.clone());
-        if self.memory.busy(&lane, now) != Some(None) {
-            admission.run(&mut self.rosters, &mut self.view);
+    /// The next ledger, which starts no node unless the view is current; and the write that would show that it is.
+    fn propose(&mut self, clock: &Clock) -> (Proposal, Vec<Task>) {
+        let checks = Checks { gates: gates::ALL, constraints: constraints::ALL };
+        let proposal = self.fleet.propose(checks, &self.memory.probes, clock);
+        let currency = &mut self.memory.currency;
+        if !proposal.starts.is_empty() {
+            currency.want(clock.now);
         }
-        let Admission { ledger, mut alarm, tasks: probes, notices, admitted, .. } = admission;
-        if self.rehearsal.is_some() {
-            self.fleet_alarm = alarm;
-            if ledger != self.ledger {
-                self.set_ledger(ledger);
-            }
-            return;
+        if proposal.starts.is_empty() || currency.is_current(clock.now) {
+            currency.stop_wanting();
+            return (proposal, Vec::new());
         }
-        let only_frees = |(name, new): (&String, &Account)| {
-            self.ledger
-                .accounts
-                .get(name)
-                .is_some_and(|old| old == new || old.epoch == new.epoch && !new.holds.is_empty())
-        };
-        let urgent =
-            admitted || ledger.control_plane != self.ledger.control_plane || !ledger.accounts.iter().all(only_frees);
-        if ledger != self.ledger && (urgent || alarm.has_passed(self.ledger_written + WRITE_INTERVAL, now)) {
-            let version = self.view.config_maps.get(LEDGER_NAME).map(|map| &map.meta.resource_version);
-            let metadata = json!({"name": LEDGER_NAME, "resourceVersion": version, "labels": {keys::ROLE: "ledger"}});
-            let body = json!({
-                "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {LEDGER_KEY: ledger.to_text()},
-            });
-            let verb = if version.is_some() { Verb::Replace } else { Verb::Create };
-            let write = Write { notices, ..Write::new(verb, Resource::ConfigMap, &key, body) };
-            self.ledger_written = now;
-            self.dispatch(&lane, vec![Action::Write(write)], now, &mut alarm, tasks);
-        }
-        let writes = upkeep(&self.rosters, &self.view, (&self.ledger, &self.unavailability), &self.settings);
-        let writes = writes
-            .into_iter()
-            .map(|write| Task { lane: Lane::Object(write.resource, write.key.clone()), action: Action::Write(write) });
-        for Task { lane, action } in probes.into_iter().chain(writes) {
-            self.dispatch(&lane, vec![action], now, &mut alarm, tasks);
-        }
-        self.fleet_alarm = alarm;
+        let check = self.check_watch(&proposal.starts, clock);
+        let constraints = &[constraints::ALL, &[&StaleView as &dyn Constraint]].concat();
+        (self.fleet.propose(Checks { constraints, ..checks }, &self.memory.probes, clock), check)
     }
 
-    fn decide_statuses(&mut self, now: Timestamp, tasks: &mut Vec<Task>) {
-        let mut alarm = Alarm::default();
-        for index in 0..self.rosters.len() {
-            let roster = &self.rosters[index];
-            let lane = Lane::Object(
-                Resource::Custom(refit_api::Kind::Rollout(roster.rollout.flavor)),
-                roster.rollout.name.clone(),
-            );
-            let can_act = roster.rollout.has_finalizer || roster.rollout.deleting;
-            if !roster.status_due || !can_act || !alarm.has_passed(roster.status_written + WRITE_INTERVAL, now) {
+    /// Writes to one of the nodes that want to start, each in its turn, as writes to one of them may be refused.
+    fn check_watch(&mut self, starts: &[String], clock: &Clock) -> Vec<Task> {
+        let currency = &mut self.memory.currency;
+        if !clock.has_passed(currency.next_check()) {
+            return Vec::new();
+        }
+        let queued = self.fleet.pools.iter().flat_map(|pool| pool.queued().map(|rank| &rank.node));
+        let is_refused = |name: &&String| crate::turn::Requests::refusal(&self.memory, name).is_some();
+        let others = queued.filter(|name| !is_refused(name)).take(1);
+        let nodes: Vec<_> = starts.iter().filter(|name| !is_refused(name)).chain(others).chain(starts).collect();
+        let node = &self.fleet.view.nodes[nodes[self.memory.currency.checks % nodes.len()]];
+        self.memory.currency.note_check(clock.now);
+        clock.wake_at(self.memory.currency.next_check());
+        let annotations = [(keys::WATCH_CHECK.to_owned(), Some(clock.now.to_string()))].into();
+        let patch = NodePatch { name: node.name.clone(), version: node.version, annotations, ..NodePatch::default() };
+        self.memory.dispatch(&Lane::Node(node.name.clone()), vec![Action::PatchNode(patch)], clock)
+    }
+
+    fn decide_upkeep(&mut self, clock: &Clock) -> Vec<Task> {
+        let mut tasks = Vec::new();
+        for write in upkeep::writes(&self.fleet) {
+            let lane = Lane::Object(write.resource, write.key.clone());
+            tasks.extend(self.memory.dispatch(&lane, vec![Action::Write(write)], clock));
+        }
+        tasks
+    }
+
+    fn decide_statuses(&mut self, now: Timestamp) -> Vec<Task> {
+        let (clock, mut tasks) = (Clock::at(now), Vec::new());
+        for index in 0..self.fleet.pools.len() {
+            let pool = &self.fleet.pools[index];
+            let rollout = pool.rollout.clone();
+            if !pool.is_status_due || !(rollout.has_finalizer || rollout.deleting) {
                 continue;
             }
-            if let Some(retry) = self.memory.busy(&lane, now) {
-                retry.into_iter().for_each(|at| alarm.set(at));
+            let lane = Lane::Object(Resource::Custom(Kind::Rollout(rollout.flavor)), rollout.name.clone());
+            let is_spaced = self.next_status.get(&rollout.name).is_none_or(|next| clock.has_passed(*next));
+            if !is_spaced || !self.memory.is_free(&lane, &clock) {
                 continue;
             }
-            let write = status_write(roster, &self.view, (&self.ledger, &self.unavailability), &self.settings, now);
-            self.rosters[index].status_due = false;
+            let write = report::status_write(&self.fleet, pool, now);
+            self.fleet.pools[index].is_status_due = false;
             // Working the status out costs a pass over the nodes, so that is spaced too, but less far.
-            self.rosters[index].status_written = if write.is_some() { now } else { now - WRITE_INTERVAL * 4 / 5 };
-            self.dispatch(&lane, write.map(Action::Write).into_iter().collect(), now, &mut alarm, tasks);
+            let pause = if write.is_some() { WRITE_INTERVAL } else { WRITE_INTERVAL / 5 };
+            self.next_status.insert(rollout.name.clone(), now + pause);
+            tasks.extend(self.memory.dispatch(&lane, Vec::from_iter(write.map(Action::Write)), &clock));
         }
-        self.status_alarm = alarm;
+        self.next_status.retain(|_, next| *next > now);
+        self.status_alarm = clock.alarm();
+        tasks
+    }
+
+    /// Takes in what has become of a task.
+    pub fn settle(&mut self, Task { lane, action }: &Task, reply: Reply, now: Timestamp) {
+        match reply {
+            Reply::Done(object) => {
+                if let (Action::PatchNode(patch), Some(node), Some(sent)) = (action, &object, self.memory.sent_at(lane))
+                {
+                    self.memory.currency.note_written(&patch.name, node.version, sent, now);
+                    self.fleet.dirty.admission |= self.memory.currency.is_wanted();
+                }
+                object.into_iter().for_each(|object| self.take_reply(object, now));
+                self.memory.succeeded(lane, now);
+                self.memory.remember(action, None, now);
+            }
+            Reply::Rechecked(node, pods) => self.take_recheck(lane, node, &pods, now),
+            Reply::Probed(hold) => {
+                if let Lane::Probe(name) = lane
+                    && let Some(probe) = self.memory.probes.get_mut(name)
+                {
+                    (probe.is_answered, probe.hold) = (true, hold);
+                }
+                self.memory.succeeded(lane, now);
+            }
+            // What it was to create or remove has been, and the watch will show it.
+            Reply::Stale if action.fingerprint().is_some() => {
+                self.memory.succeeded(lane, now);
+                self.memory.remember(action, None, now);
+            }
+            // A refused eviction is that pod's own matter: the rest of the node's work goes on.
+            Reply::Refused(refusal) if matches!(action, Action::Evict { .. } | Action::DeletePod { .. }) => {
+                self.memory.succeeded(lane, now);
+                self.memory.remember(action, Some(refusal), now);
+            }
+            Reply::Refused(refusal) => self.take_failure(lane, Some(refusal), now),
+            Reply::Stale => self.take_failure(lane, None, now),
+            Reply::Failed => {
+                if let Action::CreatePod(order) = action {
+                    self.memory.expect_late_creates(&order.node.name, now);
+                }
+                self.take_failure(lane, None, now);
+            }
+        }
+        match lane {
+            Lane::Node(name) => _ = self.fleet.dirty.nodes.insert(name.clone()),
+            _ => self.fleet.dirty.admission = true,
+        }
+    }
+
+    /// A reply never brings an object into the view: the watch may already have seen it deleted.
+    fn take_reply(&mut self, object: Object, now: Timestamp) {
+        if self.fleet.view.knows(&object) {
+            self.fleet.observe(object, now);
+        }
+    }
+
+    fn take_recheck(&mut self, lane: &Lane, node: Object, pods: &[(String, String)], now: Timestamp) {
+        let (name, is_same_node) = (node.key.clone(), self.fleet.view.knows(&node));
+        self.take_reply(node, now);
+        let cluster = &self.fleet.view.cluster;
+        let is_seen =
+            |(key, uid): &(String, String)| cluster.pod(key).is_some_and(|pod| pod.uid == *uid && pod.node == name);
+        if is_same_node && pods.iter().all(is_seen) {
+            self.memory.confirmed.insert(name);
+            self.memory.has_read(lane);
+        } else {
+            self.memory.failed(lane, None, now);
+        }
+    }
+
+    fn take_failure(&mut self, lane: &Lane, refusal: Option<String>, now: Timestamp) {
+        self.memory.failed(lane, refusal, now);
+        if !matches!(lane, Lane::Node(_)) {
+            self.fleet.mark_statuses();
+        }
     }
 }

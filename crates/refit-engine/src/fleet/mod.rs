@@ -1,21 +1,227 @@
-//! Decisions over a whole rollout: who may start, and what the status says.
+//! The cluster, the rollouts' pools and the ledger, kept in step: whatever has changed is decided again.
+//!
+//! The operator's engine and the plan each drive one.
 
-mod accounts;
-mod admission;
-mod batch;
-mod gates;
-mod gauges;
-mod notices;
-mod room;
-mod roster;
-mod status;
-mod unavailability;
-mod upkeep;
+mod changes;
 
-pub(crate) use admission::{Admission, Leniency};
-pub use gauges::Gauges;
-pub(crate) use roster::{Roster, Signals, Standing};
-pub(crate) use status::status_write;
-pub(crate) use unavailability::Unavailability;
-pub(crate) use upkeep::upkeep;
-pub use upkeep::{HISTORY_KEYS, history_name};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use refit_api::{Sequencing, digest};
+
+use self::changes::Dirty;
+use crate::admission::gates::Probe;
+use crate::admission::{self, Checks, Pool, Proposal, QueueReport, Unavailability};
+use crate::clock::Clock;
+use crate::cluster::{Touched, View};
+use crate::node::{self, FindVanished};
+use crate::rollout::served;
+use crate::turn::Requests;
+use crate::{Action, LEDGER_KEY, LEDGER_NAME, Ledger, Object, Resource, Rollout, Settings};
+
+pub(crate) struct Fleet {
+    pub settings: Arc<Settings>,
+    pub view: View,
+    /// In the order in which rollouts run.
+    pub pools: Vec<Pool>,
+    pub ledger: Ledger,
+    /// With an unreadable ledger nothing is safe, so nothing is done.
+    pub ledger_fault: Option<String>,
+    pub unavailability: Unavailability,
+    pub dirty: Dirty,
+    /// When each node is worth another look.
+    alarms: BTreeSet<(Timestamp, String)>,
+    find_vanished: FindVanished,
+}
+
+impl Fleet {
+    pub fn new(settings: Settings, find_vanished: FindVanished) -> Self {
+        Self {
+            settings: Arc::new(settings),
+            view: View::default(),
+            pools: Vec::new(),
+            ledger: Ledger::default(),
+            ledger_fault: None,
+            unavailability: Unavailability::default(),
+            dirty: Dirty { rollouts: true, admission: true, ..Dirty::default() },
+            alarms: BTreeSet::new(),
+            find_vanished,
+        }
+    }
+
+    pub fn observe(&mut self, object: Object, now: Timestamp) {
+        let touched = self.view.store(object, &self.settings.namespace, now);
+        self.note(touched);
+    }
+
+    pub fn forget(&mut self, resource: Resource, key: &str) {
+        let touched = self.view.remove(resource, key);
+        self.note(touched);
+    }
+
+    fn note(&mut self, touched: Touched) {
+        match &touched {
+            Touched::ConfigMap(name) if name == LEDGER_NAME => return self.read_ledger(),
+            Touched::ConfigMap(_) => self.mark_statuses(),
+            Touched::Node(name) if self.unavailability.note(name, self.view.nodes.get(name).map(|node| &**node)) => {
+                self.mark_statuses();
+            }
+            _ => {}
+        }
+        self.dirty.mark(touched, &self.view, &self.pools, &self.unavailability);
+    }
+
+    pub fn mark_statuses(&mut self) {
+        self.pools.iter_mut().for_each(|pool| pool.is_status_due = true);
+    }
+
+    fn read_ledger(&mut self) {
+        let text = self.view.config_maps.get(LEDGER_NAME).and_then(|map| map.data.get(LEDGER_KEY));
+        match text.map_or(Ok(Ledger::default()), |text| Ledger::parse(text)) {
+            Ok(ledger) => self.set_ledger(ledger),
+            Err(cause) => self.ledger_fault = Some(format!("ConfigMap {LEDGER_NAME} cannot be read: {cause}")),
+        }
+    }
+
+    pub fn set_ledger(&mut self, ledger: Ledger) {
+        let old = std::mem::replace(&mut self.ledger, ledger);
+        self.ledger_fault = None;
+        self.dirty.mark_ledger(&old, &self.ledger, &self.view);
+        if admission::is_behind(&old, &self.pools) != admission::is_behind(&self.ledger, &self.pools) {
+            self.dirty.mark_all_nodes(&self.view);
+        }
+        for pool in &mut self.pools {
+            pool.is_status_due |= old.accounts.get(&pool.rollout.name) != self.ledger.accounts.get(&pool.rollout.name);
+        }
+    }
+
+    /// Takes in the rollouts that have changed, and returns the names of those that are new or different.
+    pub fn read_rollouts(&mut self) -> Vec<String> {
+        if !std::mem::take(&mut self.dirty.rollouts) {
+            return Vec::new();
+        }
+        let mut known: HashMap<_, _> = self.pools.drain(..).map(|pool| (pool.rollout.name.clone(), pool)).collect();
+        let mut changed = Vec::new();
+        for (name, (flavor, custom)) in served(&self.view) {
+            let current = known.remove(name).filter(|pool| pool.rollout.is_current(&self.view, flavor, custom));
+            changed.extend(current.is_none().then(|| name.to_owned()));
+            self.pools.push(current.unwrap_or_else(|| Pool::new(Rollout::new(&self.view, flavor, custom))));
+        }
+        self.pools.sort_by_key(|pool| pool.rollout.spec.priority);
+        if !changed.is_empty() || !known.is_empty() {
+            self.dirty.mark_all_nodes(&self.view);
+        }
+        self.dirty.admission = true;
+        self.mark_statuses();
+        changed
+    }
+
+    pub fn next_alarm(&self) -> Option<Timestamp> {
+        self.alarms.first().map(|(at, _)| *at)
+    }
+
+    pub fn wake_node_at(&mut self, node: &str, time: Timestamp) {
+        self.alarms.insert((time, node.into()));
+    }
+
+    /// The actions for each node that has been decided again.
+    ///
+    /// One node's decision can change what others should do, so this goes on until none does.
+    pub fn decide_nodes(&mut self, requests: &dyn Requests, now: Timestamp) -> BTreeMap<String, Vec<Action>> {
+        while self.next_alarm().is_some_and(|at| at <= now) {
+            self.dirty.nodes.extend(self.alarms.pop_first().map(|(_, node)| node));
+        }
+        let mut decided = BTreeMap::new();
+        loop {
+            let was_behind = admission::is_behind(&self.ledger, &self.pools);
+            for name in std::mem::take(&mut self.dirty.nodes) {
+                let actions = self.decide_node(&name, requests, was_behind, now);
+                decided.insert(name, actions);
+            }
+            if admission::is_behind(&self.ledger, &self.pools) != was_behind {
+                self.dirty.mark_all_nodes(&self.view);
+            }
+            self.spread_signals();
+            if self.dirty.nodes.is_empty() {
+                return decided;
+            }
+        }
+    }
+
+    fn decide_node(
+        &mut self,
+        name: &str,
+        requests: &dyn Requests,
+        is_ledger_behind: bool,
+        now: Timestamp,
+    ) -> Vec<Action> {
+        let Self { settings, view, pools, ledger, find_vanished, .. } = &*self;
+        let clock = &Clock::at(now);
+        let cx = node::Context {
+            clock,
+            view,
+            settings,
+            requests,
+            ledger,
+            is_ledger_behind,
+            pools,
+            find_vanished: *find_vanished,
+        };
+        let node::Decision { actions, members, holder } = node::decide(&cx, name);
+        for (pool, member) in self.pools.iter_mut().zip(members) {
+            self.dirty.admission |= pool.put(name, member);
+        }
+        let holders = &mut self.unavailability.holders;
+        self.dirty.admission |= match holder {
+            Some(rollout) => holders.insert(name.into(), rollout.clone()) != Some(rollout),
+            // The patch that takes the node may still be on its way, whatever has become of its slot.
+            None if requests.is_in_flight(name) => false,
+            None => holders.remove(name).is_some(),
+        };
+        self.alarms.extend(clock.alarm().map(|at| (at, name.into())));
+        actions
+    }
+
+    /// Marks the nodes that must learn of a change in their pool's signals.
+    fn spread_signals(&mut self) {
+        for pool in &mut self.pools {
+            let account = self.ledger.accounts.get(&pool.rollout.name);
+            let (before, is_reordered) = pool.refresh(account);
+            let (after, rollout) = (pool.signals(), &pool.rollout);
+            let concerns_all = rollout.spec.sequencing == Sequencing::All || rollout.disabled;
+            if is_reordered || concerns_all && before.are_all_finished != after.are_all_finished {
+                self.dirty.mark_all_nodes(&self.view);
+            }
+            if before == after {
+                continue;
+            }
+            (self.dirty.admission, pool.is_status_due) = (true, true);
+            let is_barrier_changed = before.control_plane_goes_first != after.control_plane_goes_first;
+            let waits_for_batch = |name: &&String| {
+                let disruption = pool.members.get(*name).map(|member| member.disruption);
+                is_barrier_changed
+                    || disruption.is_some_and(|disruption| disruption.evicts() || disruption.owes_cordon())
+            };
+            self.dirty.nodes.extend(self.unavailability.holders.keys().filter(waits_for_batch).cloned());
+        }
+    }
+
+    /// The next ledger. Nothing has changed until it is stored, or given to [`Self::set_ledger`].
+    pub fn propose(&mut self, checks: Checks, probes: &HashMap<String, Probe>, clock: &Clock) -> Proposal {
+        let Self { settings, pools, unavailability, ledger, view, .. } = self;
+        let has_slot = |node: &refit_placement::Node| {
+            let mut slots = ledger.accounts.values().filter_map(|account| account.slots.get(&node.name));
+            slots.any(|slot| slot.node == digest(&node.uid))
+        };
+        view.deleted_nodes.retain(|node| has_slot(node));
+        admission::propose(&admission::Context { clock, settings, pools, unavailability, checks, probes }, ledger, view)
+    }
+
+    pub fn keep_reports(&mut self, reports: Vec<QueueReport>) {
+        for (pool, report) in self.pools.iter_mut().zip(reports) {
+            pool.is_status_due |= pool.report != report;
+            pool.report = report;
+        }
+    }
+}

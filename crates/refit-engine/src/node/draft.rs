@@ -9,7 +9,7 @@ use refit_placement::{Condition, Labels, Node, Taint};
 use crate::clock::whole_seconds;
 use crate::{NodePatch, Notice, Span};
 
-pub(super) struct Draft<'a> {
+pub(crate) struct Draft<'a> {
     pub stored: &'a Arc<Node>,
     now: Timestamp,
     patch: NodePatch,
@@ -42,9 +42,10 @@ impl<'a> Draft<'a> {
         write(&self.stored.annotations, &mut self.patch.annotations, key, value);
     }
 
-    pub fn has_annotation_under(&self, prefix: &str) -> bool {
-        let mut keys = self.stored.annotations.keys().chain(self.patch.annotations.keys());
-        keys.any(|key| key.starts_with(prefix) && self.annotation(key).is_some())
+    pub fn annotation_keys(&self) -> impl Iterator<Item = &str> {
+        let unchanged = self.stored.annotations.keys().filter(|key| !self.patch.annotations.contains_key(*key));
+        let written = self.patch.annotations.iter().filter(|(_, value)| value.is_some()).map(|(key, _)| key);
+        unchanged.chain(written).map(String::as_str)
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -103,6 +104,10 @@ impl<'a> Draft<'a> {
 
     pub fn time(&mut self, span: Span, began: Timestamp) {
         self.patch.spans.push((span, self.now.duration_since(began).as_secs_f64().max(0.0)));
+    }
+
+    pub fn is_changed(&self) -> bool {
+        !self.patch.is_empty()
     }
 
     pub fn into_patch(mut self) -> NodePatch {

@@ -5,66 +5,80 @@ use std::collections::BTreeMap;
 use refit_api::keys;
 use refit_placement::{Effect, Taint};
 
-use super::draft::Draft;
-use super::work::Work;
+use super::Draft;
+use crate::turn::{Decision, Facts};
 
 const SHIELDS: [&str; 2] = ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
 const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// Tells Refit's lifecycle conditions from another tool's.
 const REASON: &str = "RefitRollout";
 
-#[derive(Default)]
-pub(super) struct Wishes {
-    draining: bool,
-    drained: bool,
-    no_load_balancers: bool,
-    pub steer: bool,
+/// The cordoned rollouts' drains, taken together.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Maintenance {
+    None,
+    Drained,
+    Draining,
 }
 
-impl Work<'_, '_> {
-    pub fn keep_marks(&mut self) {
-        if let Some(times) = self.record.drain {
-            let wishes = &mut self.shared.wishes;
-            wishes.drained |= times.emptied.is_some();
-            wishes.draining |= times.emptied.is_none();
-            wishes.no_load_balancers |= self.rollout.drain.load_balancer_wait.is_some();
+fn maintenance(facts: &Facts) -> Maintenance {
+    match &facts.record.drain {
+        None => Maintenance::None,
+        Some(times) if times.emptied.is_some() => Maintenance::Drained,
+        Some(_) => Maintenance::Draining,
+    }
+}
+
+pub(super) fn update(draft: &mut Draft, decisions: &[Option<Decision>]) {
+    let all = || decisions.iter().flatten().map(|decision| &decision.facts);
+    let maintenance = all().map(maintenance).max().unwrap_or(Maintenance::None);
+    let is_maintained = maintenance != Maintenance::None;
+    let excludes = all().any(|facts| facts.record.drain.is_some() && facts.rollout.drain.load_balancer_wait.is_some());
+    let steers = |facts: &Facts| {
+        facts.rollout.drain.steer_pods == Some(true) && facts.is_disruptive() && facts.blocker.is_none()
+    };
+
+    let noted = draft.annotation(keys::MARKS).and_then(|text| serde_json::from_str(text).ok());
+    let mut replaced: Replaced = noted.unwrap_or_default();
+    for key in SHIELDS {
+        let present = draft.annotation(key);
+        if let Some(value) = mark(&mut replaced, key, is_maintained, present, present == Some("true")) {
+            draft.annotate(key, value.as_deref());
+        }
+    }
+    let present = draft.label(NO_LOAD_BALANCERS);
+    if let Some(value) = mark(&mut replaced, NO_LOAD_BALANCERS, excludes, present, present.is_some()) {
+        draft.set_label(NO_LOAD_BALANCERS, value.as_deref());
+    }
+    draft.annotate(keys::MARKS, (!replaced.is_empty()).then(|| serde_json::json!(replaced).to_string()).as_deref());
+    draft.set_taint(&Taint::new(keys::STEER_TAINT, "", Effect::PreferNoSchedule), all().any(steers));
+
+    let is_draining = maintenance == Maintenance::Draining;
+    for (kind, status) in [("MaintenanceInProgress", true), ("DrainInProgress", is_draining), ("Drained", !is_draining)]
+    {
+        if draft.stored.condition(kind).is_none_or(|condition| condition.reason == REASON) {
+            draft.set_condition(kind, is_maintained.then_some((status, REASON)));
         }
     }
 }
 
-impl Wishes {
-    pub fn apply(&self, draft: &mut Draft) {
-        let maintained = self.draining || self.drained;
-        let noted = draft.annotation(keys::MARKS).and_then(|text| serde_json::from_str(text).ok());
-        let mut replaced: BTreeMap<String, Option<String>> = noted.unwrap_or_default();
-        for (key, wanted) in
-            SHIELDS.map(|key| (key, maintained)).into_iter().chain([(NO_LOAD_BALANCERS, self.no_load_balancers)])
-        {
-            let is_label = key == NO_LOAD_BALANCERS;
-            let present = if is_label { draft.label(key) } else { draft.annotation(key) }.map(String::from);
-            let in_force = present.as_deref().is_some_and(|value| is_label || value == "true");
-            let value = if wanted && !in_force {
-                replaced.insert(key.into(), present);
-                Some("true".into())
-            } else if !wanted
-                && let Some(before) = replaced.remove(key)
-                && present.as_deref() == Some("true")
-            {
-                before
-            } else {
-                continue;
-            };
-            if is_label { draft.set_label(key, value.as_deref()) } else { draft.annotate(key, value.as_deref()) }
-        }
-        draft.annotate(keys::MARKS, (!replaced.is_empty()).then(|| serde_json::json!(replaced).to_string()).as_deref());
-        draft.set_taint(&Taint::new(keys::STEER_TAINT, "", Effect::PreferNoSchedule), self.steer);
+/// What each key was before Refit set it.
+type Replaced = BTreeMap<String, Option<String>>;
 
-        let conditions =
-            [("MaintenanceInProgress", true), ("DrainInProgress", self.draining), ("Drained", !self.draining)];
-        for (kind, status) in conditions {
-            if draft.stored.condition(kind).is_none_or(|condition| condition.reason == REASON) {
-                draft.set_condition(kind, maintained.then_some((status, REASON)));
-            }
-        }
+/// The value that the key must get, if it must change. One that someone else has changed since is left alone.
+fn mark(
+    replaced: &mut Replaced,
+    key: &str,
+    is_wanted: bool,
+    present: Option<&str>,
+    is_in_force: bool,
+) -> Option<Option<String>> {
+    if !is_wanted {
+        return replaced.remove(key).filter(|_| present == Some("true"));
     }
+    if is_in_force {
+        return None;
+    }
+    replaced.insert(key.into(), present.map(String::from));
+    Some(Some("true".into()))
 }

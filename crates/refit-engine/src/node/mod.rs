@@ -1,172 +1,172 @@
-//! The decision for one node: a patch to store, or else the pods to create, delete and evict.
-//!
-//! Nothing is done on the strength of a change that is not stored yet. So a crash between any two
-//! requests loses nothing, and the next decision goes on from what the node says.
+//! The decision for one node, over all rollouts: a patch to store, or else the pods to create, delete and evict.
 
-mod adopt;
-mod cordon;
+pub(crate) mod cordon;
 mod draft;
-mod drain;
-mod failures;
-mod interrupt;
-mod lifecycle;
 mod marks;
-mod report;
-mod runs;
-mod runtime;
-mod strays;
-mod timing;
+mod restore;
+pub(crate) mod runtime_taint;
 mod vanished;
-mod work;
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use refit_api::{Flavor, NodeKey, Sequencing};
+use refit_api::{Sequencing, digest, keys};
 use refit_placement::Node;
 
-use self::draft::Draft;
-pub(crate) use self::drain::{held, unevictable};
-use self::vanished::vanished_rollouts;
-use self::work::Work;
-use crate::clock::Alarm;
-use crate::fleet::{Roster, Signals, Standing};
-use crate::memory::Memory;
-use crate::package_pod::PackagePod;
-use crate::record::{Ending, Record};
-use crate::view::View;
-use crate::{Action, Ledger, Rollout, Settings};
+pub(crate) use self::draft::Draft;
+pub(crate) use self::vanished::vanished_rollouts;
+use crate::admission::{Activity, Member, Pool};
+use crate::clock::Clock;
+use crate::cluster::View;
+use crate::stored::{InterruptOrder, Record};
+use crate::turn::{self, Neighbours, Requests, Scene};
+use crate::{Action, Ledger, Rollout, Settings, report};
+
+/// Finds the rollouts that have left something on a node and are not among the pools.
+pub(crate) type FindVanished = fn(&View, &[Pool], &Node) -> Vec<Arc<Rollout>>;
 
 pub(crate) struct Context<'a> {
-    pub now: Timestamp,
+    pub clock: &'a Clock,
     pub view: &'a View,
     pub settings: &'a Arc<Settings>,
+    pub requests: &'a dyn Requests,
     pub ledger: &'a Ledger,
+    pub is_ledger_behind: bool,
     /// In the order in which rollouts run.
-    pub rosters: &'a [Roster],
-    pub memory: &'a Memory,
-    /// The view cannot be stale, as in a plan.
-    pub trusted: bool,
+    pub pools: &'a [Pool],
+    pub find_vanished: FindVanished,
+}
+
+impl Context<'_> {
+    fn record(&self, draft: &Draft, rollout: &Rollout) -> Result<Record, String> {
+        Record::parse(draft.annotation(&rollout.keys.record))
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Decision {
     pub actions: Vec<Action>,
-    /// One for each roster; `None` where the rollout has nothing to do with the node.
-    pub standings: Vec<Option<Standing>>,
-    /// A rollout that has the node out, by what is stored on the node and whatever the ledger says.
-    pub engaged: Option<String>,
-    pub alarm: Alarm,
+    /// One for each pool; `None` where the rollout has nothing to do with the node.
+    pub members: Vec<Option<Member>>,
+    /// A rollout that has the node out, by what is on the node and whatever the ledger says.
+    pub holder: Option<String>,
 }
 
-/// What the rollouts on one node share while it is decided.
-struct Shared<'a> {
-    draft: Draft<'a>,
-    actions: Vec<Action>,
-    alarm: Alarm,
-    wishes: marks::Wishes,
-    /// Some rollout has asked for a reboot, so a new boot ID is no surprise.
-    expects_reboot: bool,
-    /// Some rollout has a pod on the node, or is about to.
-    busy: bool,
-    /// Some rollout's interrupt is on its way, and would cut a step short.
-    interrupting: bool,
+/// A rollout's interrupt on the node, as the other rollouts see it.
+#[derive(Clone, Copy)]
+struct Order<'a> {
+    rollout: &'a str,
+    is_on_its_way: bool,
+}
+
+impl<'a> Order<'a> {
+    fn of(rollout: &'a Rollout, order: Option<&InterruptOrder>) -> Option<Self> {
+        let is_on_its_way = order?.attempt.failure.is_none() && rollout.is_running();
+        Some(Self { rollout: &rollout.name, is_on_its_way })
+    }
 }
 
 pub(crate) fn decide(cx: &Context, name: &str) -> Decision {
-    let Some(node) = cx.view.cluster.node(name) else {
-        // No kubelet is left to end them, and a new node of this name must not run them.
-        let pods = cx.view.package_pods.on(name).filter(|pod| pod.run.is_some());
-        let actions = pods.map(|pod| delete(pod, Some(0))).collect();
-        return Decision { actions, standings: vec![None; cx.rosters.len()], ..Decision::default() };
-    };
-    // A plan knows only the rollouts that it was given, and must leave the others' cordons in place.
-    let vanished = if cx.trusted { Vec::new() } else { vanished_rollouts(cx, node) };
-    let rollouts = cx.rosters.iter().map(|roster| (&roster.rollout, Some(roster)));
-    let rollouts: Vec<_> = rollouts
-        .chain(vanished.iter().map(|rollout| (rollout, None)))
-        .map(|(rollout, roster)| {
-            (rollout, roster, Record::parse(node.annotations.get(&rollout.keys.record).map(|s| &**s)))
-        })
-        .collect();
-    let records = || rollouts.iter().filter_map(|(.., record)| record.as_ref().ok());
-    let mut shared = Shared {
-        draft: Draft::new(node, cx.now),
-        actions: Vec::new(),
-        alarm: Alarm::default(),
-        wishes: marks::Wishes::default(),
-        expects_reboot: records().any(Record::awaits_reboot),
-        busy: records().any(|record| record.interrupt.is_some()),
-        interrupting: rollouts.iter().any(|(rollout, _, record)| {
-            let request = record.as_ref().ok().and_then(|record| record.interrupt.as_ref());
-            request.is_some_and(|request| request.run.failure.is_none())
-                && !rollout.paused
-                && !rollout.disabled
-                && rollout.fault.is_none()
-        }),
-    };
-    let engaged = rollouts.iter().find(|(rollout, _, record)| is_engaged(cx, node, rollout, record.as_ref().ok()));
-    let engaged = engaged.map(|(rollout, ..)| rollout.name.clone());
+    let Some(node) = cx.view.nodes.get(name) else { return decide_deleted(cx, name) };
+    let (identity, vanished) = (digest(&node.uid), (cx.find_vanished)(cx.view, cx.pools, node));
+    let mut draft = Draft::new(node, cx.clock.now);
+    restore::restore(cx, &identity, &mut draft);
+    runtime_taint::put_on_new_node(cx.settings, &mut draft, cx.pools);
 
-    runtime::taint_new_node(cx, &mut shared.draft);
-    let mut standings = Vec::new();
-    let mut earlier = Earlier::default();
-    for (rollout, roster, record) in rollouts {
-        let standing = Work::decide(cx, &mut shared, (rollout, roster), record, earlier);
-        if let Some(roster) = roster {
-            earlier = earlier.and(rollout, roster.signals(), standing.as_ref());
-            standings.push(standing);
-        }
+    let (mut turns, mut members) = decide_turns(cx, (node, &identity), &vanished, &mut draft);
+    runtime_taint::release(cx.settings, &mut draft, cx.pools, &members);
+    report::summarize_on_node(&mut draft, cx.pools, &members, cx.clock.now);
+    marks::update(&mut draft, &turns);
+
+    let holder = turns.iter().flatten().find(|turn| turn.custody.is_held()).map(|turn| turn.facts.rollout.name.clone());
+    if !draft.is_changed() {
+        let actions = turns.iter_mut().flatten().flat_map(|turn| std::mem::take(&mut turn.actions)).collect();
+        return Decision { actions, members, holder };
     }
-    runtime::release_node(cx, &mut shared.draft, &standings);
-    report::summarize(cx, &mut shared.draft, &standings);
-    shared.wishes.apply(&mut shared.draft);
-
-    let Shared { draft, actions, alarm, .. } = shared;
-    let patch = draft.into_patch();
-    for standing in standings.iter_mut().flatten() {
-        standing.has_traces |= !patch.is_empty();
+    draft.annotate(keys::WATCH_CHECK, None);
+    for member in members.iter_mut().flatten().filter(|member| member.activity == Activity::Retired) {
+        member.activity = Activity::Retiring;
     }
-    let actions = if patch.is_empty() { actions } else { vec![Action::PatchNode(patch)] };
-    Decision { actions, standings, engaged, alarm }
+    Decision { actions: vec![Action::PatchNode(draft.into_patch())], members, holder }
 }
 
-/// The first earlier rollouts that hold this node back.
-#[derive(Clone, Copy, Default)]
-struct Earlier<'a> {
-    unfinished_here: Option<&'a str>,
-    unfinished_elsewhere: Option<&'a str>,
+/// Lets each rollout decide in its order, knowing what those before it have decided.
+fn decide_turns<'a>(
+    cx: &Context<'a>,
+    (node, identity): (&'a Arc<Node>, &'a str),
+    vanished: &'a [Arc<Rollout>],
+    draft: &mut Draft,
+) -> (Vec<Option<turn::Decision<'a>>>, Vec<Option<Member>>) {
+    let rollouts: Vec<_> = cx.pools.iter().map(|pool| &pool.rollout).chain(vanished).collect();
+    let records: Vec<_> = rollouts.iter().map(|rollout| cx.record(draft, rollout)).collect();
+    let stored_order = |index: usize| records[index].as_ref().ok()?.interrupt.as_ref();
+    let mut orders: Vec<_> = (0..rollouts.len()).map(|index| Order::of(rollouts[index], stored_order(index))).collect();
+    let rebooting = (0..rollouts.len()).find(|index| stored_order(*index).is_some_and(InterruptOrder::is_reboot));
+    let mut neighbours =
+        Neighbours { rebooting: rebooting.map(|index| &*rollouts[index].name), ..Neighbours::default() };
+
+    let (mut turns, mut members) = (Vec::new(), Vec::new());
+    for (index, (rollout, record)) in rollouts.into_iter().zip(records).enumerate() {
+        let pool = cx.pools.get(index);
+        let others = || orders.iter().flatten().filter(|order| order.rollout != rollout.name);
+        neighbours.has_ordered = others().next().map(|order| order.rollout);
+        neighbours.interrupting = others().find(|order| order.is_on_its_way).map(|order| order.rollout);
+        let scene = Scene {
+            clock: cx.clock,
+            view: cx.view,
+            settings: cx.settings,
+            requests: cx.requests,
+            ledger: cx.ledger,
+            is_ledger_behind: cx.is_ledger_behind,
+            rollout,
+            account: cx.ledger.accounts.get(&rollout.name).filter(|account| account.uid == rollout.uid),
+            signals: pool.map(Pool::signals).unwrap_or_default(),
+            node,
+            identity,
+            is_selected: pool.is_some() && rollout.spec.selects(node),
+            pods: cx.view.package_pods.on(&node.name).filter(|pod| pod.rollout == rollout.name).collect(),
+            neighbours,
+        };
+        let turn = turn::decide(scene, record, draft);
+        let shown = turn.as_ref().map(|turn| report::show_on_node(turn, draft));
+        if let Some(turn) = &turn {
+            orders[index] = Order::of(rollout, turn.facts.phase.order());
+        }
+        if let Some(pool) = pool {
+            let member = turn.as_ref().zip(shown).map(|(turn, shown)| Member::new(pool, turn, shown));
+            hold_back_later_rollouts(&mut neighbours, pool, member.as_ref(), turn.as_ref());
+            members.push(member);
+        }
+        turns.push(turn);
+    }
+    (turns, members)
 }
 
-impl<'a> Earlier<'a> {
-    fn and(mut self, rollout: &'a Rollout, signals: Signals, standing: Option<&Standing>) -> Self {
-        if rollout.disabled || rollout.is_invalid() {
-            return self;
-        }
-        if standing.is_some_and(|standing| standing.selected && !standing.finished) {
-            self.unfinished_here.get_or_insert(&rollout.name);
-        }
-        if rollout.spec.sequencing == Sequencing::All && !signals.all_finished {
-            self.unfinished_elsewhere.get_or_insert(&rollout.name);
-        }
-        self
+fn hold_back_later_rollouts<'a>(
+    neighbours: &mut Neighbours<'a>,
+    pool: &'a Pool,
+    member: Option<&Member>,
+    turn: Option<&turn::Decision>,
+) {
+    let rollout = &pool.rollout;
+    if rollout.disabled || rollout.is_invalid() {
+        return;
+    }
+    if member.is_some_and(|member| member.counts() && !member.is_finished()) {
+        neighbours.unfinished_here.get_or_insert(&rollout.name);
+    }
+    if rollout.spec.sequencing == Sequencing::All && !pool.signals().are_all_finished {
+        neighbours.unfinished_elsewhere.get_or_insert(&rollout.name);
+    }
+    if turn.is_some_and(|turn| turn.facts.blocker.is_none() && turn.facts.record.attempts().next().is_some()) {
+        neighbours.stepping.get_or_insert(&rollout.name);
     }
 }
 
-fn is_engaged(cx: &Context, node: &Node, rollout: &Rollout, record: Option<&Record>) -> bool {
-    let claimed =
-        Flavor::ALL.iter().any(|flavor| node.annotations.contains_key(rollout.keys.of(*flavor, NodeKey::Cordon)));
-    let failed_out =
-        |record: &Record| record.ending() == Some(Ending::Failed) && (node.unschedulable || !node.is_ready());
-    claimed
-        || record.is_some_and(|r| r.is_open() || r.interrupt.is_some() || r.drain.is_some() || failed_out(r))
-        || cx
-            .view
-            .package_pods
-            .on(&node.name)
-            .any(|pod| pod.rollout == rollout.name && pod.run.is_none() && pod.is_live())
-}
-
-fn delete(pod: &PackagePod, grace: Option<i64>) -> Action {
-    Action::DeletePod { key: pod.key.clone(), uid: pod.uid.clone(), grace }
+/// No kubelet is left to end a deleted Node's pods, and a new node of its name must not run them.
+/// They stay until the ledger has taken in the deletion, as they tell how far the node had come.
+fn decide_deleted(cx: &Context, name: &str) -> Decision {
+    let has_slot = cx.ledger.accounts.values().any(|account| account.slots.contains_key(name));
+    let pods = cx.view.package_pods.on(name).filter(|pod| !pod.is_upstreams() && !has_slot);
+    let actions = pods.map(|pod| Action::DeletePod { key: pod.key.clone(), uid: pod.uid.clone(), grace: Some(0) });
+    Decision { actions: actions.collect(), members: vec![None; cx.pools.len()], holder: None }
 }

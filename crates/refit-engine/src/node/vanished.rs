@@ -6,10 +6,12 @@ use std::sync::Arc;
 use refit_api::{Flavor, NodeKey, keys};
 use refit_placement::Node;
 
-use super::Context;
 use crate::Rollout;
+use crate::admission::Pool;
+use crate::cluster::View;
 
-pub(super) fn vanished_rollouts(cx: &Context, node: &Node) -> Vec<Arc<Rollout>> {
+/// Stand-ins for them, which clean up as a deleted rollout does.
+pub(crate) fn vanished_rollouts(view: &View, pools: &[Pool], node: &Node) -> Vec<Arc<Rollout>> {
     let mut names = BTreeMap::new();
     for (key, value) in &node.annotations {
         let signed = Flavor::ALL.into_iter().find(|flavor| value == flavor.operator_version());
@@ -34,10 +36,10 @@ pub(super) fn vanished_rollouts(cx: &Context, node: &Node) -> Vec<Arc<Rollout>> 
             names.entry(name).or_insert(Some(flavor));
         }
     }
-    for pod in cx.view.package_pods.on(&node.name).filter(|pod| pod.run.is_some()) {
+    for pod in view.package_pods.on(&node.name).filter(|pod| !pod.is_upstreams()) {
         names.entry(&pod.rollout).or_insert(None);
     }
-    names.retain(|name, _| cx.rosters.iter().all(|roster| roster.rollout.name != *name));
+    names.retain(|name, _| pools.iter().all(|pool| pool.rollout.name != *name));
     let flavor_of = |name: &str| {
         let newer = node.annotations.contains_key(&Flavor::NodeWright.node_key(NodeKey::Version, name));
         if newer { Flavor::NodeWright } else { Flavor::Skyhook }

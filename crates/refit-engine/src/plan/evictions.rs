@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use jiff::Timestamp;
 use refit_api::Reason;
 use refit_placement::{Cluster, EvictionHold, Forecast, Identity, Owner, Pod, Refusal, Resources, Treatment};
 
 use super::{Batch, Finding, Move, Plan};
-use crate::node::{held, unevictable};
-use crate::{Engine, Resource, Rollout};
+use crate::admission::Pool;
+use crate::fleet::Fleet;
+use crate::turn::{held_by_budget, unevictable};
+use crate::{Resource, Rollout};
 
 /// How many of a batch's nodes are tried alone, to see whether a smaller batch would do.
 const TRIED_ALONE: usize = 10;
@@ -35,9 +36,9 @@ fn workload(identity: &Identity) -> Option<Workload> {
     Some((identity.namespace.clone(), identity.controller.clone()?))
 }
 
-fn holder(engine: &Engine, node: &str) -> Option<Arc<Rollout>> {
-    let mut rosters = engine.rosters.iter();
-    rosters.find(|roster| roster.standings.get(node).is_some_and(|s| s.evicts)).map(|roster| roster.rollout.clone())
+fn holder(fleet: &Fleet, node: &str) -> Option<Arc<Rollout>> {
+    let evicts = |pool: &&Pool| pool.members.get(node).is_some_and(|member| member.disruption.evicts());
+    fleet.pools.iter().find(evicts).map(|pool| pool.rollout.clone())
 }
 
 impl Evictions {
@@ -59,21 +60,21 @@ impl Evictions {
     }
 
     /// Stranded pods find a place once the batch's nodes are back.
-    pub fn schedule_pending(&self, engine: &mut Engine) {
-        let moves = std::mem::take(&mut Forecast::new(&mut engine.view.cluster).pending_moves);
-        moves.iter().for_each(|placed| engine.view.cluster.rebind(&placed.pod, &placed.to));
+    pub fn schedule_pending(&self, fleet: &mut Fleet) {
+        let moves = std::mem::take(&mut Forecast::new(&mut fleet.view.cluster).pending_moves);
+        moves.iter().for_each(|placed| fleet.view.cluster.rebind(&placed.pod, &placed.to));
     }
 
-    pub fn begin_batch(&mut self, engine: &mut Engine, batches: &[Batch], number: usize) {
+    pub fn begin_batch(&mut self, fleet: &mut Fleet, batches: &[Batch], number: usize) {
         self.batch = number;
         for batch in batches {
-            let Some(roster) = engine.rosters.iter().find(|roster| roster.rollout.name == batch.rollout) else {
+            let Some(pool) = fleet.pools.iter().find(|pool| pool.rollout.name == batch.rollout) else {
                 continue;
             };
-            let crowded: Vec<_> = batch.nodes.iter().filter(|node| roster.unplaced.contains_key(*node)).collect();
-            let rules = roster.rollout.drain_rules();
+            let crowded: Vec<_> = batch.nodes.iter().filter(|node| pool.report.unplaced.contains_key(*node)).collect();
+            let rules = pool.rollout.drain_rules();
             let mut fits_alone =
-                |node: &&String| Forecast::new(&mut engine.view.cluster).drain(node, &rules).stranded.is_empty();
+                |node: &&String| Forecast::new(&mut fleet.view.cluster).drain(node, &rules).stranded.is_empty();
             if crowded.iter().take(TRIED_ALONE).any(&mut fits_alone) {
                 let room = (batch.nodes.len() - crowded.len()).max(1);
                 self.smaller_batch = Some(self.smaller_batch.map_or(room, |least| least.min(room)));
@@ -81,20 +82,20 @@ impl Evictions {
         }
     }
 
-    pub fn drain(&mut self, engine: &mut Engine, nodes: &BTreeSet<String>, plan: &mut Plan, now: Timestamp) {
-        let nodes: Vec<_> = nodes.iter().filter_map(|node| Some((node, holder(engine, node)?))).collect();
+    pub fn drain(&mut self, fleet: &mut Fleet, nodes: &BTreeSet<String>, plan: &mut Plan) {
+        let nodes: Vec<_> = nodes.iter().filter_map(|node| Some((node, holder(fleet, node)?))).collect();
         if nodes.is_empty() {
             return;
         }
         let mut leaving = Vec::new();
         for (node, rollout) in &nodes {
             let rules = rollout.drain_rules();
-            for pod in engine.view.cluster.pods_on(node).iter().filter(|pod| rules.treatment(pod) == Treatment::Evict) {
+            for pod in fleet.view.cluster.pods_on(node).iter().filter(|pod| rules.treatment(pod) == Treatment::Evict) {
                 self.judge(pod, rollout, plan);
                 leaving.extend((!pod.is_replaced() || pod.terminating).then(|| pod.key.clone()));
             }
         }
-        let mut forecast = Forecast::new(&mut engine.view.cluster);
+        let mut forecast = Forecast::new(&mut fleet.view.cluster);
         let drains: Vec<_> =
             nodes.iter().map(|(node, rollout)| (*node, forecast.drain(node, &rollout.drain_rules()))).collect();
         drop(forecast);
@@ -106,7 +107,7 @@ impl Evictions {
                     to: moved.to.clone(),
                     batch: self.batch,
                 });
-                engine.view.cluster.rebind(&moved.pod, &moved.to);
+                fleet.view.cluster.rebind(&moved.pod, &moved.to);
             }
             for stranded in drain.stranded.iter().filter(|stranded| stranded.pod.node == **node) {
                 let (pod, refusals) = (&stranded.pod, &stranded.refusals);
@@ -114,7 +115,7 @@ impl Evictions {
                 if refusals.counts.keys().any(|refusal| matches!(refusal, Refusal::Resource(_))) {
                     self.missing.add(pod.requests(), 1);
                 }
-                engine.view.cluster.rebind(pod, "");
+                fleet.view.cluster.rebind(pod, "");
             }
             for (pod, cause) in &drain.unpredictable {
                 leaving.push(pod.key.clone());
@@ -123,13 +124,13 @@ impl Evictions {
         }
         // What has not been placed elsewhere is gone.
         leaving.retain(|key| {
-            engine
+            fleet
                 .view
                 .cluster
                 .pod(key)
                 .is_some_and(|pod| nodes.binary_search_by_key(&&pod.node, |(node, _)| node).is_ok())
         });
-        leaving.iter().for_each(|key| engine.forget(Resource::Pod, key, now));
+        leaving.iter().for_each(|key| fleet.forget(Resource::Pod, key));
     }
 
     fn judge(&mut self, pod: &Pod, rollout: &Rollout, plan: &mut Plan) {
@@ -145,7 +146,7 @@ impl Evictions {
                 && pod.phase != refit_placement::Phase::Pending
                 && !(surges && matches!(hold, EvictionHold::Exhausted(_)))
         };
-        if let Some(wait) = hold.filter(applies).map(|hold| held(pod, hold)) {
+        if let Some(wait) = hold.filter(applies).map(|hold| held_by_budget(pod, hold)) {
             plan.blockers.push(Finding::of_pod(&pod.node, &pod.key, wait.reason.into(), wait.message));
         }
         if pod.identity.controller.is_none() {
@@ -175,9 +176,9 @@ impl Evictions {
     }
 
     /// Reports the pods that a drain would wait for, and takes them as ended. Returns whether there were any.
-    pub fn clear(&self, engine: &mut Engine, rollout: &Rollout, node: &str, plan: &mut Plan, now: Timestamp) -> bool {
+    pub fn clear(&self, fleet: &mut Fleet, rollout: &Rollout, node: &str, plan: &mut Plan) -> bool {
         let rules = rollout.drain_rules();
-        let stuck = engine.view.cluster.pods_on(node).iter().filter_map(|pod| {
+        let stuck = fleet.view.cluster.pods_on(node).iter().filter_map(|pod| {
             let blocker = match rules.treatment(pod) {
                 _ if pod.terminating => None,
                 _ if rollout.protects(pod) => {
@@ -192,7 +193,7 @@ impl Evictions {
             plan.blockers.extend(
                 blocker.map(|(reason, cause)| Finding::of_pod(node, key, reason.into(), format!("it {cause}"))),
             );
-            engine.forget(Resource::Pod, key, now);
+            fleet.forget(Resource::Pod, key);
         }
         !stuck.is_empty()
     }

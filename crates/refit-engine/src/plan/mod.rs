@@ -1,46 +1,64 @@
-//! A rollout run forward in memory by the operator's own engine, on a virtual clock.
+//! A rollout run forward in memory by the operator's own decisions, on a virtual clock.
 //!
-//! Every package succeeds at once. What would hold a node is noted as a blocker and then waived,
-//! so that the plan shows the whole rollout.
+//! Every package succeeds at once. What would hold a node is noted as a blocker and then taken out of the
+//! way, so that the plan shows the whole rollout.
 
 mod evictions;
+mod findings;
+mod rehearsal;
 mod report;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
-use refit_api::{Kind, Progress, Reason, Stage};
-use refit_placement::{Identity, Node, Phase, Pod};
+use refit_api::{Kind, Placement, Reason, Stage};
+use serde_json::json;
 
 use self::evictions::Evictions;
+use self::rehearsal::Immediate;
 pub use self::report::{Batch, Finding, Hold, Move, Plan};
-use crate::fleet::{Leniency, Roster};
-use crate::object::Body;
-use crate::package_pod::PackagePod;
+use crate::admission::gates::{self, Gate};
+use crate::admission::{Checks, Pool, constraints};
+use crate::clock::{Clock, earliest};
+use crate::cluster::Body;
+use crate::fleet::Fleet;
 use crate::wait::Wait;
-use crate::{Action, Engine, Lane, Object, Outcome, PodOrder, Resource, Settings};
+use crate::{Action, Object, Resource, Settings};
 
 /// Spare room costs a pass over the nodes, so only this many batches show it.
 const BATCHES_WITH_SPARE: usize = 200;
 const ZONE: &str = "topology.kubernetes.io/zone";
+const SECOND: SignedDuration = SignedDuration::from_secs(1);
 
 pub struct Planner {
-    engine: Engine,
+    fleet: Fleet,
     now: Timestamp,
+    gates: &'static [Gate],
+    /// The blockers that have been reported and taken out of the way.
+    cleared: BTreeSet<Obstacle>,
+    /// The keys of the PodDisruptionBudgets.
+    budgets: Vec<String>,
     plan: Plan,
     evictions: Evictions,
     /// Each rollout with the nodes that are in its batches.
     placed: BTreeSet<(String, String)>,
+    /// What the next batch has waited for.
     holds: Vec<Hold>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Obstacle {
+    Schedule,
+    Placement,
+    UnavailableNodes,
 }
 
 impl Planner {
     pub fn new(settings: Settings, now: Timestamp) -> Self {
-        let mut engine = Engine::new(settings);
-        engine.rehearsal = Some(Leniency { gates: true, ..Leniency::default() });
-        let (plan, evictions, placed, holds) = Default::default();
-        Self { engine, now, plan, evictions, placed, holds }
+        // A plan knows only the rollouts that it was given, and must leave the others' cordons in place.
+        let fleet = Fleet::new(settings, |_, _, _| Vec::new());
+        let (cleared, budgets, plan, evictions, placed, holds) = Default::default();
+        Self { fleet, now, gates: gates::FORESEEABLE, cleared, budgets, plan, evictions, placed, holds }
     }
 
     /// Adds an object of the cluster, or a rollout to plan. A later one replaces an earlier one of its name.
@@ -49,59 +67,56 @@ impl Planner {
             (custom.meta.uid, custom.meta.deletion_timestamp) = (object.key.clone(), None);
             custom.meta.finalizers = vec![kind.flavor().finalizer()];
             if let Kind::Policy(flavor) = kind {
-                self.engine.forget(Resource::Custom(Kind::Policy(flavor.other())), &object.key, self.now);
+                self.fleet.forget(Resource::Custom(Kind::Policy(flavor.other())), &object.key);
             }
             object.uid = format!("{} {}", object.uid, object.version);
         }
-        self.engine.observe(object, self.now);
+        self.budgets.extend((object.resource == Resource::Budget).then(|| object.key.clone()));
+        self.fleet.observe(object, self.now);
     }
 
     /// Fails if a rollout cannot run at all.
     pub fn run(mut self) -> Result<Plan, String> {
-        self.evictions = Evictions::new(&self.engine.view.cluster);
+        // Budgets are judged once, as the snapshot has them, since each recovers between two evictions.
+        self.evictions = Evictions::new(&self.fleet.view.cluster);
+        self.budgets.iter().for_each(|key| self.fleet.forget(Resource::Budget, key));
         self.work();
-        for Roster { rollout, .. } in &self.engine.rosters {
+        for Pool { rollout, .. } in &self.fleet.pools {
             if let Some(fault) = &rollout.fault {
                 return Err(format!("{} {}: {}", rollout.flavor.kind(), rollout.name, fault.message));
             }
         }
-        // The first pass only opens the accounts.
-        self.engine.decide_fleet(self.now, &mut Vec::new());
+        // The first admission only opens the accounts.
+        self.admit();
+        rehearsal::store_files(&mut self.fleet, self.now);
         self.work();
-        self.note_warnings();
-        while self.next_batch() || self.waive() {}
-        self.note_the_rest();
+        self.plan.warnings.extend(findings::warnings(&self.fleet));
+        while self.next_batch() || self.clear_obstacle() {}
+        findings::note_the_rest(&self.fleet, &self.placed, &mut self.plan);
         self.evictions.finish(&mut self.plan);
         Ok(self.plan)
     }
 
-    fn next_batch(&mut self) -> bool {
-        self.evictions.schedule_pending(&mut self.engine);
-        self.engine.decide_fleet(self.now, &mut Vec::new());
-        let first = self.plan.batches.len();
-        for roster in &self.engine.rosters {
-            let rollout = &roster.rollout;
-            let mut holds: Vec<_> = self.engine.ledger.accounts[&rollout.name].holds.iter().collect();
-            holds.sort_by_key(|(_, hold)| hold.order);
-            let is_new = |node: &String| self.placed.insert((rollout.name.clone(), node.clone()));
-            let nodes: Vec<_> = holds.into_iter().map(|(node, _)| node.clone()).filter(is_new).collect();
-            if nodes.is_empty() {
-                continue;
-            }
-            let mut zones = BTreeMap::new();
-            for node in nodes.iter().filter_map(|name| self.engine.view.cluster.node(name)) {
-                let zone = node.labels.get(rollout.failure_domain().unwrap_or(ZONE));
-                *zones.entry(zone.cloned().unwrap_or_default()).or_default() += 1;
-            }
-            let earlier =
-                self.engine.ledger.accounts[&rollout.name].batches.values().map(|b| b.started).max().unwrap_or(1) - 1;
-            let holds = std::mem::take(&mut self.holds).into_iter().chain(report::gates(rollout, earlier)).collect();
-            self.plan.batches.push(Batch { rollout: rollout.name.clone(), nodes, zones, holds, ..Batch::default() });
+    fn admit(&mut self) {
+        if self.cleared.contains(&Obstacle::UnavailableNodes) {
+            self.fleet.unavailability.down.clear();
         }
+        let checks = Checks { gates: self.gates, constraints: constraints::ALL };
+        let proposal = self.fleet.propose(checks, &HashMap::new(), &Clock::at(self.now));
+        self.fleet.keep_reports(proposal.reports);
+        self.fleet.set_ledger(proposal.ledger);
+    }
+
+    /// Admits nodes and takes them through their turns. Returns whether there were any.
+    fn next_batch(&mut self) -> bool {
+        self.evictions.schedule_pending(&mut self.fleet);
+        self.admit();
+        let first = self.plan.batches.len();
+        (0..self.fleet.pools.len()).for_each(|index| self.note_batch(index));
         if first == self.plan.batches.len() {
             return false;
         }
-        self.evictions.begin_batch(&mut self.engine, &self.plan.batches[first..], first + 1);
+        self.evictions.begin_batch(&mut self.fleet, &self.plan.batches[first..], first + 1);
         loop {
             self.work();
             if !self.unstick() {
@@ -109,90 +124,86 @@ impl Planner {
             }
         }
         self.evictions.end_batch(&mut self.plan);
-        self.now += SignedDuration::from_secs(1);
+        self.now += SECOND;
         true
     }
 
-    /// Carries out tasks until there are none.
+    fn note_batch(&mut self, pool: usize) {
+        let rollout = &self.fleet.pools[pool].rollout;
+        let account = &self.fleet.ledger.accounts[&rollout.name];
+        let mut slots: Vec<_> = account.active_slots().collect();
+        slots.sort_by_key(|(_, slot)| slot.number);
+        let is_new = |node: &String| self.placed.insert((rollout.name.clone(), node.clone()));
+        let nodes: Vec<_> = slots.into_iter().map(|(node, _)| node.clone()).filter(is_new).collect();
+        if nodes.is_empty() {
+            return;
+        }
+        let mut zones = BTreeMap::new();
+        for node in nodes.iter().filter_map(|name| self.fleet.view.nodes.get(name)) {
+            let zone = node.labels.get(rollout.failure_domain().unwrap_or(ZONE));
+            *zones.entry(zone.cloned().unwrap_or_default()).or_default() += 1;
+        }
+        let started = account.run.batches.values().map(|batches| batches.started).max().unwrap_or(0);
+        let holds = self.holds.drain(..).chain(report::gates(rollout, started.saturating_sub(1))).collect();
+        self.plan.batches.push(Batch { rollout: rollout.name.clone(), nodes, zones, holds, ..Batch::default() });
+    }
+
+    /// Carries out what the nodes need until they need nothing.
     fn work(&mut self) {
+        self.fleet.read_rollouts();
         loop {
-            let tasks = self.engine.decide(self.now);
-            if tasks.is_empty() {
+            let mut decided = self.fleet.decide_nodes(&Immediate, self.now);
+            decided.retain(|_, actions| !actions.is_empty());
+            if decided.is_empty() {
                 return;
             }
-            let mut draining = BTreeSet::new();
-            for task in &tasks {
-                match (&task.action, &task.lane) {
-                    (Action::PatchNode(patch), _) => self.change_node(&patch.name, |node| patch.apply(node)),
-                    (Action::CreatePod(order), _) => self.succeed(order),
-                    (Action::Evict { key, .. } | Action::DeletePod { key, .. }, Lane::Node(node)) => {
-                        match self
-                            .engine
-                            .view
-                            .cluster
-                            .pod(key)
-                            .filter(|_| self.engine.view.package_pods.on(node).all(|p| p.key != *key))
-                        {
-                            Some(_) => _ = draining.insert(node.clone()),
-                            None => self.engine.forget(Resource::Pod, key, self.now),
+            let (mut draining, mut has_stepped) = (BTreeSet::new(), false);
+            for (node, actions) in decided {
+                for action in actions {
+                    match action {
+                        Action::PatchNode(patch) => {
+                            rehearsal::change_node(&mut self.fleet, &node, self.now, |n| patch.apply(n))
                         }
+                        Action::CreatePod(order) => {
+                            has_stepped |= order.stages[0] != Stage::PostInterrupt;
+                            rehearsal::run_pod(&mut self.fleet, &order, self.now);
+                        }
+                        Action::DeletePod { key, .. }
+                            if self.fleet.view.package_pods.on(&node).any(|pod| pod.key == key) =>
+                        {
+                            self.fleet.forget(Resource::Pod, &key);
+                        }
+                        // The first eviction empties the whole node.
+                        Action::Evict { .. } | Action::DeletePod { .. } if !draining.contains(&node) => {
+                            draining.insert(node.clone());
+                        }
+                        _ => {}
                     }
-                    _ => {}
                 }
-                self.engine.settle(task, Outcome::Done(None), self.now);
             }
-            let measures = tasks.iter().any(
-                |task| matches!(&task.action, Action::CreatePod(order) if order.stages[0] != Stage::PostInterrupt),
-            );
-            self.evictions.drain(&mut self.engine, &draining, &mut self.plan, self.now);
-            if measures && self.plan.batches.len() <= BATCHES_WITH_SPARE {
-                let spare = self.engine.view.cluster.spare();
-                self.plan.batches.last_mut().into_iter().for_each(|batch| batch.note_spare(&spare));
+            self.evictions.drain(&mut self.fleet, &draining, &mut self.plan);
+            self.fleet.dirty.nodes.extend(draining);
+            let measures = has_stepped && self.plan.batches.len() <= BATCHES_WITH_SPARE;
+            if let Some(batch) = self.plan.batches.last_mut().filter(|_| measures) {
+                batch.note_spare(&self.fleet.view.cluster.spare());
             }
-        }
-    }
-
-    fn change_node(&mut self, name: &str, change: impl FnOnce(&mut Node)) {
-        if let Some(node) = self.engine.view.cluster.node(name) {
-            let mut node = Node::clone(node);
-            change(&mut node);
-            node.version += 1;
-            self.engine.observe(Object::from_node(node), self.now);
-        }
-    }
-
-    fn succeed(&mut self, order: &PodOrder) {
-        let mut pod = Pod::default();
-        pod.key = format!("{}/{}", order.namespace(), order.run);
-        (pod.uid, pod.node, pod.phase) = (order.run.clone(), order.node.name.clone(), Phase::Succeeded);
-        pod.identity = Arc::new(Identity { namespace: order.namespace().into(), ..Identity::default() });
-        let package = PackagePod {
-            key: pod.key.clone(),
-            uid: pod.uid.clone(),
-            rollout: order.rollout.name.clone(),
-            run: Some(order.run.clone()),
-            stages: order.stages.clone(),
-            passed: order.stages.clone(),
-            phase: Phase::Succeeded,
-            ..PackagePod::default()
-        };
-        self.engine.observe(Object::from_pod(pod, Some(package)), self.now);
-        if order.interrupt.as_ref().is_some_and(|(interrupt, _)| interrupt.is_reboot()) {
-            self.change_node(&order.node.name, |node| node.boot_id.push('+'));
         }
     }
 
     /// Gets the nodes that are stuck in their turn going again. Returns whether there were any.
     fn unstick(&mut self) -> bool {
-        let stuck = self.engine.rosters.iter().flat_map(|roster| {
-            let holds = self.engine.ledger.accounts[&roster.rollout.name].holds.keys();
-            let open =
-                holds.filter_map(|node| Some((node, roster.standings.get(node).filter(|s| s.engaged && !s.finished)?)));
-            open.map(|(node, standing)| (roster.rollout.clone(), node.clone(), standing.wait.clone()))
-        });
-        let stuck: Vec<_> = stuck.collect();
+        let mut stuck = Vec::new();
+        for pool in &self.fleet.pools {
+            for (node, _) in self.fleet.ledger.accounts[&pool.rollout.name].active_slots() {
+                let member = pool.members.get(node).filter(|member| member.has_open_turn());
+                let wait = |wait: Option<Wait>| wait.unwrap_or(Wait::new(Reason::Batch, "the node does not finish"));
+                stuck
+                    .extend(member.map(|member| (pool.rollout.clone(), node.clone(), wait(member.shown.wait.clone()))));
+            }
+        }
+        let mut wake = None;
         for (rollout, node, wait) in &stuck {
-            let wait = wait.clone().unwrap_or(Wait::new(Reason::Batch, "the node does not finish"));
+            let has_no_boot_id = self.fleet.view.nodes.get(node).is_some_and(|node| node.boot_id.is_empty());
             match wait.reason {
                 Reason::LoadBalancerWait => {
                     self.plan
@@ -200,108 +211,72 @@ impl Planner {
                         .last_mut()
                         .into_iter()
                         .for_each(|batch| batch.note_hold(wait.reason, &wait.message));
-                    self.now =
-                        self.engine.next_alarm().unwrap_or(self.now + SignedDuration::from_secs(1)).max(self.now);
+                    wake = earliest(wake, self.fleet.next_alarm()).or(Some(self.now + SECOND));
                 }
-                Reason::NodeNotReady
-                    if self.engine.view.cluster.node(node).is_some_and(|node| node.boot_id.is_empty()) =>
-                {
-                    self.change_node(node, |node| node.boot_id.push('+'));
-                }
-                _ if self.evictions.clear(&mut self.engine, rollout, node, &mut self.plan, self.now) => {}
-                _ => {
-                    self.plan.blockers.push(Finding::of_wait(node, &wait));
-                    self.engine.forget(Resource::Node, node, self.now);
-                }
+                Reason::NodeNotReady if has_no_boot_id => rehearsal::reboot(&mut self.fleet, node, self.now),
+                _ if self.evictions.clear(&mut self.fleet, rollout, node, &mut self.plan) => {}
+                _ => self.give_up_on(node, wait),
             }
         }
+        self.now = self.now.max(wake.unwrap_or(self.now));
         !stuck.is_empty()
     }
 
-    /// No node could start. Notes why, and lifts that check if it can. Returns whether it did.
-    fn waive(&mut self) -> bool {
-        let Some(mut leniency) = self.engine.rehearsal else { return false };
-        for roster in &self.engine.rosters {
-            let queues =
-                roster.tallies.iter().filter_map(|tally| Some((&tally.queue.first()?.node, tally.wait.as_ref()?)));
-            for (node, wait) in queues {
-                let waived = match wait.reason {
-                    Reason::Freeze | Reason::OutsideWindow if let Some(opening) = roster.next_window => {
+    /// The plan goes on as if the node had never been there.
+    fn give_up_on(&mut self, node: &str, wait: &Wait) {
+        self.plan.blockers.push(Finding::of_wait(node, wait));
+        self.fleet.forget(Resource::Node, node);
+        let mut ledger = self.fleet.ledger.clone();
+        ledger.accounts.values_mut().for_each(|account| _ = account.slots.remove(node));
+        self.fleet.set_ledger(ledger);
+    }
+
+    /// No node could start. Notes why, and takes that out of the way if it can. Returns whether it did.
+    fn clear_obstacle(&mut self) -> bool {
+        for pool in &self.fleet.pools {
+            for (compartment, wait) in &pool.report.waits {
+                let obstacle = match wait.reason {
+                    Reason::Freeze | Reason::OutsideWindow if let Some(opening) = pool.report.next_window => {
                         self.holds.push(Hold { reason: wait.reason.to_string(), message: wait.message.clone() });
                         self.now = opening;
                         return true;
                     }
-                    Reason::Freeze | Reason::OutsideWindow => &mut leniency.schedule,
-                    _ if !roster.unplaced.is_empty() && !leniency.placement => {
-                        // The drains themselves report each pod that is stranded.
-                        self.engine.rehearsal = Some(Leniency { placement: true, ..leniency });
-                        return true;
+                    Reason::Freeze | Reason::OutsideWindow => Obstacle::Schedule,
+                    _ if !pool.report.unplaced.is_empty() && !self.cleared.contains(&Obstacle::Placement) => {
+                        Obstacle::Placement
                     }
-                    Reason::MaxUnavailable | Reason::FailureDomain | Reason::ControlPlane => {
-                        &mut leniency.unavailability
-                    }
+                    Reason::MaxUnavailable | Reason::FailureDomain | Reason::ControlPlane => Obstacle::UnavailableNodes,
                     _ => continue,
                 };
-                if !std::mem::replace(waived, true) {
-                    self.plan.blockers.push(Finding::of_wait(node, wait));
-                    self.engine.rehearsal = Some(leniency);
-                    return true;
+                let Some(first) = pool.tallies[*compartment].queue.first().filter(|_| self.cleared.insert(obstacle))
+                else {
+                    continue;
+                };
+                match obstacle {
+                    // The drains themselves report each pod that is stranded.
+                    Obstacle::Placement => {
+                        self.prefer_placement();
+                        return true;
+                    }
+                    Obstacle::Schedule => self.gates = gates::WITHOUT_SCHEDULE,
+                    Obstacle::UnavailableNodes => {}
                 }
+                self.plan.blockers.push(Finding::of_wait(&first.node, wait));
+                return true;
             }
         }
         false
     }
 
-    fn note_warnings(&mut self) {
-        let cluster = &self.engine.view.cluster;
-        let hosts: BTreeSet<_> = cluster.pods().map(|pod| &pod.node).collect();
-        let unknown = crate::some_of(hosts.iter().filter(|node| !node.is_empty() && cluster.node(node).is_none()), 5);
-        if !unknown.is_empty() {
-            self.plan
-                .warnings
-                .push(Finding::new("UnknownNodes", format!("pods run on nodes that are not known: {unknown}")));
-        }
-        for roster in &self.engine.rosters {
-            let rollout = &roster.rollout;
-            let unlimited =
-                rollout.spec.warnings().into_iter().filter(|_| self.engine.settings.max_unavailable.is_none());
-            self.plan
-                .warnings
-                .extend(unlimited.map(|warning| Finding::new("NoLimit", format!("{}: {warning}", rollout.name))));
-            if roster.size() == 0 {
-                self.plan.warnings.push(Finding::new("NoNodes", format!("{} selects no node", rollout.name)));
+    /// Edits the rollouts that require placement, so that their nodes are drained all the same.
+    fn prefer_placement(&mut self) {
+        for custom in self.fleet.view.customs.values_mut() {
+            if custom.spec["drainConfig"]["placement"] == json!(Placement::Require) {
+                custom.spec["drainConfig"]["placement"] = json!(Placement::Prefer);
+                custom.meta.generation = Some(custom.meta.generation.unwrap_or(1) + 1);
             }
         }
-    }
-
-    /// Nodes that are in no batch are skipped; or blocked, if it is only their turn that never comes.
-    fn note_the_rest(&mut self) {
-        for roster in &self.engine.rosters {
-            let name = &roster.rollout.name;
-            let waits: BTreeMap<_, _> =
-                roster.waits(&self.engine.ledger.accounts[name]).map(|(node, wait, _)| (node, wait)).collect();
-            let mut blocked = Vec::new();
-            for (node, standing) in
-                roster.selected().filter(|(node, _)| !self.placed.contains(&(name.clone(), (*node).clone())))
-            {
-                let done = Finding {
-                    node: Some(node.clone()),
-                    ..Finding::new("AlreadyComplete", "it has all the packages".into())
-                };
-                let wait = waits.get(node.as_str()).filter(|_| !standing.finished);
-                let finding = wait.map_or(done, |wait| Finding::of_wait(node, wait));
-                if !standing.finished && (standing.rank.is_some() || standing.progress == Progress::Erroring) {
-                    blocked.push(node.clone());
-                    self.plan.blockers.push(finding);
-                } else {
-                    self.plan.skipped.push(finding);
-                }
-            }
-            self.plan.batches.extend((!blocked.is_empty()).then(|| Batch {
-                rollout: name.clone(),
-                nodes: blocked,
-                ..Batch::default()
-            }));
-        }
+        self.fleet.dirty.rollouts = true;
+        self.work();
     }
 }

@@ -311,20 +311,6 @@ fn one_failure_domain_and_one_control_plane_node_at_a_time() {
 }
 
 #[test]
-fn a_node_deleted_in_its_reboot_frees_its_place() {
-    let mut world = World::new(2);
-    world.fate = Box::new(|_, work| if work == "boot" { Fate::Hang } else { Fate::Succeed });
-    world.apply("r", json!({"interruptionBudget": {"count": 1}, "packages": rebooting()}));
-    world.settle();
-    world.server.remove(Resource::Node, "n00");
-    world.add_node(0);
-    world.fate = Box::new(|_, _| Fate::Succeed);
-    world.done.clear();
-    world.settle();
-    assert_eq!((world.summary("r").as_str(), world.take_done(0).len()), ("complete 2/2", 3));
-}
-
-#[test]
 fn the_status_of_a_large_rollout_is_bounded() {
     let mut world = World::new(400);
     world.fate = Box::new(|_, _| Fate::Hang);

@@ -301,6 +301,9 @@ fn a_node_that_leaves_and_a_rollout_removed_by_force_are_cleaned_up() {
     world.settle();
     world.label(0, "out", "");
     world.settle();
+    assert_eq!(world.cordoned(), ["n00", "n01"], "it has begun to change, so it stays");
+    world.label(0, "skyhook.nvidia.com/ignore", "true");
+    world.settle();
     assert_eq!(world.cordoned(), ["n01"]);
     world.server.remove(world.resource("r"), "r");
     world.settle();
@@ -326,14 +329,17 @@ fn bad_objects_stall_only_themselves() {
 }
 
 #[test]
-fn only_a_reboot_that_nobody_asked_for_reapplies() {
+fn a_reboot_reapplies_all_that_did_not_ask_for_it() {
     let mut world = World::with(1, Settings { reapply_on_reboot: true, ..Settings::default() });
     world.safety.allows_reruns = true;
     world.apply("early", json!({"packages": {"pkg": package(json!({}))}}));
     world.apply("r", json!({"packages": rebooting()}));
     for _ in 0..2 {
         world.settle();
-        assert_eq!(world.take_done(0), ["pkg apply+config", "kernel apply+config", "reboot", "kernel post-interrupt"]);
+        assert_eq!(
+            world.take_done(0),
+            ["pkg apply+config", "kernel apply+config", "reboot", "pkg apply+config", "kernel post-interrupt"]
+        );
         boot(&mut world, "n00");
     }
 }

@@ -5,6 +5,7 @@ mod batches;
 mod cluster;
 mod holds;
 mod lifecycle;
+mod lost;
 mod safety;
 mod simulation;
 mod takeover;

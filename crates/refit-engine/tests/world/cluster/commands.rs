@@ -2,6 +2,7 @@
 
 use refit_api::{Flavor, NodeKey, Spec, keys};
 use refit_engine::{HISTORY_KEYS, Ledger, Resource, history_name};
+use refit_placement::Node;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -50,7 +51,10 @@ pub fn forget_state(world: &mut World, rollout: &str) {
 
 pub fn retry(world: &mut World, rollout: &str) {
     safety::observe(world, Event::Retried(rollout));
-    change_ledger(world, |ledger| ledger.reset_batches(rollout));
+    let is_erroring = |node: &&Node| safety::status_of(world, &node.name, rollout) == Some("erroring");
+    let failed: Vec<_> = world.server.nodes.values().filter(is_erroring).map(|node| node.name.clone()).collect();
+    let uids: Vec<_> = world.server.nodes.values().map(|node| node.uid.clone()).collect();
+    change_ledger(world, |ledger| _ = ledger.retry(rollout, &failed, &uids, |_| true));
 }
 
 /// Puts back the last packages that completed, if there are any.

@@ -168,7 +168,7 @@ fn has_status(world: &World, node: &str, rollout: &str) -> bool {
 }
 
 /// What the node shows of the rollout.
-fn status_of<'a>(world: &'a World, node: &str, rollout: &str) -> Option<&'a str> {
+pub fn status_of<'a>(world: &'a World, node: &str, rollout: &str) -> Option<&'a str> {
     let is_status = |key: &str| key.strip_suffix(rollout).is_some_and(|key| key.ends_with("/status_"));
     world.server.nodes.get(node)?.labels.iter().find(|(key, _)| is_status(key)).map(|(_, status)| status.as_str())
 }

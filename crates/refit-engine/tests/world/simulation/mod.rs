@@ -45,7 +45,6 @@ fn faults() -> Vec<Fault> {
 }
 
 #[test]
-#[ignore = "the engine breaks the rules that it checks"]
 fn every_history_is_safe_and_ends_clean() {
     let faults = &faults();
     if let Ok(seed) = std::env::var("SEED") {

@@ -1,0 +1,46 @@
+//! `maxUnavailable` and the operator's `MAX_UNAVAILABLE`: how many nodes may be out, for any cause.
+
+use refit_api::Reason;
+
+use super::{Candidate, Constraint, Situation, Verdict, used_up};
+use crate::wait::Wait;
+
+pub(super) struct OfRollout;
+
+impl OfRollout {
+    fn limit(situation: &Situation) -> Option<usize> {
+        situation.pool.rollout.max_unavailable.map(|limit| limit.of(situation.pool.size()))
+    }
+}
+
+impl Constraint for OfRollout {
+    fn check(&self, situation: &Situation, candidate: &Candidate) -> Verdict {
+        let taken = situation.usage.rollout.beyond(candidate.level);
+        Verdict::unless(Self::limit(situation).is_some_and(|limit| taken >= limit), Verdict::Full)
+    }
+
+    fn explain(&self, situation: &Situation, _: &Candidate) -> Wait {
+        let limit = format!("maxUnavailable of {}", Self::limit(situation).unwrap_or_default());
+        used_up(Reason::MaxUnavailable, limit, situation.others(|node| situation.is_member(node)))
+    }
+}
+
+pub(super) struct OfCluster;
+
+impl OfCluster {
+    fn limit(situation: &Situation) -> Option<usize> {
+        situation.settings.max_unavailable.map(|limit| limit.of(situation.nodes.len()))
+    }
+}
+
+impl Constraint for OfCluster {
+    fn check(&self, situation: &Situation, candidate: &Candidate) -> Verdict {
+        let taken = situation.usage.cluster.beyond(candidate.level);
+        Verdict::unless(Self::limit(situation).is_some_and(|limit| taken >= limit), Verdict::Full)
+    }
+
+    fn explain(&self, situation: &Situation, _: &Candidate) -> Wait {
+        let limit = format!("MAX_UNAVAILABLE of {}", Self::limit(situation).unwrap_or_default());
+        used_up(Reason::MaxUnavailable, limit, situation.others(|_| true))
+    }
+}

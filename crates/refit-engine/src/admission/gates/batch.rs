@@ -1,0 +1,30 @@
+//! A batch starts only when the last one is over, and has not stopped its compartment.
+
+use refit_api::Reason;
+
+use super::{Closed, Facts, Next};
+use crate::admission::Activity;
+use crate::admission::outcomes::is_batch_open;
+use crate::wait::Wait;
+
+pub(super) fn stop(facts: &Facts) -> Option<Closed> {
+    let rollout = &facts.pool.rollout;
+    let compartment = &rollout.compartments[facts.compartment].name;
+    let state = &facts.account.run.batches.get(compartment).filter(|batches| batches.state.should_stop)?.state;
+    let message = format!(
+        "{} batches failed in a row in compartment {compartment}; mend the cause, then: refit retry {}",
+        state.consecutive_failures, rollout.name
+    );
+    Some(Closed { wait: Wait::new(Reason::RolloutStopped, message), next: Next::BatchEnds })
+}
+
+pub(super) fn under_way(facts: &Facts) -> Option<Closed> {
+    let Facts { pool, account, .. } = facts;
+    let is_at_work = facts.at_work > 0 || is_batch_open(account, pool, facts.compartment);
+    // Nodes that are retried go first, once they have cleared their failures.
+    let mut retried = account.retries.iter().filter_map(|name| pool.members.get(name));
+    let awaits_retry = retried.any(|member| member.activity == Activity::Failed);
+    let is_closed = is_at_work && !pool.rollout.is_sliding() || awaits_retry;
+    is_closed
+        .then(|| Closed { wait: Wait::new(Reason::Batch, "the batch under way finishes first"), next: Next::BatchEnds })
+}

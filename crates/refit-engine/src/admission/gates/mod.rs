@@ -1,0 +1,86 @@
+//! What must be open before a new batch starts. To add a gate, give it a file here and a place in [`ALL`].
+
+mod approval;
+mod batch;
+mod node_conditions;
+mod prometheus;
+mod schedule;
+mod soak;
+
+use jiff::Timestamp;
+use refit_api::{Gates, Reason};
+
+pub(super) use self::approval::awaited as awaited_approval;
+pub(crate) use self::prometheus::Probe;
+use super::Pool;
+use super::probation::{self, Nodes};
+use crate::clock::Clock;
+use crate::stored::Account;
+use crate::wait::Wait;
+
+/// Returns why it is closed, if it is.
+pub(crate) type Gate = fn(&Facts) -> Option<Closed>;
+
+/// The first that is closed gives the reason that is shown.
+pub(crate) const ALL: &[Gate] = &[
+    batch::stop,
+    batch::under_way,
+    schedule::check,
+    node_conditions::check,
+    approval::check,
+    soak::check,
+    prometheus::check,
+];
+/// Those that can be told beforehand, which are all that a plan has.
+pub(crate) const FORESEEABLE: &[Gate] = &[batch::stop, batch::under_way, schedule::check];
+/// A plan goes on with these once it has reported a schedule that never opens.
+pub(crate) const WITHOUT_SCHEDULE: &[Gate] = &[batch::stop, batch::under_way];
+
+pub(crate) struct Facts<'a> {
+    pub clock: &'a Clock,
+    pub pool: &'a Pool,
+    pub account: &'a Account,
+    pub compartment: usize,
+    pub is_first_batch: bool,
+    /// The compartment's nodes that have a slot.
+    pub at_work: usize,
+    pub nodes: &'a Nodes,
+    pub probe: Option<&'a Probe>,
+}
+
+pub(crate) struct Closed {
+    pub wait: Wait,
+    pub next: Next,
+}
+
+/// What has to happen for a gate to open.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Next {
+    BatchEnds,
+    WindowOpens(Timestamp),
+    AskPrometheus,
+    Unknown,
+}
+
+impl From<Wait> for Closed {
+    fn from(wait: Wait) -> Self {
+        Self { wait, next: Next::Unknown }
+    }
+}
+
+impl Facts<'_> {
+    /// The spec's `gates`, if they apply. They stand between batches, so the first batch passes.
+    /// So does a rollback, which is the way out of a gate, and the uninstall of a rollout that is deleted.
+    fn spec(&self) -> Option<&Gates> {
+        let rollout = &self.pool.rollout;
+        let is_waived = self.is_first_batch || self.account.run.waives_gates || rollout.deleting;
+        rollout.spec.gates.as_ref().filter(|_| !is_waived)
+    }
+
+    /// A gate that judges finished nodes does not pass because they are gone.
+    fn deleted_node(&self, reason: Reason) -> Option<Closed> {
+        let (node, rollout) = (probation::first_deleted(&self.account.run, self.nodes)?, &self.pool.rollout.name);
+        let message = format!("finished node {node} was deleted before it had passed; to go on: refit retry {rollout}");
+        Some(Wait::new(reason, message).into())
+    }
+}

@@ -1,0 +1,39 @@
+//! `gates.prometheus`: each query returns nothing.
+
+use jiff::{SignedDuration, Timestamp};
+use refit_api::Reason;
+
+use super::{Closed, Facts, Next};
+use crate::wait::Wait;
+
+/// How long an answer counts.
+const FRESH: SignedDuration = SignedDuration::from_secs(15);
+/// How soon the queries are run again after an answer that holds the gate.
+const AGAIN: SignedDuration = SignedDuration::from_secs(5);
+
+/// The last time that a rollout's queries were run.
+pub(crate) struct Probe {
+    pub asked: Timestamp,
+    pub is_answered: bool,
+    /// What held the gate in the last answer, which may be that to an earlier probe.
+    pub hold: Option<String>,
+}
+
+pub(super) fn check(facts: &Facts) -> Option<Closed> {
+    facts.spec().filter(|gates| !gates.prometheus.is_empty())?;
+    // An answer counts only if it was asked for after the last node finished.
+    let turns = facts.pool.members.values().filter_map(|member| member.turn_in(facts.account.run.epoch));
+    let last_finish = turns.filter_map(|turn| turn.ended).max().unwrap_or(Timestamp::MIN);
+    let fresh = facts.probe.filter(|probe| probe.asked >= last_finish && !facts.clock.has_passed(probe.asked + FRESH));
+    let next = match fresh {
+        Some(probe) if !probe.is_answered => Next::Unknown,
+        Some(probe) if probe.hold.is_none() => return None,
+        Some(probe) if !facts.clock.has_passed(probe.asked + AGAIN) => Next::Unknown,
+        _ => Next::AskPrometheus,
+    };
+    let wait = match facts.probe.and_then(|probe| probe.hold.clone()) {
+        Some(hold) => Wait::new(Reason::PrometheusGate, hold),
+        None => Wait::new(Reason::Batch, "Prometheus is being asked"),
+    };
+    Some(Closed { wait, next })
+}

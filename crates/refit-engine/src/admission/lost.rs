@@ -1,0 +1,149 @@
+//! Nodes that are deleted in their turn. One that was in mid-change is lost: it keeps its place, and its turn
+//! goes on if the same machine registers again in time.
+
+use jiff::Timestamp;
+use refit_api::{Reason, digest};
+use refit_placement::Node;
+
+use super::slots::machine_ids;
+use super::{Pool, outcomes};
+use crate::Rollout;
+use crate::clock::{Clock, to_the_second, whole_seconds};
+use crate::cluster::View;
+use crate::compat::ignore_label;
+use crate::stored::{Account, Change, Checkpoint, LostNode, Outcome, Slot};
+use crate::wait::Wait;
+
+pub(super) enum Deletion {
+    Harmless,
+    /// Its turn had ended at that time, and the ledger had yet to hear of it.
+    AfterSuccess(Timestamp),
+    /// Without a checkpoint it is not known how far it had come.
+    InMidChange {
+        machine: String,
+        checkpoint: Option<Checkpoint>,
+    },
+}
+
+pub(super) fn judge_deletion(pool: &Pool, view: &View, name: &str, slot: &Slot) -> Deletion {
+    let rollout = &pool.rollout.name;
+    let last_seen = view.deleted_nodes.iter().find(|node| node.name == name && digest(&node.uid) == slot.node);
+    let Some(node) = last_seen else {
+        // No operator saw it go. When unsure, it is lost.
+        let checkpoint = checkpoint_on_pods(view, name, rollout, slot).or(slot.checkpoint.clone());
+        return Deletion::InMidChange { machine: slot.machine.clone(), checkpoint };
+    };
+    let checkpoint = Checkpoint::of(node);
+    let record = checkpoint.record(rollout).unwrap_or_default();
+    let turn = record.turn.as_ref().filter(|turn| turn.ticket >= slot.ticket);
+    let machine = machine_ids(node).next().unwrap_or(slot.machine.clone());
+    if turn.is_none() && slot.checkpoint.is_some() {
+        return Deletion::InMidChange { machine, checkpoint: slot.checkpoint.clone() };
+    }
+    let success = turn.filter(|turn| turn.outcome == Some(Outcome::Succeeded) && slot.is_active());
+    if let Some(ended) = success.and_then(|turn| turn.ended) {
+        return Deletion::AfterSuccess(ended);
+    }
+    let is_in_mid_change = match record.change {
+        Change::Interrupted => true,
+        Change::Begun => !node.is_ready(),
+        Change::None => record.interrupt.is_some(),
+    };
+    match is_in_mid_change && ignore_label(node).is_none() {
+        true => Deletion::InMidChange { machine, checkpoint: Some(checkpoint) },
+        false => Deletion::Harmless,
+    }
+}
+
+/// Pods outlive their Node for a while, and those from the interrupt on carry a checkpoint.
+fn checkpoint_on_pods(view: &View, node: &str, rollout: &str, slot: &Slot) -> Option<Checkpoint> {
+    let pods = view.package_pods.on(node).filter(|pod| pod.rollout == rollout);
+    let checkpoints = pods.filter_map(|pod| {
+        let checkpoint: Checkpoint = serde_json::from_str(pod.checkpoint.as_ref()?).ok()?;
+        let record = checkpoint.record(rollout)?;
+        let is_of_this_turn = record.turn.as_ref()?.ticket == slot.ticket;
+        let attempts = record.attempts().map(|(_, attempt)| attempt).chain(record.interrupt.iter().map(|o| &o.attempt));
+        let ordered = attempts.map(|attempt| attempt.since).max();
+        is_of_this_turn.then_some((ordered, checkpoint))
+    });
+    checkpoints.max_by_key(|(ordered, _)| *ordered).map(|(_, checkpoint)| checkpoint)
+}
+
+/// The Node that the lost node's machine has registered, if it has.
+pub(super) fn returned<'a>(lost: &LostNode, nodes: impl Iterator<Item = &'a Node>) -> Option<&'a Node> {
+    // Machines that were cloned from one image can share a machine ID, so an older node is never taken for it.
+    let is_candidate = |node: &&Node| node.name == lost.name || node.created >= lost.slot.since;
+    let is_the_machine =
+        |node: &&Node| digest(&node.uid) == lost.slot.node || machine_ids(node).any(|id| id == lost.slot.machine);
+    let matches: Vec<_> = nodes.filter(is_candidate).filter(is_the_machine).collect();
+    match matches[..] {
+        [only] => Some(only),
+        _ => matches.into_iter().find(|node| node.name == lost.name),
+    }
+}
+
+/// Takes back the lost nodes that have returned, fails those that are late, and gives up on those that are retried.
+pub(super) fn review(
+    account: &mut Account,
+    pool: &Pool,
+    view: &View,
+    clock: &Clock,
+    tickets: &mut u64,
+    control_plane_turn: &mut Option<String>,
+) {
+    for mut lost in std::mem::take(&mut account.lost) {
+        let is_retried = account.retries.remove(&lost.name);
+        let node = returned(&lost, view.nodes.values().map(|node| &**node));
+        let node = node.filter(|node| !account.slots.contains_key(&node.name));
+        // Without a checkpoint the turn would start over, and reboot the machine again.
+        let can_go_on = |node: &&Node| lost.slot.checkpoint.is_some() || digest(&node.uid) == lost.slot.node;
+        if let Some(node) = node.filter(|node| is_retried || !lost.has_failed && can_go_on(node)) {
+            if control_plane_turn.as_ref() == Some(&lost.name) {
+                *control_plane_turn = Some(node.name.clone());
+            }
+            *tickets += 1;
+            let slot = slot_for_returned(lost.slot, node, *tickets, clock.now);
+            account.run.batches.entry(slot.compartment().into()).or_default();
+            account.slots.insert(node.name.clone(), slot);
+            continue;
+        }
+        if is_retried {
+            if !lost.has_failed {
+                outcomes::count(&mut account.run, &mut lost.slot, Outcome::Withdrawn);
+            }
+            continue;
+        }
+        if !lost.has_failed && clock.has_passed(deadline(&lost, &pool.rollout)) {
+            lost.has_failed = true;
+            outcomes::count(&mut account.run, &mut lost.slot, Outcome::Lost);
+        }
+        // A rollout that is being deleted waits for an ordered reboot only until it times out.
+        if !(lost.has_failed && pool.rollout.deleting) {
+            account.lost.push(lost);
+        }
+    }
+}
+
+fn slot_for_returned(slot: Slot, node: &Node, ticket: u64, now: Timestamp) -> Slot {
+    let since = if slot.checkpoint.is_some() { slot.since } else { whole_seconds(now) };
+    Slot { node: digest(&node.uid), ticket, since, outcome: None, has_open_turn: false, ..slot }
+}
+
+fn deadline(lost: &LostNode, rollout: &Rollout) -> Timestamp {
+    rollout.reboot_timeout().after(lost.since)
+}
+
+pub(crate) fn wait_of(lost: &LostNode, rollout: &Rollout) -> Wait {
+    let (name, until) = (&rollout.name, to_the_second(deadline(lost, rollout)));
+    if lost.has_failed {
+        let message = format!("the Node was deleted in mid-change and is lost; to go on: refit retry {name}");
+        return Wait::new(Reason::NodeLost, message);
+    }
+    let message = match lost.slot.checkpoint {
+        Some(_) => format!("the Node was deleted in mid-change, and is lost unless its machine is back by {until}"),
+        None => {
+            format!("the Node was deleted in its turn, and how far it had come is lost; to go on: refit retry {name}")
+        }
+    };
+    Wait::new(Reason::NodeDeleted, message)
+}

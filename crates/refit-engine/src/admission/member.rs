@@ -1,0 +1,209 @@
+//! How one node stands in one rollout: all that admission knows of it.
+
+use std::cmp::Reverse;
+
+use jiff::Timestamp;
+
+use super::Pool;
+use crate::report::Shown;
+use crate::rollout::{self, Matches};
+use crate::stored::{Outcome, Turn};
+use crate::turn::Decision;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Member {
+    /// A digest of the node's UID.
+    pub identity: String,
+    pub membership: Membership,
+    pub role: Role,
+    pub group: Group,
+    pub activity: Activity,
+    pub custody: Custody,
+    pub disruption: Disruption,
+    /// As stored on the node.
+    pub turn: Option<Turn>,
+    /// What the ledger should count for that turn.
+    pub outcome: Option<Outcome>,
+    /// Set while it asks for a slot.
+    pub rank: Option<Rank>,
+    /// For status and metrics. No decision reads it.
+    pub shown: Shown,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Membership {
+    Selected,
+    /// No longer selected, and kept until it is verified and the ledger knows.
+    Kept,
+    /// No longer selected, and only to be cleaned up.
+    Former,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Worker,
+    ControlPlane,
+}
+
+/// Where the node counts.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Group {
+    pub matches: Matches,
+    pub compartment: usize,
+    pub domain: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Activity {
+    /// The rollout cannot act yet, or is invalid.
+    Suspended,
+    /// One of its annotations does not parse.
+    Unreadable,
+    /// It has work to do, and is queued or blocked.
+    Idle,
+    Working,
+    Failed,
+    Finished,
+    /// It has left the rollout, or the rollout is going, and something is still to be taken off it.
+    Retiring,
+    Retired,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Custody {
+    None,
+    /// It counts against the limits, and is unchanged or ignored.
+    Held,
+    /// It counts against the limits, and has changes that are not verified.
+    Changing,
+    /// It has such changes, and is in service.
+    Unverified,
+}
+
+/// What the node's drain is about to do. A batch evicts only once all its nodes are cordoned.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Disruption {
+    /// No interrupt is to come.
+    None,
+    Ahead,
+    Cordon,
+    CordonThenEvict,
+    Evict,
+}
+
+/// Why a node asks for a slot. Only fresh nodes wait for the gates.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Start {
+    /// It has work under way, which no new batch may overtake.
+    Resume,
+    /// It has failed, and can go on.
+    Repair,
+    Fresh,
+}
+
+/// A place in the queue; the least goes first.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Rank {
+    pub start: Start,
+    pub has_protected_pod: bool,
+    pub weight: Reverse<i64>,
+    pub is_inherited: Reverse<bool>,
+    /// The epoch of its last success. Nodes that missed the last run go before those that had it.
+    pub finished_in: u32,
+    pub created: Timestamp,
+    pub node: String,
+}
+
+impl Custody {
+    pub fn is_held(self) -> bool {
+        matches!(self, Self::Held | Self::Changing)
+    }
+
+    pub fn is_unverified(self) -> bool {
+        matches!(self, Self::Changing | Self::Unverified)
+    }
+}
+
+impl Disruption {
+    pub fn owes_cordon(self) -> bool {
+        matches!(self, Self::Cordon | Self::CordonThenEvict)
+    }
+
+    pub fn evicts(self) -> bool {
+        matches!(self, Self::CordonThenEvict | Self::Evict)
+    }
+}
+
+impl Member {
+    pub fn new(pool: &Pool, decision: &Decision, shown: Shown) -> Self {
+        let facts = &decision.facts;
+        let is_kept = decision.custody.is_unverified() || facts.slot().is_some();
+        Self {
+            identity: facts.identity.into(),
+            membership: match (facts.is_selected, is_kept) {
+                (true, _) => Membership::Selected,
+                (false, true) => Membership::Kept,
+                (false, false) => Membership::Former,
+            },
+            role: if facts.node.is_control_plane() { Role::ControlPlane } else { Role::Worker },
+            group: Group::new(pool, decision),
+            activity: match decision.activity {
+                Activity::Finished if decision.is_settling => Activity::Working,
+                activity => activity,
+            },
+            custody: decision.custody,
+            disruption: decision.disruption,
+            turn: decision.stored_turn.clone(),
+            outcome: decision.outcome,
+            rank: decision.rank.clone(),
+            shown,
+        }
+    }
+
+    /// Whether it is one of the rollout's nodes.
+    pub fn counts(&self) -> bool {
+        self.membership != Membership::Former
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self.activity, Activity::Finished | Activity::Retired)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        matches!(self.activity, Activity::Failed | Activity::Unreadable)
+    }
+
+    pub fn is_disruptive(&self) -> bool {
+        self.disruption != Disruption::None
+    }
+
+    pub fn has_open_turn(&self) -> bool {
+        self.turn.as_ref().is_some_and(|turn| turn.outcome.is_none())
+    }
+
+    /// Its turn, if it had it in this epoch.
+    pub fn turn_in(&self, epoch: u32) -> Option<&Turn> {
+        self.turn.as_ref().filter(|turn| turn.epoch == epoch)
+    }
+}
+
+impl Group {
+    fn new(pool: &Pool, decision: &Decision) -> Self {
+        let (rollout, labels) = (&pool.rollout, &decision.facts.node.labels);
+        let matches = rollout::matches(&rollout.compartments, labels);
+        let by_labels = Self {
+            matches,
+            compartment: rollout::claimant(&rollout.compartments, pool.precedence(), matches),
+            domain: rollout.failure_domain().and_then(|key| labels.get(key)).cloned().unwrap_or_default(),
+        };
+        // The change itself may cost the node its labels. It counts where it was admitted until it is given back.
+        let turn = decision.facts.record.turn.as_ref().filter(|_| decision.custody != Custody::None);
+        let Some(turn) = turn else { return by_labels };
+        let admitted_to = rollout.compartments.iter().position(|compartment| compartment.name == turn.compartment);
+        Self {
+            matches,
+            compartment: admitted_to.unwrap_or(by_labels.compartment),
+            domain: if by_labels.domain.is_empty() { turn.domain.clone() } else { by_labels.domain },
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Which nodes may start. The result is a new ledger, which counts only once it is stored.
+//!
+//! First the accounts are brought up to date: `runs` follows the specs, `outcomes` counts the turns that have
+//! ended, and `lost` deals with deleted Nodes. Then `queue` admits the nodes that the `gates` and the
+//! `constraints` allow.
+
+mod batch;
+pub(crate) mod constraints;
+pub(crate) mod gates;
+mod lost;
+mod member;
+mod outcomes;
+mod pool;
+mod probation;
+mod queue;
+mod recovery;
+mod room;
+mod runs;
+mod slots;
+mod unavailability;
+mod usage;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use self::constraints::Constraint;
+use self::gates::{Gate, Probe};
+pub(crate) use self::lost::wait_of as lost_wait;
+pub(crate) use self::member::{Activity, Custody, Disruption, Member, Membership, Rank, Role, Start};
+pub(crate) use self::pool::{Pool, Signals};
+use self::queue::Admission;
+use self::room::Room;
+use self::unavailability::Held;
+pub(crate) use self::unavailability::Unavailability;
+pub(crate) use self::usage::lost_nodes_of;
+use crate::clock::Clock;
+use crate::cluster::{Quorum, View};
+use crate::wait::Wait;
+use crate::{Ledger, Rollout, Settings};
+
+/// What must allow a node to start. A plan has its own lists.
+#[derive(Clone, Copy)]
+pub(crate) struct Checks<'a> {
+    pub gates: &'a [Gate],
+    pub constraints: &'a [&'a dyn Constraint],
+}
+
+pub(crate) struct Context<'a> {
+    pub clock: &'a Clock,
+    pub settings: &'a Settings,
+    /// In the order in which rollouts run.
+    pub pools: &'a [Pool],
+    pub unavailability: &'a Unavailability,
+    pub checks: Checks<'a>,
+    /// By rollout.
+    pub probes: &'a HashMap<String, Probe>,
+}
+
+/// Why a rollout's queued nodes do not start.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct QueueReport {
+    /// By compartment.
+    pub waits: BTreeMap<usize, Wait>,
+    /// Nodes whose pods were found to have nowhere to go.
+    pub unplaced: BTreeMap<String, Wait>,
+    pub awaiting_approval: Option<u32>,
+    pub next_window: Option<Timestamp>,
+}
+
+/// Fresh nodes that start together.
+pub(crate) struct NewBatch {
+    pub pool: usize,
+    pub nodes: Vec<String>,
+    pub is_first: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Proposal {
+    pub ledger: Ledger,
+    /// One for each pool.
+    pub reports: Vec<QueueReport>,
+    pub batches: Vec<NewBatch>,
+    /// The admitted nodes that no rollout had in hand.
+    pub starts: Vec<String>,
+    /// The rollouts whose Prometheus gates should be run.
+    pub probes: Vec<Arc<Rollout>>,
+}
+
+/// Whether some node has had a ticket that the ledger does not know of, so that the ledger was lost or put back.
+pub(crate) fn is_behind(ledger: &Ledger, pools: &[Pool]) -> bool {
+    pools.iter().any(|pool| pool.newest_ticket > ledger.tickets)
+}
+
+/// The view is borrowed to forecast drains in, and is left as it was.
+pub(crate) fn propose(cx: &Context, stored: &Ledger, view: &mut View) -> Proposal {
+    let mut ledger = stored.clone();
+    let are_open = update_accounts(cx, &mut ledger, view);
+    let held = cx.unavailability.held(&ledger);
+    pass_control_plane_turn(cx, &mut ledger, &held);
+
+    let quorum = Quorum::of(view);
+    let mut room = Room::new(&mut view.cluster);
+    for (node, holder) in &held {
+        let pool = cx.pools.iter().find(|pool| pool.rollout.name == *holder);
+        if let Some(pool) = pool.filter(|pool| pool.members.get(node).is_some_and(Member::is_disruptive)) {
+            room.reserve(node, &pool.rollout);
+        }
+    }
+    let mut admission = Admission::new(cx, ledger, held, room, &view.nodes, &quorum);
+    for (index, is_open) in are_open.into_iter().enumerate() {
+        admission.serve(index, is_open);
+    }
+    admission.proposal
+}
+
+/// Returns for each pool whether its account was there already. Its nodes must see a new one before any is admitted.
+fn update_accounts(cx: &Context, ledger: &mut Ledger, view: &View) -> Vec<bool> {
+    let is_behind = is_behind(ledger, cx.pools);
+    ledger.tickets = cx.pools.iter().map(|pool| pool.newest_ticket).fold(ledger.tickets, u64::max);
+    ledger.accounts.retain(|name, _| cx.pools.iter().any(|pool| pool.rollout.name == *name));
+    let mut are_open = Vec::new();
+    for pool in cx.pools {
+        let mut room = ledger.room();
+        let account = ledger.accounts.entry(pool.rollout.name.clone()).or_default();
+        are_open.push(account.uid == pool.rollout.uid && !is_behind);
+        runs::open(cx, account, pool, view, is_behind);
+        runs::follow_spec(account, pool, cx.clock.now);
+        outcomes::close_slots(account, pool, view, cx.clock.now, &mut room);
+        lost::review(account, pool, view, cx.clock, &mut ledger.tickets, &mut ledger.control_plane);
+        outcomes::watch_unverified(cx, account, pool, view, &mut room);
+        outcomes::judge_batches(account, pool);
+        probation::review(account, pool, &view.nodes, cx.clock);
+        runs::follow_completion(account, pool, cx.clock.now);
+    }
+    are_open
+}
+
+/// The turn stays with a node for as long as any rollout has it out, or has lost it.
+fn pass_control_plane_turn(cx: &Context, ledger: &mut Ledger, held: &Held) {
+    let mut lost = ledger.accounts.values().flat_map(|account| &account.lost);
+    let is_kept = |node: &String| held.contains_key(node) || lost.clone().any(|lost| lost.name == *node);
+    if ledger.control_plane.as_ref().is_some_and(is_kept) {
+        return;
+    }
+    let lost = lost.find(|lost| lost.slot.control_plane).map(|lost| &lost.name);
+    let waiting = cx.pools.iter().flat_map(|pool| {
+        let account = &ledger.accounts[&pool.rollout.name];
+        pool.control_plane.iter().filter(move |node| {
+            let member = &pool.members[*node];
+            member.is_disruptive() && (account.has_active_slot(node) || member.custody.is_held())
+        })
+    });
+    let next = waiting.min_by_key(|node| (!cx.unavailability.down.contains_key(*node), *node));
+    ledger.control_plane = lost.or(next).cloned();
+}

@@ -1,0 +1,181 @@
+//! A rollout's nodes, with the totals and queues kept current change by change.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::batch::Progress;
+use super::{Member, QueueReport, Rank, Role};
+use crate::Rollout;
+use crate::rollout::{has_match, precedence};
+use crate::stored::Account;
+
+/// One compartment's nodes.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Tally {
+    /// Before overlaps are settled.
+    matching: usize,
+    pub nodes: usize,
+    pub finished: usize,
+    pub failed: usize,
+    pub queue: BTreeSet<Rank>,
+}
+
+/// What one node's decision needs to know of the others.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Signals {
+    pub are_all_finished: bool,
+    pub is_evicting: bool,
+    pub are_cordons_pending: bool,
+    /// `controlPlaneFirst` holds the workers.
+    pub control_plane_goes_first: bool,
+}
+
+pub(crate) struct Pool {
+    pub rollout: Arc<Rollout>,
+    pub members: BTreeMap<String, Member>,
+    /// One for each compartment.
+    pub tallies: Vec<Tally>,
+    pub unverified: BTreeSet<String>,
+    pub control_plane: BTreeSet<String>,
+    /// The highest ticket that any member has shown.
+    pub newest_ticket: u64,
+    /// What the last admission found.
+    pub report: QueueReport,
+    /// Something that the status shows may have changed.
+    pub is_status_due: bool,
+    precedence: Vec<usize>,
+    signals: Signals,
+    evicting: usize,
+    owing_cordon: usize,
+}
+
+impl Pool {
+    pub fn new(rollout: Rollout) -> Self {
+        Self {
+            tallies: vec![Tally::default(); rollout.compartments.len()],
+            rollout: Arc::new(rollout),
+            members: BTreeMap::new(),
+            unverified: BTreeSet::new(),
+            control_plane: BTreeSet::new(),
+            newest_ticket: 0,
+            report: QueueReport::default(),
+            is_status_due: true,
+            precedence: Vec::new(),
+            signals: Signals::default(),
+            evicting: 0,
+            owing_cordon: 0,
+        }
+    }
+
+    pub fn signals(&self) -> Signals {
+        self.signals
+    }
+
+    /// The compartments in the order in which they claim nodes.
+    pub fn precedence(&self) -> &[usize] {
+        &self.precedence
+    }
+
+    /// The members that count as the rollout's nodes.
+    pub fn nodes(&self) -> impl Iterator<Item = (&String, &Member)> + Clone {
+        self.members.iter().filter(|(_, member)| member.counts())
+    }
+
+    pub fn size(&self) -> usize {
+        self.tallies.iter().map(|tally| tally.nodes).sum()
+    }
+
+    pub fn queued(&self) -> impl Iterator<Item = &Rank> {
+        self.tallies.iter().flat_map(|tally| &tally.queue)
+    }
+
+    pub(super) fn progress(&self, compartment: usize, account: &Account) -> Progress {
+        let tally = &self.tallies[compartment];
+        let lost =
+            account.lost.iter().filter(|lost| self.rollout.compartment_index(lost.slot.compartment()) == compartment);
+        let failed = lost.clone().filter(|lost| lost.has_failed).count();
+        Progress { nodes: tally.nodes + lost.count(), finished: tally.finished, failed: tally.failed + failed }
+    }
+
+    /// Returns whether anything changed.
+    pub fn put(&mut self, node: &str, member: Option<Member>) -> bool {
+        if self.members.get(node) == member.as_ref() {
+            return false;
+        }
+        if let Some(old) = self.members.remove(node) {
+            self.count(node, &old, false);
+        }
+        if let Some(new) = member {
+            self.count(node, &new, true);
+            self.newest_ticket = self.newest_ticket.max(new.turn.as_ref().map_or(0, |turn| turn.ticket));
+            self.members.insert(node.into(), new);
+        }
+        self.is_status_due = true;
+        true
+    }
+
+    /// Adds a member to the totals, or takes it out of them.
+    fn count(&mut self, node: &str, member: &Member, adds: bool) {
+        if !member.counts() {
+            return;
+        }
+        let count = |total: &mut usize, applies: bool| match (applies, adds) {
+            (true, true) => *total += 1,
+            (true, false) => *total -= 1,
+            (false, _) => {}
+        };
+        count(&mut self.evicting, member.disruption.evicts());
+        count(&mut self.owing_cordon, member.disruption.owes_cordon());
+        for (index, tally) in self.tallies.iter_mut().enumerate() {
+            count(&mut tally.matching, has_match(member.group.matches, index));
+        }
+        let tally = &mut self.tallies[member.group.compartment];
+        count(&mut tally.nodes, true);
+        count(&mut tally.finished, member.is_finished());
+        count(&mut tally.failed, member.has_failed());
+        if let Some(rank) = &member.rank {
+            toggle(&mut tally.queue, rank.clone(), adds);
+        }
+        if member.custody.is_unverified() {
+            toggle(&mut self.unverified, node.into(), adds);
+        }
+        if member.role == Role::ControlPlane {
+            toggle(&mut self.control_plane, node.into(), adds);
+        }
+    }
+
+    /// Works out the signals again. Returns them as they were, and whether overlapping compartments
+    /// now claim nodes in another order.
+    pub fn refresh(&mut self, account: Option<&Account>) -> (Signals, bool) {
+        let is_counted = self.tallies.iter().all(|tally| tally.finished == tally.nodes);
+        // A Node that has been deleted is no member, and is not finished either.
+        let mut missing = account.into_iter().flat_map(|account| {
+            let slots = account
+                .slots
+                .iter()
+                .filter(|(name, slot)| self.members.get(*name).is_none_or(|m| m.identity != slot.node));
+            slots.map(|(_, slot)| slot).chain(account.lost.iter().map(|lost| &lost.slot))
+        });
+        let is_control_plane_unfinished = || {
+            self.control_plane.iter().any(|name| !self.members[name].is_finished())
+                || missing.clone().any(|slot| slot.control_plane)
+        };
+        let signals = Signals {
+            control_plane_goes_first: self.rollout.takes_control_plane_first() && is_control_plane_unfinished(),
+            are_all_finished: is_counted && missing.next().is_none(),
+            is_evicting: self.evicting > 0,
+            are_cordons_pending: self.evicting > 0 && self.owing_cordon > 0,
+        };
+        let order = precedence(&self.rollout.compartments, |index| self.tallies[index].matching);
+        let is_reordered = order != self.precedence;
+        self.precedence = order;
+        (std::mem::replace(&mut self.signals, signals), is_reordered)
+    }
+}
+
+fn toggle<T: Ord>(set: &mut BTreeSet<T>, item: T, is_present: bool) {
+    match is_present {
+        true => set.insert(item),
+        false => set.remove(&item),
+    };
+}

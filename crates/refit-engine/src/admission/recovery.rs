@@ -1,0 +1,113 @@
+//! Rebuilds an account from the nodes, when the ledger has been lost or put back from a backup.
+//!
+//! What cannot be told is taken at its most cautious: approvals are void, batches start small, and a stop holds.
+
+use refit_api::{Kind, Status};
+
+use super::slots::new_slot;
+use super::{Context, Pool};
+use crate::Rollout;
+use crate::clock::whole_seconds;
+use crate::cluster::View;
+use crate::stored::{Account, Cause, LostNode, Outcome, Slot, Turn};
+
+/// The status that Refit wrote last. It is read only here, as the one other copy of what the ledger had.
+fn own_status<'a>(view: &'a View, rollout: &Rollout) -> Option<&'a Status> {
+    let custom = view.customs.get(&(Kind::Rollout(rollout.flavor), rollout.name.clone()))?;
+    Some(&custom.status).filter(|status| !status.operator_namespace.is_empty())
+}
+
+fn turns(pool: &Pool) -> impl Iterator<Item = &Turn> {
+    pool.members.values().filter_map(|member| member.turn.as_ref())
+}
+
+/// Whether the rollout has had an account before.
+pub(super) fn has_evidence(pool: &Pool, view: &View) -> bool {
+    turns(pool).next().is_some() || own_status(view, &pool.rollout).is_some()
+}
+
+/// Keeps turns from before upstream had the rollout from passing for this run's.
+pub(super) fn skip_known_epochs(account: &mut Account, pool: &Pool) {
+    account.run.epoch = turns(pool).map(|turn| turn.epoch + 1).fold(account.run.epoch, u32::max);
+}
+
+pub(super) fn recover(cx: &Context, account: &mut Account, pool: &Pool, view: &View) {
+    let rollout = &pool.rollout;
+    let newest = turns(pool).max_by_key(|turn| (turn.epoch, turn.ticket));
+    let run = &mut account.run;
+    if let Some(newest) = newest.filter(|newest| newest.epoch > run.epoch) {
+        (run.epoch, run.next_number) = (newest.epoch, 0);
+        run.work.clone_from(&newest.work);
+        run.batches.clear();
+        run.probation.clear();
+    }
+    if run.work.is_empty() {
+        run.work.clone_from(&rollout.work);
+    }
+    run.epoch = run.epoch.max(1);
+    (run.cause, run.waives_gates, run.is_complete) = (Some(Cause::Recovery), false, false);
+    run.revision.clone_from(&rollout.revision);
+    run.change_id(&cx.clock.now.to_string());
+    account.spent_rollback.clone_from(&rollout.restored);
+    count_turns(account, pool);
+    rebuild_slots(cx, account, pool, view);
+    if let Some(status) = own_status(view, rollout) {
+        read_status(cx, account, status, view);
+    }
+}
+
+fn count_turns(account: &mut Account, pool: &Pool) {
+    let run = &mut account.run;
+    run.outcomes.clear();
+    let mut members: Vec<_> = pool.members.values().filter_map(|m| Some((m.turn_in(run.epoch)?, m))).collect();
+    members.sort_by_key(|(turn, _)| turn.ticket);
+    for (turn, member) in members {
+        run.next_number = run.next_number.max(turn.number + 1);
+        if turn.number == 0 {
+            run.forget_skipped_zero();
+        }
+        let batches = run.batches.entry(pool.rollout.compartments[member.group.compartment].name.clone()).or_default();
+        (batches.started, batches.is_carried_over) = (turn.batch.max(1), true);
+        batches.state.last_batch_size = 0;
+        if let Some(outcome) = turn.outcome {
+            *run.outcomes.entry(outcome).or_default() += 1;
+        }
+    }
+}
+
+/// An open turn has a slot, and a node that is there has none without one.
+fn rebuild_slots(cx: &Context, account: &mut Account, pool: &Pool, view: &View) {
+    account.slots.retain(|name, slot| pool.members.get(name).is_none_or(|member| member.identity != slot.node));
+    for (name, member) in pool.members.iter().filter(|(_, member)| member.has_open_turn()) {
+        let Some((node, turn)) = view.nodes.get(name).zip(member.turn.as_ref()) else { continue };
+        let slot = new_slot(cx, pool, node);
+        let number =
+            if turn.epoch == account.run.epoch { turn.number } else { account.run.take_number(slot.control_plane) };
+        let batch = Some(slot.compartment().to_owned());
+        account
+            .slots
+            .insert(name.clone(), Slot { ticket: turn.ticket, number, batch, compartment: String::new(), ..slot });
+    }
+}
+
+fn read_status(cx: &Context, account: &mut Account, status: &Status, view: &View) {
+    let run = &mut account.run;
+    run.order_offset = status.node_order_offset;
+    if status.revision == run.revision {
+        run.next_number = run.next_number.max(status.node_order_offset);
+    }
+    for (name, compartment) in &status.compartment_statuses {
+        let Some(state) = compartment.batch_state.as_ref().filter(|state| state.should_stop) else { continue };
+        run.batches.entry(name.clone()).or_default().state = state.clone();
+    }
+    let is_known = |name: &String| {
+        view.nodes.contains_key(name)
+            || account.slots.contains_key(name)
+            || account.lost.iter().any(|l| l.name == *name)
+    };
+    let gone: Vec<_> = status.node_priority.keys().filter(|name| !is_known(name)).cloned().collect();
+    for name in gone {
+        let slot = Slot { number: account.run.take_number(false), outcome: Some(Outcome::Lost), ..Slot::default() };
+        account.lost.push(LostNode { name, slot, since: whole_seconds(cx.clock.now), ..LostNode::default() });
+    }
+}

@@ -1,0 +1,102 @@
+//! When a run begins and ends.
+
+use jiff::Timestamp;
+
+use super::{Context, Pool, recovery};
+use crate::Rollout;
+use crate::cluster::View;
+use crate::compat::{inherit, upstream_status};
+use crate::stored::{Account, Cause, Outcome};
+
+/// Makes the account that of this rollout, whether the rollout is new, the ledger is, or upstream had it so far.
+pub(super) fn open(cx: &Context, account: &mut Account, pool: &Pool, view: &View, is_behind: bool) {
+    let rollout = &pool.rollout;
+    // A NodeWright that takes a Skyhook's place goes on with its run.
+    let is_recreated = !account.uid.is_empty() && account.uid != rollout.uid && account.flavor == rollout.flavor;
+    if account.uid.is_empty() {
+        match upstream_status(view, rollout) {
+            None if recovery::has_evidence(pool, view) => recovery::recover(cx, account, pool, view),
+            upstream => {
+                begin(account, pool, Cause::Create, cx.clock.now);
+                recovery::skip_known_epochs(account, pool);
+                upstream.into_iter().for_each(|custom| inherit(account, rollout, view, custom));
+            }
+        }
+    } else {
+        name_the_cause(account, rollout);
+        if is_behind {
+            recovery::recover(cx, account, pool, view);
+        }
+        if is_recreated {
+            account.run.reset_batch_state();
+            begin(account, pool, Cause::Create, cx.clock.now);
+        }
+    }
+    (account.uid, account.flavor) = (rollout.uid.clone(), rollout.flavor);
+}
+
+/// Fills in a run that was stored before runs had causes. Its ID is its revision, so its approval holds.
+fn name_the_cause(account: &mut Account, rollout: &Rollout) {
+    if account.run.cause.is_some() {
+        return;
+    }
+    let is_rollback = rollout.is_rolled_back() && account.run.work == rollout.work;
+    let ended = (account.run.next_number as usize).saturating_sub(account.slots.len());
+    let run = &mut account.run;
+    (run.cause, run.waives_gates) = (Some(if is_rollback { Cause::Rollback } else { Cause::Create }), is_rollback);
+    run.revision.clone_from(&rollout.revision);
+    run.outcomes.extend((ended > 0).then_some((Outcome::Succeeded, ended)));
+}
+
+fn begin(account: &mut Account, pool: &Pool, cause: Cause, now: Timestamp) {
+    let rollout = &pool.rollout;
+    account.run.keep_zero_for_control_plane(rollout.takes_control_plane_first() && !pool.control_plane.is_empty());
+    account.begin_run(cause, &now.to_string());
+    (account.run.work, account.run.revision) = (rollout.work.clone(), rollout.revision.clone());
+    // The approval lies on the object that was just read, so if there is none, none can be left from before.
+    if rollout.approval.is_none() {
+        account.run.tag.clear();
+    }
+}
+
+/// An edit that gives finished nodes new work begins a new run.
+pub(super) fn follow_spec(account: &mut Account, pool: &Pool, now: Timestamp) {
+    let rollout = &pool.rollout;
+    if rollout.fault.is_some() {
+        return;
+    }
+    account.run.keep_zero_for_control_plane(rollout.takes_control_plane_first() && !pool.control_plane.is_empty());
+    if account.run.work != rollout.work {
+        let is_rollback = rollout.is_rolled_back() && account.spent_rollback != rollout.restored;
+        if rollout.resets_batches || is_rollback {
+            account.run.reset_batch_state();
+        }
+        begin(account, pool, if is_rollback { Cause::Rollback } else { Cause::Edit }, now);
+    } else if account.run.revision != rollout.revision {
+        // Finished nodes do not get another image or variable, but those to come have had no canary for it.
+        for batches in account.run.batches.values_mut().filter(|_| rollout.resets_batches) {
+            (batches.state.last_batch_size, batches.is_carried_over) = (0, true);
+        }
+        account.run.revision.clone_from(&rollout.revision);
+    }
+    if rollout.is_rolled_back() || rollout.restored.is_none() {
+        account.spent_rollback.clone_from(&rollout.restored);
+    }
+}
+
+/// Ends the run's waiver when it completes, and its approvals when its nodes are made to do it again.
+pub(super) fn follow_completion(account: &mut Account, pool: &Pool, now: Timestamp) {
+    let (rollout, run) = (&pool.rollout, &mut account.run);
+    if rollout.fault.is_some() {
+        return;
+    }
+    if pool.signals().are_all_finished && account.slots.is_empty() && account.lost.is_empty() {
+        (run.is_complete, run.waives_gates) = (true, false);
+        if rollout.resets_batches {
+            run.reset_batch_state();
+        }
+    } else if run.is_complete && pool.queued().any(|rank| rank.finished_in == run.epoch) {
+        // Someone has cleared their state. They keep their numbers, so that no single node becomes number 0.
+        run.begin(Cause::Reset, &now.to_string());
+    }
+}

@@ -1,0 +1,135 @@
+//! How much of its limits a rollout has used: who is out, and where they count.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Context, Held, Pool};
+use crate::Ledger;
+use crate::stored::{Account, LostNode, Slot};
+
+/// How far out of service a node is. Each level includes those before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Level {
+    InService,
+    /// Not Ready, or cordoned by someone else.
+    Down,
+    /// In the hands of some rollout.
+    Held,
+    /// It has a slot of the rollout at hand.
+    Admitted,
+}
+
+/// How many nodes are at each level.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Count([usize; 4]);
+
+impl Count {
+    /// The nodes that a node at this level competes with: those that are further out.
+    ///
+    /// So a node that is down already can start while others use up the limit, as that takes nothing more out
+    /// of service. But whoever cordoned it may lift that at any time, so the nodes in the hands of rollouts stay
+    /// within the limit by themselves.
+    pub fn beyond(self, level: Level) -> usize {
+        self.0[level as usize + 1..].iter().sum()
+    }
+
+    fn shift(&mut self, from: Level, to: Level) {
+        self.0[from as usize] = self.0[from as usize].saturating_sub(1);
+        self.0[to as usize] += 1;
+    }
+}
+
+/// Where a node counts in the rollout at hand. What is not known of it counts everywhere, or for no domain.
+#[derive(Clone, Copy)]
+pub(super) struct Place<'a> {
+    pub compartment: Option<usize>,
+    pub domain: Option<&'a str>,
+}
+
+#[derive(Default)]
+pub(crate) struct Usage {
+    pub cluster: Count,
+    /// Among the rollout's own nodes.
+    pub rollout: Count,
+    pub compartments: Vec<Count>,
+    pub domains: BTreeMap<String, Count>,
+}
+
+pub(super) fn level(cx: &Context, held: &Held, account: &Account, node: &str) -> Level {
+    if account.has_active_slot(node) {
+        Level::Admitted
+    } else if held.contains_key(node) {
+        Level::Held
+    } else if cx.unavailability.down.contains_key(node) {
+        Level::Down
+    } else {
+        Level::InService
+    }
+}
+
+/// The lost nodes, each once, with the rollout that lost it; this rollout's own come first.
+pub(crate) fn lost_nodes_of<'a>(ledger: &'a Ledger, rollout: &str) -> Vec<(&'a String, &'a LostNode)> {
+    let mut lost: Vec<_> =
+        ledger.accounts.iter().flat_map(|(name, a)| a.lost.iter().map(move |lost| (name, lost))).collect();
+    lost.sort_by_key(|(name, _)| *name != rollout);
+    let mut seen = BTreeSet::new();
+    lost.retain(|(_, lost)| seen.insert((&lost.name, &lost.slot.node)));
+    lost
+}
+
+impl Usage {
+    pub(super) fn of(cx: &Context, pool: &Pool, ledger: &Ledger, held: &Held) -> Self {
+        let (name, mut usage) = (&pool.rollout.name, Self::default());
+        usage.compartments.resize(pool.tallies.len(), Count::default());
+        let account = &ledger.accounts[name];
+        let down = cx.unavailability.down.keys().filter(|node| !held.contains_key(*node));
+        for node in held.keys().chain(down) {
+            let level = level(cx, held, account, node);
+            let member = pool.members.get(node).filter(|member| member.counts() || member.custody.is_held());
+            let place = match member {
+                Some(member) => {
+                    Some(Place { compartment: Some(member.group.compartment), domain: Some(&member.group.domain) })
+                }
+                None if level == Level::Down => None,
+                None => ledger
+                    .accounts
+                    .iter()
+                    .find_map(|(owner, other)| place_by_slot(cx, pool, owner, other.slots.get(node)?)),
+            };
+            usage.shift(place, Level::InService, level);
+        }
+        for (owner, lost) in lost_nodes_of(ledger, name) {
+            let level = if owner == name && !lost.has_failed { Level::Admitted } else { Level::Held };
+            usage.shift(place_by_slot(cx, pool, owner, &lost.slot), Level::InService, level);
+        }
+        usage
+    }
+
+    /// Moves a node to another level. With no place it counts only in the cluster.
+    pub(super) fn shift(&mut self, place: Option<Place>, from: Level, to: Level) {
+        self.cluster.shift(from, to);
+        let Some(Place { compartment, domain }) = place else { return };
+        self.rollout.shift(from, to);
+        match compartment {
+            Some(index) => self.compartments[index].shift(from, to),
+            None => self.compartments.iter_mut().for_each(|count| count.shift(from, to)),
+        }
+        if let Some(domain) = domain {
+            self.domains.entry(domain.into()).or_default().shift(from, to);
+        }
+    }
+}
+
+/// Where a node counts that has no labels left to tell, by what `owner`'s slot recorded of it.
+fn place_by_slot<'a>(cx: &Context, pool: &Pool, owner: &str, slot: &'a Slot) -> Option<Place<'a>> {
+    let rollout = &pool.rollout;
+    if owner == rollout.name {
+        return Some(Place {
+            compartment: Some(rollout.compartment_index(slot.compartment())),
+            domain: Some(&slot.domain),
+        });
+    }
+    let owner =
+        cx.pools.iter().find(|other| other.rollout.name == owner).filter(|_| slot.peers.contains(&rollout.name))?;
+    let has_same_domains = owner.rollout.failure_domain() == rollout.failure_domain();
+    Some(Place { compartment: None, domain: has_same_domains.then_some(&slot.domain) })
+}

@@ -1,0 +1,14 @@
+//! The cluster as the watches have shown it.
+
+mod object;
+mod ownership;
+mod package_pod;
+mod quorum;
+mod view;
+
+pub(crate) use object::{Body, ConfigMap, Custom};
+pub use object::{Object, Resource};
+pub(crate) use ownership::rollout_label;
+pub(crate) use package_pod::{PackagePod, Trouble, last_container};
+pub(crate) use quorum::{Quorum, is_static_control_plane_pod};
+pub(crate) use view::{Touched, View};

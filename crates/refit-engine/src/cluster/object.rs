@@ -1,0 +1,227 @@
+//! The objects that the engine reads, each cut down as it is parsed.
+
+use refit_api::{Kind, Status, keys};
+use refit_placement::{Claim, DisruptionBudget, Labels, Node, Pod, Volume, wire, wire_structs};
+use serde::de::{Deserialize, DeserializeSeed, Deserializer};
+use serde_json::Value;
+
+use super::{PackagePod, rollout_label};
+use crate::digests::{Digests, digests};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Resource {
+    Node,
+    Pod,
+    Budget,
+    Claim,
+    Volume,
+    Namespace,
+    Custom(Kind),
+    ConfigMap,
+    Job,
+    Attachment,
+    Deployment,
+    Autoscaler,
+}
+
+impl Resource {
+    pub fn all() -> impl Iterator<Item = Self> {
+        use Resource::*;
+        let built_in =
+            [Node, Pod, Budget, Claim, Volume, Namespace, ConfigMap, Job, Attachment, Deployment, Autoscaler];
+        built_in.into_iter().chain(Kind::ALL.map(Custom))
+    }
+
+    /// Group, version, kind and plural.
+    pub fn names(self) -> [&'static str; 4] {
+        match self {
+            Self::Node => ["", "v1", "Node", "nodes"],
+            Self::Pod => ["", "v1", "Pod", "pods"],
+            Self::Budget => ["policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets"],
+            Self::Claim => ["", "v1", "PersistentVolumeClaim", "persistentvolumeclaims"],
+            Self::Volume => ["", "v1", "PersistentVolume", "persistentvolumes"],
+            Self::Namespace => ["", "v1", "Namespace", "namespaces"],
+            Self::Custom(kind) => [kind.flavor().group(), "v1alpha1", kind.name(), kind.plural()],
+            Self::ConfigMap => ["", "v1", "ConfigMap", "configmaps"],
+            Self::Job => ["batch", "v1", "Job", "jobs"],
+            Self::Attachment => ["storage.k8s.io", "v1", "VolumeAttachment", "volumeattachments"],
+            Self::Deployment => ["apps", "v1", "Deployment", "deployments"],
+            Self::Autoscaler => ["autoscaling", "v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers"],
+        }
+    }
+
+    /// Whether only the operator's namespace matters.
+    pub fn is_local(self) -> bool {
+        matches!(self, Self::ConfigMap | Self::Job)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Object {
+    pub resource: Resource,
+    /// `namespace/name`, or the name alone.
+    pub key: String,
+    pub version: u64,
+    pub(crate) uid: String,
+    pub(crate) body: Box<Body>,
+}
+
+#[derive(Debug, Clone)]
+#[allow(clippy::large_enum_variant, reason = "it is boxed, and taken apart as soon as it is stored")]
+pub(crate) enum Body {
+    Node(Node),
+    Pod(Pod, Option<PackagePod>),
+    Budget(DisruptionBudget),
+    Claim(Claim),
+    Volume(Volume),
+    Namespace(Labels),
+    Custom(Custom),
+    ConfigMap(ConfigMap),
+    /// The node that an unfinished Job of the upstream operator runs on.
+    Job(Option<String>),
+    Attachment(Attachment),
+    Deployment(Deployment),
+    /// The key of the Deployment that it scales.
+    Autoscaler(Option<String>),
+}
+
+/// A rollout or a policy. Its spec is parsed later, so that a bad one is reported rather than lost.
+#[derive(Debug, Clone)]
+pub(crate) struct Custom {
+    pub meta: wire::Meta,
+    pub spec: Value,
+    pub status: Status,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct ConfigMap {
+    pub meta: wire::Meta,
+    pub digests: Digests,
+    /// Kept only for the operator's own records.
+    pub data: Labels,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Attachment {
+    pub node: String,
+    pub volume: String,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Deployment {
+    pub version: u64,
+    pub replicas: i64,
+    pub ready: i64,
+    pub recreates: bool,
+    /// `<pod key> <pod UID>`.
+    pub surge: Option<String>,
+}
+
+wire_structs! {
+    struct Loose { metadata: wire::Meta, spec: Value, status: Value }
+    struct Data { metadata: wire::Meta, data: Labels }
+    struct Workload { metadata: wire::Meta, spec: WorkloadSpec, status: WorkloadStatus }
+    struct WorkloadSpec {
+        replicas: Option<i64>,
+        strategy: Reference,
+        suspend: bool,
+        template: Template,
+        scale_target_ref: Reference,
+        node_name: String,
+        source: Reference,
+    }
+    struct Template { spec: Binding }
+    struct Binding { node_name: String }
+    struct Reference { r#type: String, kind: String, name: String, persistent_volume_name: String }
+    struct WorkloadStatus { ready_replicas: i64, conditions: Vec<refit_placement::Condition> }
+}
+
+impl Object {
+    pub fn from_node(node: Node) -> Self {
+        let (key, uid) = (node.name.clone(), node.uid.clone());
+        Self { resource: Resource::Node, key, version: node.version, uid, body: Box::new(Body::Node(node)) }
+    }
+
+    pub(crate) fn from_pod(pod: Pod, package: Option<PackagePod>) -> Self {
+        let (key, uid) = (pod.key.clone(), pod.uid.clone());
+        Self { resource: Resource::Pod, key, version: 0, uid, body: Box::new(Body::Pod(pod, package)) }
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Resource {
+    type Value = Object;
+
+    fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<Object, D::Error> {
+        macro_rules! read {
+            ($wire:ty, |$object:ident| $body:expr) => {{
+                let $object = <$wire>::deserialize(from)?;
+                let meta = &$object.metadata;
+                let (key, uid, version) = (meta.key(), meta.uid.clone(), meta.version());
+                Object { resource: self, key, uid, version, body: Box::new($body) }
+            }};
+        }
+        let mut object = match self {
+            Self::Node => read!(wire::Node, |node| Body::Node(node.into())),
+            Self::Pod => read!(wire::Pod, |pod| {
+                let package = PackagePod::read(&pod);
+                Body::Pod(pod.into(), package)
+            }),
+            Self::Budget => read!(wire::DisruptionBudget, |budget| Body::Budget(budget.into())),
+            Self::Claim => read!(wire::Claim, |claim| Body::Claim(claim.into())),
+            Self::Volume => read!(wire::Volume, |volume| Body::Volume(volume.into())),
+            Self::Namespace => read!(wire::Named, |namespace| Body::Namespace(namespace.metadata.labels)),
+            Self::Custom(_) => read!(Loose, |custom| {
+                let status = Status::deserialize(custom.status).unwrap_or_default();
+                Body::Custom(Custom { meta: custom.metadata, spec: custom.spec, status })
+            }),
+            Self::ConfigMap => read!(Data, |map| {
+                let Data { metadata: meta, mut data } = map;
+                let digests = if rollout_label(&meta).is_some() { digests(&data) } else { Digests::new() };
+                if !meta.labels.contains_key(keys::ROLE) {
+                    data.clear();
+                }
+                Body::ConfigMap(ConfigMap { meta, digests, data })
+            }),
+            Self::Job | Self::Attachment | Self::Deployment | Self::Autoscaler => {
+                read!(Workload, |workload| workload.into_body(self))
+            }
+        };
+        match &*object.body {
+            Body::Pod(Pod { key, .. }, _) | Body::Claim(Claim { key, .. }) => object.key.clone_from(key),
+            Body::Custom(custom) => object.key.clone_from(&custom.meta.name),
+            _ => {}
+        }
+        Ok(object)
+    }
+}
+
+impl Workload {
+    fn into_body(self, resource: Resource) -> Body {
+        let Self { metadata, spec, status } = self;
+        match resource {
+            Resource::Job => {
+                let ended =
+                    |c: &refit_placement::Condition| c.status == "True" && ["Complete", "Failed"].contains(&&*c.r#type);
+                let active =
+                    rollout_label(&metadata).is_some() && !spec.suspend && !status.conditions.iter().any(ended);
+                Body::Job(active.then_some(spec.template.spec.node_name))
+            }
+            Resource::Attachment => {
+                Body::Attachment(Attachment { node: spec.node_name, volume: spec.source.persistent_volume_name })
+            }
+            Resource::Autoscaler => {
+                let target = spec.scale_target_ref;
+                Body::Autoscaler(
+                    (target.kind == "Deployment").then(|| format!("{}/{}", metadata.namespace, target.name)),
+                )
+            }
+            _ => Body::Deployment(Deployment {
+                version: metadata.version(),
+                replicas: spec.replicas.unwrap_or(1),
+                ready: status.ready_replicas,
+                recreates: spec.strategy.r#type == "Recreate",
+                surge: metadata.annotations.get(keys::SURGE).cloned(),
+            }),
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Keeps the objects that the watches show, and says what each change concerns.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use refit_api::Kind;
+use refit_placement::{Cluster, Node, Pod};
+
+use super::object::{Attachment, Deployment};
+use super::{Body, ConfigMap, Custom, Object, PackagePod, Resource};
+
+/// What a change concerns.
+pub(crate) enum Touched {
+    Nothing,
+    Node(String),
+    /// The pod before and after; and whether it is a package's.
+    Pod([Option<Arc<Pod>>; 2], Option<String>),
+    /// Whether pods fit.
+    Room,
+    /// Whether pods can be evicted.
+    Evictions,
+    Custom,
+    ConfigMap(String),
+}
+
+#[derive(Default)]
+pub(crate) struct View {
+    pub cluster: Cluster,
+    /// The cluster's nodes, which can be read here while a forecast has borrowed the cluster.
+    pub nodes: HashMap<String, Arc<Node>>,
+    pub control_plane: BTreeSet<String>,
+    /// Nodes as they were last seen before their deletion, until the ledger has accounted for it.
+    pub deleted_nodes: Vec<Arc<Node>>,
+    pub customs: BTreeMap<(Kind, String), Custom>,
+    /// By name; all are in the operator's namespace.
+    pub config_maps: BTreeMap<String, ConfigMap>,
+    pub deployments: HashMap<String, Deployment>,
+    /// The keys of the Deployments that have an extra replica of ours.
+    pub surged: BTreeMap<String, String>,
+    pub autoscalers: HashMap<String, String>,
+    pub jobs: HashMap<String, String>,
+    pub package_pods: ByNode<PackagePod>,
+    pub attachments: ByNode<Attachment>,
+    /// Replies to writes overtake the watch, which must then not turn the clock back.
+    written: HashMap<(Resource, String), (String, u64)>,
+}
+
+pub(crate) struct ByNode<T> {
+    items: HashMap<String, BTreeMap<String, T>>,
+    homes: HashMap<String, String>,
+}
+
+impl<T> Default for ByNode<T> {
+    fn default() -> Self {
+        Self { items: HashMap::new(), homes: HashMap::new() }
+    }
+}
+
+impl<T> ByNode<T> {
+    pub fn on(&self, node: &str) -> impl Iterator<Item = &T> + use<'_, T> {
+        self.items.get(node).into_iter().flat_map(BTreeMap::values)
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &String> {
+        self.items.keys()
+    }
+
+    fn insert(&mut self, node: &str, key: &str, item: T) {
+        self.homes.insert(key.into(), node.into());
+        self.items.entry(node.into()).or_default().insert(key.into(), item);
+    }
+
+    fn remove(&mut self, key: &str) -> Option<(String, T)> {
+        let node = self.homes.remove(key)?;
+        let items = self.items.get_mut(&node)?;
+        let item = items.remove(key)?;
+        if items.is_empty() {
+            self.items.remove(&node);
+        }
+        Some((node, item))
+    }
+}
+
+fn is_written(resource: Resource) -> bool {
+    matches!(resource, Resource::Node | Resource::Custom(_) | Resource::ConfigMap | Resource::Deployment)
+}
+
+impl View {
+    /// Whether a reply is about the object that the watch has shown under that name.
+    pub fn knows(&self, object: &Object) -> bool {
+        self.written.get(&(object.resource, object.key.clone())).is_some_and(|(uid, _)| *uid == object.uid)
+    }
+
+    pub fn store(&mut self, object: Object, namespace: &str, now: Timestamp) -> Touched {
+        let Object { resource, key, version, uid, body } = object;
+        if is_written(resource) {
+            let known = self.written.entry((resource, key.clone())).or_default();
+            if known.0 == uid && known.1 > version {
+                return Touched::Nothing;
+            }
+            *known = (uid, version);
+        }
+        match *body {
+            Body::Node(node) => return self.store_node(node),
+            Body::Pod(pod, package) => {
+                let old = self.package_pods.remove(&key);
+                // Anyone can put the labels on a pod, so they count only in the operator's namespace.
+                let package = package.filter(|_| pod.identity.namespace == namespace);
+                let home = package.as_ref().map(|_| pod.node.clone());
+                if let Some(mut package) = package {
+                    let before =
+                        old.as_ref().filter(|(_, old)| old.uid == package.uid).and_then(|(_, old)| old.stuck_since);
+                    package.stuck_since = package.is_stuck().then(|| before.unwrap_or(now));
+                    self.package_pods.insert(&pod.node, &key, package);
+                }
+                let home = home.or(old.map(|(node, _)| node));
+                let pods = [self.cluster.set_pod(&key, Some(pod)), self.cluster.pod(&key).cloned()];
+                return if pods[0] == pods[1] && home.is_none() { Touched::Nothing } else { Touched::Pod(pods, home) };
+            }
+            Body::Budget(budget) => self.cluster.set_budget(&key, Some(budget)),
+            Body::Claim(claim) => self.cluster.set_claim(&key, Some(claim)),
+            Body::Volume(volume) => self.cluster.set_volume(&key, Some(volume)),
+            Body::Namespace(labels) => self.cluster.set_namespace(&key, Some(labels)),
+            Body::Custom(custom) => {
+                if let Resource::Custom(kind) = resource {
+                    self.customs.insert((kind, key.clone()), custom);
+                }
+            }
+            Body::ConfigMap(map) if map.meta.namespace == namespace => {
+                _ = self.config_maps.insert(map.meta.name.clone(), map)
+            }
+            Body::ConfigMap(_) => return Touched::Nothing,
+            Body::Job(None) | Body::Autoscaler(None) => return self.remove(resource, &key),
+            Body::Job(Some(node)) => {
+                self.jobs.insert(key, node.clone());
+                return Touched::Node(node);
+            }
+            Body::Attachment(attachment) => {
+                let node = attachment.node.clone();
+                self.attachments.insert(&node, &key, attachment);
+                return Touched::Node(node);
+            }
+            Body::Deployment(deployment) => {
+                match &deployment.surge {
+                    Some(pod) => self.surged.insert(key.clone(), pod.clone()),
+                    None => self.surged.remove(&key),
+                };
+                self.deployments.insert(key.clone(), deployment);
+            }
+            Body::Autoscaler(Some(target)) => _ = self.autoscalers.insert(key.clone(), target),
+        }
+        touched(resource, &key)
+    }
+
+    fn store_node(&mut self, mut node: Node) -> Touched {
+        let (name, version) = (node.name.clone(), node.version);
+        let unchanged = self.cluster.node(&name).is_some_and(|old| {
+            node.version = old.version;
+            **old == node
+        });
+        self.set_node(&name, Some(Node { version, ..node }));
+        if unchanged { Touched::Nothing } else { Touched::Node(name) }
+    }
+
+    fn set_node(&mut self, name: &str, node: Option<Node>) {
+        match node.as_ref().is_some_and(Node::is_control_plane) {
+            true => self.control_plane.insert(name.into()),
+            false => self.control_plane.remove(name),
+        };
+        self.cluster.set_node(name, node);
+        let new = self.cluster.node(name);
+        let old = match new {
+            Some(new) => self.nodes.insert(name.into(), new.clone()),
+            None => self.nodes.remove(name),
+        };
+        self.deleted_nodes.extend(old.filter(|old| new.is_none_or(|new| new.uid != old.uid)));
+    }
+
+    pub fn remove(&mut self, resource: Resource, key: &str) -> Touched {
+        if is_written(resource) {
+            self.written.remove(&(resource, key.into()));
+        }
+        let node = |node: Option<String>| node.map_or(Touched::Nothing, Touched::Node);
+        match resource {
+            Resource::Node => self.set_node(key, None),
+            Resource::Pod => {
+                let home = self.package_pods.remove(key).map(|(node, _)| node);
+                return Touched::Pod([self.cluster.set_pod(key, None), None], home);
+            }
+            Resource::Budget => self.cluster.set_budget(key, None),
+            Resource::Claim => self.cluster.set_claim(key, None),
+            Resource::Volume => self.cluster.set_volume(key, None),
+            Resource::Namespace => self.cluster.set_namespace(key, None),
+            Resource::Custom(kind) => _ = self.customs.remove(&(kind, key.into())),
+            Resource::ConfigMap => _ = self.config_maps.remove(name_of(key)),
+            Resource::Job => return node(self.jobs.remove(key)),
+            Resource::Attachment => return node(self.attachments.remove(key).map(|(node, _)| node)),
+            Resource::Deployment => _ = (self.deployments.remove(key), self.surged.remove(key)),
+            Resource::Autoscaler => _ = self.autoscalers.remove(key),
+        }
+        touched(resource, key)
+    }
+}
+
+fn name_of(key: &str) -> &str {
+    key.rsplit('/').next().unwrap_or(key)
+}
+
+fn touched(resource: Resource, key: &str) -> Touched {
+    match resource {
+        Resource::Node => Touched::Node(key.into()),
+        Resource::Budget | Resource::Deployment | Resource::Autoscaler => Touched::Evictions,
+        Resource::Custom(_) => Touched::Custom,
+        Resource::ConfigMap => Touched::ConfigMap(name_of(key).into()),
+        _ => Touched::Room,
+    }
+}

@@ -1,0 +1,105 @@
+//! What each change concerns, so that only that is decided again.
+
+use std::collections::BTreeSet;
+
+use refit_api::Reason;
+use refit_placement::Pod;
+
+use crate::Ledger;
+use crate::admission::{Pool, Unavailability};
+use crate::cluster::{Touched, View, is_static_control_plane_pod};
+use crate::stored::Account;
+
+#[derive(Default)]
+pub(crate) struct Dirty {
+    pub nodes: BTreeSet<String>,
+    pub rollouts: bool,
+    pub admission: bool,
+    /// Pods that had nowhere to go may fit now. That is costly to find out, so it can wait a little.
+    pub room: bool,
+}
+
+impl Dirty {
+    pub fn mark_all_nodes(&mut self, view: &View) {
+        self.nodes.extend(view.nodes.keys().chain(view.package_pods.nodes()).cloned());
+    }
+
+    /// Whether a control-plane node may go on depends on all the others.
+    fn mark_control_plane(&mut self, view: &View) {
+        self.nodes.extend(view.control_plane.iter().cloned());
+        self.admission = true;
+    }
+
+    pub(super) fn mark(&mut self, touched: Touched, view: &View, pools: &[Pool], unavailability: &Unavailability) {
+        let holders = &unavailability.holders;
+        let has_unplaced = || pools.iter().any(|pool| !pool.report.unplaced.is_empty());
+        match touched {
+            Touched::Nothing => {}
+            Touched::Node(name) => {
+                // A node that has gone may have been one of them.
+                if view.control_plane.contains(&name) || !view.nodes.contains_key(&name) {
+                    self.mark_control_plane(view);
+                }
+                self.nodes.insert(name);
+                self.admission = true;
+            }
+            Touched::Pod(pods, package_node) => {
+                let matters =
+                    |pod: &Pod| holders.contains_key(&pod.node) || pools.iter().any(|p| p.rollout.protects(pod));
+                for pod in pods.iter().flatten() {
+                    if matters(pod) {
+                        self.nodes.insert(pod.node.clone());
+                        self.admission |= !view.surged.is_empty();
+                    }
+                    if is_static_control_plane_pod(pod) {
+                        self.mark_control_plane(view);
+                    }
+                }
+                self.nodes.extend(package_node);
+                self.room |= has_unplaced();
+            }
+            Touched::Room => self.room |= has_unplaced(),
+            Touched::Evictions => {
+                self.admission |= !view.surged.is_empty();
+                self.nodes.extend(holders.keys().filter(|node| waits_for_eviction(pools, node)).cloned());
+            }
+            Touched::Custom => self.rollouts = true,
+            Touched::ConfigMap(_) => {
+                self.nodes.extend(holders.keys().cloned());
+                self.admission = true;
+            }
+        }
+    }
+
+    pub(super) fn mark_ledger(&mut self, old: &Ledger, new: &Ledger, view: &View) {
+        self.admission = true;
+        if old.control_plane != new.control_plane {
+            self.mark_control_plane(view);
+        }
+        for name in old.accounts.keys().chain(new.accounts.keys()).collect::<BTreeSet<_>>() {
+            match (old.accounts.get(name), new.accounts.get(name)) {
+                (Some(old), Some(new)) if is_same_run(old, new) => self.nodes.extend(changed_nodes(old, new).cloned()),
+                _ => self.mark_all_nodes(view),
+            }
+        }
+    }
+}
+
+fn waits_for_eviction(pools: &[Pool], node: &str) -> bool {
+    use Reason::*;
+    let mut waits = pools.iter().filter_map(|pool| pool.members.get(node)?.shown.wait.as_ref());
+    waits.any(|wait| matches!(wait.reason, DisruptionBudget | MultipleDisruptionBudgets | EvictionRefused | Surge))
+}
+
+fn is_same_run(old: &Account, new: &Account) -> bool {
+    old.uid == new.uid
+        && old.run.epoch == new.run.epoch
+        && old.run.work == new.run.work
+        && old.inherited == new.inherited
+}
+
+fn changed_nodes<'a>(old: &'a Account, new: &'a Account) -> impl Iterator<Item = &'a String> {
+    let changed = new.slots.iter().filter(|(node, slot)| old.slots.get(*node) != Some(slot)).map(|(node, _)| node);
+    let freed = old.slots.keys().filter(|node| !new.slots.contains_key(*node));
+    changed.chain(freed).chain(old.retries.symmetric_difference(&new.retries))
+}

@@ -1,0 +1,30 @@
+//! The objects that Refit creates, in Kubernetes' own types.
+
+mod config_map;
+mod containers;
+mod node_metadata;
+mod pod;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use serde::Serialize;
+use serde_json::Value;
+
+pub(crate) use self::config_map::{history, ledger, package_files};
+pub use self::pod::PodOrder;
+pub(crate) use self::pod::{NOT_READY_TAINT, OWN_TAINTS, agent_image, fingerprint};
+use crate::Rollout;
+
+fn owned_by(rollout: &Rollout) -> Option<Vec<OwnerReference>> {
+    Some(vec![OwnerReference {
+        api_version: rollout.flavor.api_version(),
+        kind: rollout.flavor.kind().into(),
+        name: rollout.name.clone(),
+        uid: rollout.uid.clone(),
+        controller: Some(true),
+        ..OwnerReference::default()
+    }])
+}
+
+fn to_json(object: &impl Serialize) -> Value {
+    serde_json::to_value(object).expect("Kubernetes' objects are plain data")
+}

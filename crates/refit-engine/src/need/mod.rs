@@ -1,0 +1,58 @@
+//! What a node still needs of a rollout, and in which order.
+//!
+//! A new kind of work starts here: as a [`Need`] it gets a turn, a drain and a place in the limits like any other.
+
+mod stages;
+
+use refit_api::{Interrupt, NodeState, Stage};
+
+use crate::rollout::{Package, Rollout};
+use crate::stored::Record;
+
+/// The next stage of an unfinished package.
+#[derive(Clone)]
+pub(crate) struct Need<'a> {
+    pub package: &'a Package,
+    pub stage: Stage,
+    /// The interrupt that is still to come. With one, the node is drained first.
+    pub interrupt: Option<Interrupt>,
+    /// It waits for no other package.
+    pub is_due: bool,
+}
+
+/// Every unfinished package, in name order.
+pub(crate) fn needs<'a>(rollout: &'a Rollout, state: &NodeState, record: &Record) -> Vec<Need<'a>> {
+    let mut needs = Vec::new();
+    for package in &rollout.packages {
+        if let Some((stage, interrupt)) =
+            stages::next_stage(rollout, package, state, record.packages.get(&package.name))
+        {
+            needs.push(Need { package, stage, interrupt, is_due: false });
+        }
+    }
+    for index in 0..needs.len() {
+        needs[index].is_due = is_due(rollout, record, &needs[index], &needs);
+    }
+    needs
+}
+
+fn is_due(rollout: &Rollout, record: &Record, need: &Need, all: &[Need]) -> bool {
+    let depends_on = |need: &Need, other: &Need| need.package.spec.depends_on.contains_key(&other.package.name);
+    let is_root = |need: &Need| need.package.spec.depends_on.is_empty();
+    match need.stage {
+        Stage::UninstallInterrupt => true,
+        Stage::Uninstall => !all.iter().any(|other| other.stage == Stage::Uninstall && depends_on(other, need)),
+        _ if is_root(need) => true,
+        _ if removed_parent(rollout, need).is_some() => false,
+        _ if all.iter().any(|other| depends_on(need, other)) => false,
+        // On a fresh install, all packages without dependencies go first.
+        _ if record.packages.contains_key(&need.package.name) => true,
+        _ => !all.iter().any(|other| is_root(other) && !other.stage.is_uninstall()),
+    }
+}
+
+/// A parent that is uninstalled, or on its way out.
+pub(crate) fn removed_parent<'a>(rollout: &'a Rollout, need: &Need) -> Option<&'a Package> {
+    let mut parents = need.package.spec.depends_on.keys().filter_map(|name| rollout.package(name));
+    parents.find(|parent| parent.uninstall && !need.stage.is_uninstall())
+}

@@ -1,0 +1,70 @@
+//! Which stage a package needs next on a node.
+
+use refit_api::{Entry, Interrupt, NodeState, Stage, State, Version};
+
+use crate::digests::changed_keys;
+use crate::rollout::{Package, Rollout};
+use crate::stored::PackageRecord;
+
+fn owed_interrupt(package: &Package, record: &PackageRecord, reconfigures: bool) -> Option<Interrupt> {
+    let mut changed = changed_keys(&record.config, &package.config);
+    changed.extend(record.changed.iter().cloned());
+    // A config stage with no change behind it is a rerun, which ends like an install.
+    let own = package.spec.interrupt.iter().filter(|_| !record.interrupted || reconfigures && changed.is_empty());
+    own.chain(changed.iter().flat_map(|key| package.spec.interrupts_for(key))).cloned().reduce(Interrupt::merge)
+}
+
+/// The stage, with the interrupt that is still to come; `None` if the package is finished.
+pub(super) fn next_stage(
+    rollout: &Rollout,
+    package: &Package,
+    state: &NodeState,
+    record: Option<&PackageRecord>,
+) -> Option<(Stage, Option<Interrupt>)> {
+    let own = || package.spec.interrupt.clone();
+    let position = state.0.get(&package.key).map(|entry| (entry.stage, entry.state == State::Complete));
+    if position == Some((Stage::UninstallInterrupt, false)) {
+        return Some((
+            Stage::UninstallInterrupt,
+            record.and_then(|record| record.uninstall_interrupt.clone()).or_else(own),
+        ));
+    }
+    if package.uninstall {
+        return record.map(|_| (Stage::Uninstall, own()));
+    }
+    if rollout.deleting {
+        return None;
+    }
+    let is_lower = |entry: &Entry| {
+        entry.name == package.name
+            && entry.version != package.spec.version
+            && Version::parse(&entry.version) < package.version
+    };
+    if state.entries().any(is_lower) {
+        return Some((Stage::Upgrade, own()));
+    }
+    let Some((position, record)) = position.zip(record.filter(|record| record.version == package.spec.version)) else {
+        return Some((Stage::Apply, own()));
+    };
+    match position {
+        (stage @ (Stage::Apply | Stage::Upgrade), false) => Some((stage, own())),
+        (Stage::Uninstall | Stage::UninstallInterrupt, _) => Some((Stage::Apply, own())),
+        (Stage::Apply | Stage::Upgrade, true) | (Stage::Config, false) => {
+            Some((Stage::Config, owed_interrupt(package, record, true)))
+        }
+        _ if record.config != package.config => Some((Stage::Config, owed_interrupt(package, record, true))),
+        (Stage::Config, true) => match owed_interrupt(package, record, false) {
+            None => record.owes_post_interrupt.then_some((Stage::PostInterrupt, None)),
+            owed => Some((Stage::Interrupt, owed)),
+        },
+        (Stage::Interrupt, false) => match owed_interrupt(package, record, false).or_else(own) {
+            None => Some((Stage::PostInterrupt, None)),
+            owed => Some((Stage::Interrupt, owed)),
+        },
+        (Stage::Interrupt, true) | (Stage::PostInterrupt, false) => Some((Stage::PostInterrupt, None)),
+        (Stage::PostInterrupt, true) => {
+            let dropped = record.interrupted && package.spec.interrupt.is_none();
+            (dropped && rollout.flavor.reapplies_without_interrupt()).then_some((Stage::Apply, None))
+        }
+    }
+}

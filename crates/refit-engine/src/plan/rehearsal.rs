@@ -1,0 +1,83 @@
+//! The cluster of a plan, in which every request is carried out at once and every package succeeds.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use refit_placement::{Identity, Node, Phase, Pod};
+use serde::de::DeserializeSeed;
+
+use crate::cluster::PackagePod;
+use crate::fleet::Fleet;
+use crate::turn::Requests;
+use crate::{Object, PodOrder, Verb, upkeep};
+
+/// With no watches and no network, the view is never stale and no request is ever late.
+pub(super) struct Immediate;
+
+impl Requests for Immediate {
+    fn is_confirmed(&self, _: &str) -> bool {
+        true
+    }
+
+    fn has_watched(&self, _: &Node) -> bool {
+        true
+    }
+
+    fn late_creates(&self, _: &str) -> Option<Timestamp> {
+        None
+    }
+
+    fn is_in_flight(&self, _: &str) -> bool {
+        false
+    }
+
+    fn refusal(&self, _: &str) -> Option<&str> {
+        None
+    }
+
+    fn eviction_refusal(&self, _: &str) -> Option<&str> {
+        None
+    }
+}
+
+pub(super) fn change_node(fleet: &mut Fleet, name: &str, now: Timestamp, change: impl FnOnce(&mut Node)) {
+    if let Some(node) = fleet.view.nodes.get(name) {
+        let mut node = Node::clone(node);
+        change(&mut node);
+        node.version += 1;
+        fleet.observe(Object::from_node(node), now);
+    }
+}
+
+pub(super) fn reboot(fleet: &mut Fleet, name: &str, now: Timestamp) {
+    change_node(fleet, name, now, |node| node.boot_id.push('+'));
+}
+
+pub(super) fn run_pod(fleet: &mut Fleet, order: &PodOrder, now: Timestamp) {
+    let mut pod = Pod::default();
+    pod.key = format!("{}/{}", order.namespace(), order.attempt);
+    (pod.uid, pod.node, pod.phase) = (order.attempt.clone(), order.node.name.clone(), Phase::Succeeded);
+    pod.identity = Arc::new(Identity { namespace: order.namespace().into(), ..Identity::default() });
+    let package = PackagePod {
+        key: pod.key.clone(),
+        uid: pod.uid.clone(),
+        rollout: order.rollout.name.clone(),
+        attempt: Some(order.attempt.clone()),
+        stages: order.stages.clone(),
+        passed: order.stages.clone(),
+        phase: Phase::Succeeded,
+        ..PackagePod::default()
+    };
+    fleet.observe(Object::from_pod(pod, Some(package)), now);
+    if order.interrupt.as_ref().is_some_and(|(interrupt, _)| interrupt.is_reboot()) {
+        reboot(fleet, &order.node.name, now);
+    }
+}
+
+/// Stores the ConfigMaps that the packages' pods wait for.
+pub(super) fn store_files(fleet: &mut Fleet, now: Timestamp) {
+    for write in upkeep::package_files(fleet).into_iter().filter(|write| write.verb != Verb::Delete) {
+        let object = write.resource.deserialize(&write.body).expect("the engine reads what it writes");
+        fleet.observe(object, now);
+    }
+}

@@ -1,0 +1,15 @@
+//! What Refit tells people and tools: a node's status and conditions, a rollout's status, events and metrics.
+//!
+//! It reads what has been decided, and decides nothing.
+
+mod gauges;
+mod node;
+mod notices;
+mod status;
+mod survey;
+
+pub use gauges::Gauges;
+pub(crate) use node::{Shown, show as show_on_node, summarize as summarize_on_node};
+pub(crate) use notices::of_batch as batch_notices;
+pub(crate) use status::write as status_write;
+pub(crate) use survey::Survey;

@@ -1,0 +1,65 @@
+//! Events and notifications. They mark batches, holds and failures, not every stage.
+
+use refit_api::{Progress, Reason, Status, Wait};
+
+use crate::admission::{NewBatch, Pool};
+use crate::wait::{blocks_a_drain, some_of};
+use crate::{Milestone, Notice};
+
+/// A fleet-wide failure must not become a flood.
+const MOST_PER_WRITE: usize = 3;
+/// Holds that are part of a gentle drain: worth an event, but no notification.
+const GENTLE: [Reason; 3] = [Reason::LoadBalancerWait, Reason::Surge, Reason::VolumeDetach];
+
+/// A sliding window has no batches to speak of, so only its start is told.
+pub(crate) fn of_batch(pool: &Pool, NewBatch { nodes, is_first, .. }: &NewBatch) -> Vec<Notice> {
+    let rollout = &pool.rollout;
+    if !is_first && rollout.is_sliding() {
+        return Vec::new();
+    }
+    let packages = some_of(rollout.packages.iter().map(|p| format!("[{}:{}]", p.name, p.spec.version)), 5);
+    let start = format!("{packages} starts on {}", some_of(nodes, 10));
+    let mut notices = vec![Notice::new(rollout, "Apply", start, is_first.then_some(Milestone::Start))];
+    let drained = some_of(nodes.iter().filter(|node| pool.members[*node].is_disruptive()), 10);
+    if *is_first && !drained.is_empty() {
+        let message = format!("nodes are drained and interrupted, beginning with {drained}");
+        notices.push(Notice::new(rollout, "Interrupt", message, None));
+    }
+    notices
+}
+
+pub(super) fn of_status(pool: &Pool, old: &Status, new: &Status) -> Vec<Notice> {
+    let (rollout, mut notices) = (&pool.rollout, Vec::new());
+    let [before, after] = [old, new].map(|status| status.status.unwrap_or_default());
+    // Between batches a rollout flickers to `waiting`, which is no news.
+    let flickers = [before, after].iter().all(|status| matches!(status, Progress::Waiting | Progress::InProgress));
+    if before != after && !flickers {
+        let completes = after == Progress::Complete && pool.size() > 0 && !rollout.deleting;
+        let message = format!("[{before}] -> [{after}], {} nodes complete", new.complete_nodes);
+        notices.push(Notice::new(rollout, "State", message, completes.then_some(Milestone::Completion)));
+    }
+    let is_known = |wait: &Wait| old.waits.iter().any(|old| old.reason == wait.reason && old.since == wait.since);
+    let is_news = |wait: &&Wait| (wait.reason.is_notable() || GENTLE.contains(&wait.reason)) && !is_known(wait);
+    notices.extend(new.waits.iter().filter(is_news).take(MOST_PER_WRITE).map(|wait| of_wait(pool, wait)));
+    if let Some(blocked) = new.condition("DeletionBlocked").filter(|_| old.condition("DeletionBlocked").is_none()) {
+        notices
+            .push(Notice { warning: true, ..Notice::new(rollout, "DeletionBlocked", blocked.message.clone(), None) });
+    }
+    notices
+}
+
+fn of_wait(pool: &Pool, wait: &Wait) -> Notice {
+    use Reason::*;
+    let is_of_drain = wait.reason == DrainTimeout || GENTLE.contains(&wait.reason) || blocks_a_drain(wait.reason);
+    let fails =
+        wait.reason.is_failure() || matches!(wait.reason, InvalidSpec | DeploymentPolicyNotFound | RolloutStopped);
+    let reason = match (is_of_drain, fails) {
+        (true, true) => "Drain",
+        (true, false) => pool.rollout.flavor.drain_event(),
+        (false, true) => "Apply",
+        (false, false) => "State",
+    };
+    let message = format!("{}: {} ({})", wait.reason, wait.message, wait.who());
+    let milestone = if fails { Milestone::Failure } else { Milestone::Hold };
+    Notice::new(&pool.rollout, reason, message, wait.reason.is_notable().then_some(milestone))
+}

@@ -1,0 +1,262 @@
+//! A Skyhook or NodeWright with its policy, checked and ready to be acted on.
+
+mod compartment;
+mod package;
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::EnvVarSource;
+use refit_api::{Calendar, DrainConfig, Duration, Flavor, Growth, Kind, Limit};
+use refit_api::{NodeKey, Pace, PolicySpec, Reason, Spec, digest, keys, safe_name};
+use refit_placement::{DrainRules, Pod, is_label_key};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+pub use self::compartment::compartments_of;
+pub(crate) use self::compartment::{Compartment, Matches, claimant, has_match, matches, precedence};
+pub(crate) use self::package::Package;
+use crate::cluster::{Custom, View, rollout_label};
+use crate::wait::Wait;
+
+#[derive(Debug, Default)]
+pub struct Rollout {
+    pub flavor: Flavor,
+    pub name: String,
+    pub uid: String,
+    pub spec: Spec,
+    pub(crate) generation: i64,
+    pub(crate) deleting: bool,
+    pub(crate) paused: bool,
+    pub(crate) disabled: bool,
+    /// Nothing is done to a node until a deletion is sure to wait for the cleanup.
+    pub(crate) has_finalizer: bool,
+    /// The last approval given: the ID of a run, and a batch.
+    pub(crate) approval: Option<(String, u32)>,
+    /// The revision that `refit rollback` restored last.
+    pub(crate) restored: Option<String>,
+    /// An invalid spec, or a missing policy.
+    pub(crate) fault: Option<Wait>,
+    pub(crate) packages: Vec<Package>,
+    /// `__default__` is the last.
+    pub(crate) compartments: Vec<Compartment>,
+    /// Each run starts from the first batch size.
+    pub(crate) resets_batches: bool,
+    pub(crate) max_unavailable: Option<Limit>,
+    pub(crate) calendar: Option<Calendar>,
+    pub(crate) drain: DrainConfig,
+    /// Changes with anything about the packages.
+    pub(crate) revision: String,
+    /// Changes when finished nodes get new work.
+    pub(crate) work: String,
+    pub(crate) keys: Keys,
+    /// All that the above was made from, to tell when it must be made again.
+    source: Value,
+}
+
+/// The rollout's keys on a node.
+#[derive(Debug, Default)]
+pub(crate) struct Keys {
+    annotations: [[String; NodeKey::ALL.len()]; 2],
+    pub record: String,
+    pub not_ready: String,
+    pub erroring: String,
+}
+
+impl Keys {
+    pub fn of(&self, flavor: Flavor, key: NodeKey) -> &str {
+        &self.annotations[flavor as usize][key as usize]
+    }
+}
+
+fn parse<T: DeserializeOwned>(spec: &Value) -> Result<T, String> {
+    let spec = if spec.is_null() { &json!({}) } else { spec };
+    serde_path_to_error::deserialize(spec).map_err(|error| format!("spec.{}: {}", error.path(), error.inner()))
+}
+
+/// The CRD leaves the shape of `valueFrom` open in places where a pod's does not.
+fn unusable_variable(spec: &Spec) -> Option<String> {
+    spec.packages.iter().find_map(|(name, package)| {
+        package.env.iter().enumerate().find_map(|(index, variable)| {
+            let error = EnvVarSource::deserialize(variable.value_from.as_ref()?).err()?;
+            Some(format!("spec.packages.{name}.env[{index}].valueFrom: {error}"))
+        })
+    })
+}
+
+/// Of two objects with one name, the NodeWright is served.
+pub(crate) fn served(view: &View) -> BTreeMap<&str, (Flavor, &Custom)> {
+    let rollouts = view.customs.iter().filter(|((kind, _), _)| matches!(kind, Kind::Rollout(_)));
+    rollouts.map(|((kind, name), custom)| (name.as_str(), (kind.flavor(), custom))).collect()
+}
+
+pub(crate) fn policy<'a>(view: &'a View, name: &str) -> Option<(Kind, &'a Custom)> {
+    let mut kinds = [Flavor::NodeWright, Flavor::Skyhook].map(Kind::Policy).into_iter();
+    kinds.find_map(|kind| Some((kind, view.customs.get(&(kind, name.into()))?)))
+}
+
+fn policy_of<'a>(view: &'a View, custom: &Custom) -> Option<&'a Custom> {
+    Some(policy(view, custom.spec["deploymentPolicy"].as_str()?)?.1)
+}
+
+fn source(view: &View, flavor: Flavor, custom: &Custom) -> Value {
+    let meta = &custom.meta;
+    let steering = [&flavor.key("pause"), &flavor.key("disable"), keys::APPROVED, keys::ROLLBACK];
+    let policy = policy_of(view, custom).map(|policy| (&policy.meta.uid, policy.meta.generation));
+    let annotations = steering.map(|key| meta.annotations.get(key));
+    json!([flavor, meta.uid, meta.generation, meta.deletion_timestamp, meta.finalizers, annotations, policy])
+}
+
+impl Rollout {
+    /// Stands in for a rollout that is gone without a cleanup.
+    pub(crate) fn vanished(flavor: Flavor, name: &str) -> Self {
+        let keys = Keys {
+            annotations: Flavor::ALL.map(|flavor| NodeKey::ALL.map(|key| flavor.node_key(key, name))),
+            record: format!("{}{name}", keys::RECORD),
+            not_ready: flavor.key(&format!("{name}/NotReady")),
+            erroring: flavor.key(&format!("{name}/Erroring")),
+        };
+        let whole = Compartment::fallback(None, None);
+        Self { flavor, name: name.into(), deleting: true, keys, compartments: vec![whole], ..Self::default() }
+    }
+
+    pub(crate) fn new(view: &View, flavor: Flavor, custom: &Custom) -> Self {
+        let meta = &custom.meta;
+        let is_on = |suffix| meta.annotations.get(&flavor.key(suffix)).is_some_and(|value| value == "true");
+        let parsed = parse::<Spec>(&custom.spec);
+        let fault = match &parsed {
+            _ if meta.name.len() > 53 => Some("metadata.name: is longer than 53 characters".into()),
+            Err(error) => Some(error.clone()),
+            Ok(spec) => spec.faults(flavor).first().map(ToString::to_string).or_else(|| unusable_variable(spec)),
+        };
+        let spec = parsed.unwrap_or_default();
+        let deleting = meta.deletion_timestamp.is_some();
+        let packages: Vec<_> = spec.packages.iter().map(|(name, spec)| Package::new(name, spec, deleting)).collect();
+        let work: Vec<_> = packages.iter().map(|p| (&p.key, &p.config, &p.spec.interrupt, p.uninstall)).collect();
+        let revision = spec.revision();
+        let approval = meta.annotations.get(keys::APPROVED).and_then(|text| text.split_once(':'));
+        let mut rollout = Self {
+            uid: meta.uid.clone(),
+            generation: meta.generation.unwrap_or(1),
+            deleting,
+            paused: is_on("pause"),
+            disabled: is_on("disable"),
+            has_finalizer: meta.finalizers.contains(&flavor.finalizer()),
+            approval: approval.and_then(|(run, batch)| Some((run.into(), batch.parse().ok()?))),
+            restored: meta.annotations.get(keys::ROLLBACK).cloned(),
+            fault: fault.map(|cause| Wait::new(Reason::InvalidSpec, cause)),
+            max_unavailable: spec.update_config.as_ref().and_then(|config| config.limit().ok()?),
+            calendar: spec.schedule.as_ref().and_then(|schedule| schedule.calendar().ok()),
+            drain: spec.drain_config.clone().unwrap_or_default(),
+            work: digest(&json!(work).to_string()),
+            source: source(view, flavor, custom),
+            packages,
+            revision,
+            spec,
+            ..Self::vanished(flavor, &meta.name)
+        };
+        if let Err(fault) = rollout.read_policy(policy_of(view, custom)) {
+            rollout.fault.get_or_insert(fault);
+        }
+        rollout
+    }
+
+    fn read_policy(&mut self, policy: Option<&Custom>) -> Result<(), Wait> {
+        let own_choice = self.spec.deployment_policy_options.as_ref().map(|o| o.reset_batch_state_on_completion);
+        self.resets_batches = own_choice.unwrap_or(false);
+        let Some(name) = self.spec.policy_name() else {
+            let whole =
+                Pace { initial_batch: u32::MAX, batch_threshold: 100, failure_threshold: None, safety_limit: 50 };
+            self.compartments = vec![Compartment::fallback(self.spec.budget(), Some((Growth::Fixed, whole)))];
+            return Ok(());
+        };
+        let missing = || Wait::new(Reason::DeploymentPolicyNotFound, format!("deploymentPolicy {name:?} not found"));
+        let invalid = |cause| Wait::new(Reason::InvalidSpec, format!("deploymentPolicy {name:?}: {cause}"));
+        let policy: PolicySpec = parse(&policy.ok_or_else(missing)?.spec).map_err(invalid)?;
+        if let Some(fault) = policy.faults().first() {
+            return Err(invalid(fault.to_string()));
+        }
+        self.resets_batches = own_choice.unwrap_or(policy.reset_batch_state_on_completion);
+        self.compartments = Compartment::of_policy(&policy);
+        Ok(())
+    }
+
+    pub(crate) fn is_current(&self, view: &View, flavor: Flavor, custom: &Custom) -> bool {
+        self.source == source(view, flavor, custom)
+    }
+
+    pub(crate) fn key(&self, key: NodeKey) -> &str {
+        self.keys.of(self.flavor, key)
+    }
+
+    pub(crate) fn is_invalid(&self) -> bool {
+        self.fault.as_ref().is_some_and(|fault| fault.reason == Reason::InvalidSpec)
+    }
+
+    /// Whether it may do anything new at all.
+    pub(crate) fn is_running(&self) -> bool {
+        !self.paused && !self.disabled && self.fault.is_none()
+    }
+
+    /// Whether its packages are the ones that `refit rollback` put back.
+    pub(crate) fn is_rolled_back(&self) -> bool {
+        self.restored.as_ref() == Some(&self.revision)
+    }
+
+    /// Under a policy a failed node leaves its batch, and thresholds decide. Otherwise it halts the rollout.
+    pub(crate) fn goes_on_after_failures(&self) -> bool {
+        self.spec.policy_name().is_some() && !self.paused
+    }
+
+    pub(crate) fn takes_control_plane_first(&self) -> bool {
+        self.spec.update_config.as_ref().is_some_and(|config| config.control_plane_first == Some(true))
+    }
+
+    /// The index of the compartment of that name, or else of `__default__`.
+    pub(crate) fn compartment_index(&self, name: &str) -> usize {
+        self.compartments.iter().position(|compartment| compartment.name == name).unwrap_or(self.compartments.len() - 1)
+    }
+
+    pub(crate) fn protects(&self, pod: &Pod) -> bool {
+        let selector = self.spec.pod_non_interrupt_labels.as_ref();
+        selector.is_some_and(|selector| !selector.is_empty() && selector.matches(&pod.identity.labels))
+    }
+
+    /// With no budget and no policy there are no batches: a place is refilled as soon as it is free.
+    pub(crate) fn is_sliding(&self) -> bool {
+        self.spec.budget().is_none() && self.spec.policy_name().is_none()
+    }
+
+    pub(crate) fn failure_domain(&self) -> Option<&str> {
+        self.spec.update_config.as_ref()?.failure_domain.as_deref()
+    }
+
+    pub(crate) fn package(&self, name: &str) -> Option<&Package> {
+        self.packages.iter().find(|package| package.name == name)
+    }
+
+    pub(crate) fn reboot_timeout(&self) -> Duration {
+        self.spec.reboot_timeout.filter(|timeout| !timeout.is_zero()).unwrap_or(Duration::from_secs(30 * 60))
+    }
+
+    pub(crate) fn drain_rules(&self) -> DrainRules {
+        DrainRules {
+            spare_kube_system: self.flavor.spares_kube_system(),
+            spare_daemon_sets: self.drain.ignore_daemon_sets.unwrap_or(true),
+            evict_unmanaged: self.drain.force.unwrap_or(true),
+            evict_empty_dir: self.drain.delete_empty_dir_data.unwrap_or(true),
+        }
+    }
+
+    /// `<rollout>-<package>-<version>`, unless that name is not valid or is someone else's.
+    pub(crate) fn config_map_name(&self, view: &View, package: &Package) -> String {
+        let parts = [&*self.name, &package.name, &package.spec.version];
+        let plain = parts.join("-").to_lowercase();
+        let foreign = view.config_maps.get(&plain).is_some_and(|map| rollout_label(&map.meta) != Some(&self.name));
+        if foreign || !is_label_key(&format!("{plain}/x")) {
+            safe_name(253, &[&plain, &digest(&self.name)])
+        } else {
+            plain
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! One package of a rollout, with what is worked out from its spec.
+
+use refit_api::{ImageRef, Interrupt, NodeState, Version};
+
+use crate::digests::{Digests, digests};
+
+#[derive(Debug)]
+pub(crate) struct Package {
+    pub name: String,
+    /// Its key in the node state.
+    pub key: String,
+    pub spec: refit_api::Package,
+    pub version: Option<Version>,
+    pub repository: String,
+    pub sha: String,
+    pub config: Digests,
+    pub uninstall: bool,
+}
+
+impl Package {
+    pub(super) fn new(name: &str, spec: &refit_api::Package, deleting: bool) -> Self {
+        let image = ImageRef::parse(&spec.image);
+        Self {
+            name: name.into(),
+            key: NodeState::key(name, &spec.version),
+            version: Version::parse(&spec.version),
+            repository: image.repository.into(),
+            sha: spec
+                .container_sha
+                .as_deref()
+                .filter(|sha| !sha.is_empty())
+                .or(image.digest)
+                .unwrap_or_default()
+                .into(),
+            config: digests(&spec.config_map),
+            uninstall: spec.can_uninstall() && (deleting || spec.is_marked_for_uninstall()),
+            spec: spec.clone(),
+        }
+    }
+
+    pub fn image(&self) -> String {
+        match self.sha.as_str() {
+            "" => format!("{}:{}", self.repository, self.spec.version),
+            sha => format!("{}@{sha}", self.repository),
+        }
+    }
+
+    /// Whether an install of it ends in a reboot.
+    pub fn reboots(&self) -> bool {
+        self.spec.interrupt.as_ref().is_some_and(Interrupt::is_reboot)
+    }
+}

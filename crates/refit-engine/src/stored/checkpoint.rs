@@ -1,0 +1,47 @@
+//! A copy of what rollouts have stored on a node, which outlives the Node.
+
+use std::collections::BTreeMap;
+
+use refit_api::{Flavor, NodeKey, keys};
+use refit_placement::Node;
+use serde::{Deserialize, Serialize};
+
+use super::Record;
+
+/// The record and state annotations of every rollout. The others' are there so that a machine which
+/// registers again is not put through the rollouts that it had finished.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Checkpoint(BTreeMap<String, String>);
+
+impl Checkpoint {
+    pub fn of(node: &Node) -> Self {
+        let mut annotations = BTreeMap::new();
+        for rollout in node.annotations.keys().filter_map(|key| key.strip_prefix(keys::RECORD)) {
+            let stored = keys_of(rollout).into_iter().filter_map(|key| node.annotations.get_key_value(&key));
+            annotations.extend(stored.map(|(key, value)| (key.clone(), value.clone())));
+        }
+        Self(annotations)
+    }
+
+    pub fn rollouts(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().filter_map(|key| key.strip_prefix(keys::RECORD))
+    }
+
+    pub fn annotations(&self, rollout: &str) -> impl Iterator<Item = (&String, &String)> + use<'_> {
+        keys_of(rollout).into_iter().filter_map(|key| self.0.get_key_value(&key))
+    }
+
+    pub fn record(&self, rollout: &str) -> Option<Record> {
+        Record::parse(Some(self.0.get(&[keys::RECORD, rollout].concat())?)).ok()
+    }
+
+    /// About what it takes as JSON, in which the quotes of the annotations are escaped.
+    pub fn bytes(&self) -> usize {
+        self.0.iter().map(|(key, value)| key.len() + value.len() * 5 / 4).sum()
+    }
+}
+
+fn keys_of(rollout: &str) -> [String; 3] {
+    let [skyhook, nodewright] = Flavor::ALL.map(|flavor| flavor.node_key(NodeKey::NodeState, rollout));
+    [[keys::RECORD, rollout].concat(), skyhook, nodewright]
+}

@@ -1,0 +1,230 @@
+//! The one record that all rollouts share. A node is admitted by a conditional write to it, so no two
+//! admissions can spend the same place.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use refit_api::{DEFAULT_COMPARTMENT, digest};
+
+use super::{Cause, Checkpoint, FORMAT, Outcome, Run, stored_structs};
+use crate::digests::Digests;
+
+/// The ConfigMap, in the operator's namespace, and its key.
+pub const LEDGER_NAME: &str = "refit-ledger";
+pub const LEDGER_KEY: &str = "ledger.json";
+/// A ConfigMap holds 1 MiB; the rest is left for what does not grow with the nodes.
+const MOST_BYTES: usize = 900 << 10;
+
+stored_structs! {
+    pub struct Ledger {
+        format: u32,
+        /// The last ticket given out. Each admission gets a higher one.
+        pub(crate) tickets: u64,
+        /// The one control-plane node that may be interrupted.
+        pub(crate) control_plane: Option<String>,
+        pub(crate) accounts: BTreeMap<String, Account>,
+    }
+
+    /// One rollout's part of the ledger.
+    pub(crate) struct Account {
+        pub uid: String,
+        pub flavor: refit_api::Flavor,
+        #[serde(flatten)]
+        pub run: Run,
+        /// By the name of the node.
+        #[serde(rename = "holds")]
+        pub slots: BTreeMap<String, Slot>,
+        pub lost: Vec<LostNode>,
+        /// The nodes that `refit retry` has named, until each has gone on.
+        pub retries: BTreeSet<String>,
+        /// The rollback annotation that has had its run.
+        pub spent_rollback: Option<String>,
+        /// How long the last few nodes took, in seconds.
+        pub durations: Vec<i64>,
+        pub inherited: Option<Inheritance>,
+    }
+
+    /// A node's place in the limits.
+    pub(crate) struct Slot {
+        /// A digest of the node's UID.
+        pub node: String,
+        /// A digest of its provider ID, or else of its machine ID.
+        pub machine: String,
+        pub ticket: u64,
+        #[serde(rename = "order")]
+        pub number: u32,
+        pub since: Timestamp,
+        /// The compartment whose batch it is a member of; none for a node that only finishes earlier work.
+        pub batch: Option<String>,
+        /// The compartment, if it is in no batch.
+        pub compartment: String,
+        pub domain: String,
+        pub control_plane: bool,
+        /// The other rollouts that selected the node. It counts for them too, if its labels or its Node go.
+        pub peers: Vec<String>,
+        /// Once set, the slot is no longer in use. It stays while the node is unverified, to notice its deletion.
+        pub outcome: Option<Outcome>,
+        /// The outcome has been counted, and yet the turn goes on, as its interrupt is outstanding.
+        pub has_open_turn: bool,
+        /// What to put back on a Node that has registered again.
+        pub checkpoint: Option<Checkpoint>,
+    }
+
+    /// A Node that was deleted in mid-change. It keeps its place.
+    pub(crate) struct LostNode {
+        pub name: String,
+        pub slot: Slot,
+        pub since: Timestamp,
+        /// It was not back in time.
+        pub has_failed: bool,
+    }
+
+    /// What the upstream operator's status and ConfigMaps said before Refit overwrote them.
+    pub(crate) struct Inheritance {
+        /// `<rollout>-<uid>-<generation>` of its interrupts.
+        pub serial: String,
+        /// By state key.
+        pub configs: BTreeMap<String, Digests>,
+        pub config_updates: BTreeMap<String, Vec<String>>,
+        /// Nodes that have booted since it last looked.
+        pub rebooted: BTreeSet<String>,
+        /// The members of its batch that have yet to get a slot, with their numbers.
+        pub batch: BTreeMap<String, u32>,
+    }
+}
+
+/// What [`Ledger::retry`] has cleared.
+#[derive(Debug, Default)]
+pub struct Retried {
+    /// The nodes that were deleted in mid-change.
+    pub lost: Vec<String>,
+    /// The compartments that had stopped.
+    pub stopped: Vec<String>,
+    /// The finished nodes that were deleted before the gates had passed them.
+    pub gone: Vec<String>,
+}
+
+impl Ledger {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        super::parse(text, |ledger: &Self| ledger.format)
+    }
+
+    pub fn to_text(&self) -> String {
+        serde_json::to_string(&Self { format: FORMAT, ..self.clone() }).expect("a ledger is plain data")
+    }
+
+    /// Clears the batch state. Numbers stay taken, and nodes at work keep their place.
+    pub fn reset_batches(&mut self, rollout: &str) {
+        if let Some(account) = self.accounts.get_mut(rollout) {
+            account.run.reset_batch_state();
+            account.run.order_offset = 0;
+            account.slots.values_mut().for_each(Slot::leave_batch);
+            account.durations.clear();
+        }
+    }
+
+    /// Also begins a new run, with its own numbers and approvals.
+    pub fn reset(&mut self, rollout: &str) {
+        self.reset_batches(rollout);
+        if let Some(account) = self.accounts.get_mut(rollout) {
+            account.begin_run(Cause::Reset, &self.tickets.to_string());
+        }
+    }
+
+    /// Lifts the rollout's stop, and has the operator try the `failed` nodes again. It also gives up on the
+    /// deleted nodes that `is_named` picks, or takes them back if they have returned. `uids` has those of the
+    /// cluster's nodes.
+    pub fn retry(
+        &mut self,
+        rollout: &str,
+        failed: &[String],
+        uids: &[String],
+        is_named: impl Fn(&str) -> bool,
+    ) -> Retried {
+        let Some(account) = self.accounts.get_mut(rollout) else { return Retried::default() };
+        let present: BTreeSet<_> = uids.iter().map(|uid| digest(uid)).collect();
+        let lost = account.lost.iter().map(|lost| lost.name.clone()).filter(|name| is_named(name));
+        let mut retried = Retried { lost: lost.collect(), ..Retried::default() };
+        let gone = account.run.probation.extract_if(.., |name, on| is_named(name) && !present.contains(&on.node));
+        retried.gone = gone.map(|(name, _)| name).collect();
+        for (name, batches) in account.run.batches.iter_mut().filter(|(_, batches)| batches.state.should_stop) {
+            (batches.state.should_stop, batches.state.consecutive_failures) = (false, 0);
+            retried.stopped.push(name.clone());
+        }
+        account.retries.extend(failed.iter().chain(&retried.lost).cloned());
+        retried
+    }
+
+    /// How many more bytes its nodes may take.
+    pub(crate) fn room(&self) -> usize {
+        MOST_BYTES.saturating_sub(self.accounts.values().map(Account::bytes).sum())
+    }
+}
+
+impl Account {
+    /// The slots that are in use.
+    pub fn active_slots(&self) -> impl Iterator<Item = (&String, &Slot)> {
+        self.slots.iter().filter(|(_, slot)| slot.is_active())
+    }
+
+    pub fn has_active_slot(&self, node: &str) -> bool {
+        self.slots.get(node).is_some_and(Slot::is_active)
+    }
+
+    /// Nodes at work are the first of the new numbering, and the new run's first batch.
+    pub fn begin_run(&mut self, cause: Cause, salt: &str) {
+        self.run.begin(cause, salt);
+        self.run.restart_numbering();
+        let at_work = self.slots.values_mut().filter(|slot| slot.is_active() || slot.has_open_turn);
+        let mut slots: Vec<_> = at_work.chain(self.lost.iter_mut().map(|lost| &mut lost.slot)).collect();
+        slots.sort_by_key(|slot| slot.number);
+        for slot in slots {
+            slot.number = self.run.take_number(slot.control_plane);
+            if slot.is_active() {
+                let batches = self.run.batches.entry(slot.compartment().into()).or_default();
+                (batches.started, batches.is_carried_over) = (1, true);
+            }
+        }
+        self.inherited = None;
+    }
+
+    /// The median, so that one node that waited for days does not close every window.
+    pub fn seconds_per_node(&self) -> i64 {
+        let mut sorted = self.durations.clone();
+        sorted.sort_unstable();
+        sorted.get(sorted.len() / 2).copied().unwrap_or(0)
+    }
+
+    fn bytes(&self) -> usize {
+        let slots = self.slots.iter().chain(self.lost.iter().map(|lost| (&lost.name, &lost.slot)));
+        let probation = self.run.probation.keys().chain(&self.retries).map(|name| name.len() + 70);
+        slots.map(|(name, slot)| slot.bytes(name)).chain(probation).sum()
+    }
+}
+
+impl Slot {
+    pub fn is_active(&self) -> bool {
+        self.outcome.is_none()
+    }
+
+    pub fn compartment(&self) -> &str {
+        match &self.batch {
+            Some(name) => name,
+            None if self.compartment.is_empty() => DEFAULT_COMPARTMENT,
+            None => &self.compartment,
+        }
+    }
+
+    pub fn leave_batch(&mut self) {
+        if let Some(name) = self.batch.take() {
+            self.compartment = name;
+        }
+    }
+
+    /// About what it takes as JSON.
+    pub fn bytes(&self, node: &str) -> usize {
+        let texts = node.len() + self.compartment().len() + self.domain.len();
+        let peers: usize = self.peers.iter().map(|peer| peer.len() + 12).sum();
+        140 + texts + peers + self.checkpoint.as_ref().map_or(0, Checkpoint::bytes)
+    }
+}

@@ -1,0 +1,200 @@
+//! What Refit stores on a node beside the state annotation, whose format is Skyhook's.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use refit_api::{Interrupt, Stage};
+use serde::{Deserialize, Serialize};
+
+use super::{FORMAT, is_default, stored_structs};
+use crate::digests::{Digests, digests};
+use crate::wait::Wait;
+
+/// How a turn has ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "camelCase")]
+pub(crate) enum Outcome {
+    #[serde(rename = "done")]
+    Succeeded,
+    /// The node has the packages, and needed no turn for that.
+    AlreadyMatched,
+    Failed,
+    /// The Node was deleted in mid-change. Only the ledger can hold this.
+    Lost,
+    /// It could not go on, through no fault of the packages.
+    #[serde(rename = "left")]
+    Withdrawn,
+}
+
+/// What has been done to the host since it was last verified.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Change {
+    #[default]
+    None,
+    Begun,
+    Interrupted,
+}
+
+/// The packages that a reboot has undone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Reapply {
+    /// Another rollout asked for the reboot. If those that reboot ran again, the two would never end.
+    ThoseThatDoNotReboot,
+    All,
+}
+
+stored_structs! {
+    pub(crate) struct Record {
+        pub format: u32,
+        pub turn: Option<Turn>,
+        pub change: Change,
+        pub packages: BTreeMap<String, PackageRecord>,
+        pub interrupt: Option<InterruptOrder>,
+        pub drain: Option<DrainTimes>,
+        /// The boot that the packages were applied in; kept only for `REAPPLY_ON_REBOOT`.
+        pub boot: String,
+        /// Set from a reboot until the rollout is able to act on it.
+        pub reapply: Option<Reapply>,
+        /// The upstream operator left work under way, and Refit has started none since.
+        pub inherited: bool,
+    }
+
+    /// The node's side of an admission. The ledger frees a slot only once the turn has ended here,
+    /// and an ended turn permits nothing, so a slot is never in use after it is freed.
+    ///
+    /// It repeats enough of the slot and the run to rebuild them if the ledger is lost.
+    pub(crate) struct Turn {
+        pub ticket: u64,
+        pub epoch: u32,
+        #[serde(rename = "order")]
+        pub number: u32,
+        pub work: String,
+        /// How many batches its compartment had started.
+        pub batch: u32,
+        /// Where the node counts until it is verified, whatever becomes of its labels.
+        pub compartment: String,
+        pub domain: String,
+        #[serde(rename = "ending")]
+        pub outcome: Option<Outcome>,
+        pub ended: Option<Timestamp>,
+    }
+
+    /// What the state entry of a package cannot say.
+    pub(crate) struct PackageRecord {
+        /// The version that was last started.
+        pub version: String,
+        /// The files that it was last given.
+        pub config: Digests,
+        /// Keys whose config interrupts have yet to run.
+        pub changed: BTreeSet<String>,
+        /// The package's own interrupt has run for this version.
+        pub interrupted: bool,
+        pub owes_post_interrupt: bool,
+        /// Fixed when the uninstall ends, so that a later edit cannot strand it.
+        pub uninstall_interrupt: Option<Interrupt>,
+        #[serde(rename = "run")]
+        pub attempt: Option<Attempt>,
+    }
+
+    /// A pod that should exist. It is stored before the pod is made, and names it.
+    pub(crate) struct Attempt {
+        pub id: String,
+        /// The stages that have yet to pass.
+        pub stages: Vec<Stage>,
+        /// Of all that goes into the pod.
+        pub fingerprint: String,
+        /// When the stage began, or when it may be tried again.
+        pub since: Timestamp,
+        pub failed_attempts: u32,
+        pub failure: Option<Wait>,
+    }
+
+    /// One interrupt, for all the packages that share it.
+    pub(crate) struct InterruptOrder {
+        #[serde(rename = "run")]
+        pub attempt: Attempt,
+        /// The first part of the resource ID, which the agent keys its flags by.
+        pub serial: String,
+        pub interrupt: Option<Interrupt>,
+        /// State keys; the first is the package that the pod is named for.
+        pub sharers: Vec<String>,
+        /// The boot that it was ordered in.
+        pub boot: String,
+        pub inherited: bool,
+        /// Since when it is no longer wanted. The host may have had it all the same.
+        pub called_off: Option<Timestamp>,
+    }
+
+    pub(crate) struct DrainTimes {
+        pub cordoned: Timestamp,
+        pub emptied: Option<Timestamp>,
+    }
+}
+
+impl Record {
+    pub fn parse(annotation: Option<&str>) -> Result<Self, String> {
+        let Some(text) = annotation else { return Ok(Self::default()) };
+        let record: Self = super::parse(text, |record: &Self| record.format)?;
+        Ok(Self { format: 0, ..record })
+    }
+
+    pub fn into_annotation(self) -> Option<String> {
+        if is_default(&self) {
+            return None;
+        }
+        Some(serde_json::to_string(&Self { format: FORMAT, ..self }).expect("a record is plain data"))
+    }
+
+    pub fn has_open_turn(&self) -> bool {
+        self.turn.as_ref().is_some_and(|turn| turn.outcome.is_none())
+    }
+
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.turn.as_ref()?.outcome
+    }
+
+    pub fn is_unverified(&self) -> bool {
+        self.change != Change::None
+    }
+
+    /// The attempts at steps, each with the name of its package.
+    pub fn attempts(&self) -> impl Iterator<Item = (&String, &Attempt)> {
+        self.packages.iter().filter_map(|(name, package)| Some((name, package.attempt.as_ref()?)))
+    }
+
+    pub fn attempt(&self, package: &str) -> Option<&Attempt> {
+        self.packages.get(package)?.attempt.as_ref()
+    }
+}
+
+impl InterruptOrder {
+    pub fn is_reboot(&self) -> bool {
+        self.interrupt.as_ref().is_some_and(Interrupt::is_reboot)
+    }
+}
+
+/// Whether the operator can use this record annotation.
+pub fn is_readable_record(annotation: &str) -> bool {
+    Record::parse(Some(annotation)).is_ok()
+}
+
+/// The failure that a record annotation holds.
+pub fn recorded_failure(annotation: &str) -> Option<(refit_api::Reason, String)> {
+    let record = Record::parse(Some(annotation)).ok()?;
+    let steps = record.attempts().map(|(_, attempt)| attempt);
+    let mut attempts = steps.chain(record.interrupt.iter().map(|order| &order.attempt));
+    attempts.find_map(|attempt| attempt.failure.clone()).map(|failure| (failure.reason, failure.message))
+}
+
+/// Whether the node of this record annotation has other packages, versions or files than `spec` asks for.
+pub fn record_differs(annotation: &str, spec: &refit_api::Spec) -> bool {
+    let record = Record::parse(Some(annotation)).unwrap_or_default();
+    spec.packages.iter().any(|(name, package)| match record.packages.get(name) {
+        stored if package.is_marked_for_uninstall() => stored.is_some(),
+        Some(stored) => stored.version != package.version || stored.config != digests(&package.config_map),
+        None => true,
+    })
+}

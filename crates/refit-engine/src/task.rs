@@ -1,0 +1,217 @@
+//! What the engine asks for, and what it is told of the result.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use refit_placement::{Condition, Labels, Node, Taint};
+use serde_json::{Value, json};
+
+use crate::{Object, PodOrder, Resource, Rollout};
+
+/// Tasks of one lane are decided together, and the lane rests until all have a [`Reply`].
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Lane {
+    Node(String),
+    Object(Resource, String),
+    Probe(String),
+}
+
+/// Any task may be lost or repeated: each is conditional, or harmless the second time.
+#[derive(Debug, Clone)]
+pub struct Task {
+    pub lane: Lane,
+    pub action: Action,
+}
+
+#[derive(Debug, Clone)]
+pub enum Action {
+    PatchNode(NodePatch),
+    CreatePod(PodOrder),
+    DeletePod {
+        key: String,
+        uid: String,
+        grace: Option<i64>,
+    },
+    Evict {
+        key: String,
+        uid: String,
+        grace: Option<i64>,
+    },
+    /// Read the node and its pods from the server, in case the watches lag.
+    Recheck(String),
+    Write(Write),
+    /// Run the rollout's Prometheus gates.
+    Probe(Arc<Rollout>),
+}
+
+impl Action {
+    /// Names a request whose effect only a watch will show, so that it is not sent again at once.
+    pub(crate) fn fingerprint(&self) -> Option<String> {
+        match self {
+            Self::CreatePod(order) => Some(format!("create {}", order.attempt)),
+            Self::DeletePod { uid, .. } | Self::Evict { uid, .. } => Some(removal_of(uid)),
+            Self::Write(Write { verb: verb @ (Verb::Create | Verb::Delete), key, .. }) => {
+                Some(format!("{verb:?} {key}"))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The fingerprint of the request that deletes or evicts the pod with this UID.
+pub(crate) fn removal_of(uid: &str) -> String {
+    format!("remove {uid}")
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verb {
+    Create,
+    Replace,
+    MergePatch,
+    ReplaceStatus,
+    Delete,
+}
+
+#[derive(Debug, Clone)]
+pub struct Write {
+    pub verb: Verb,
+    pub resource: Resource,
+    pub key: String,
+    pub body: Value,
+    /// To be published once the write has succeeded.
+    pub notices: Vec<Notice>,
+}
+
+impl Write {
+    pub(crate) fn new(verb: Verb, resource: Resource, key: &str, body: Value) -> Self {
+        Self { verb, resource, key: key.into(), body, notices: Vec::new() }
+    }
+}
+
+/// An event on a rollout. With a milestone, it is also sent to the rollout's notification targets.
+#[derive(Debug, Clone)]
+pub struct Notice {
+    pub rollout: Arc<Rollout>,
+    pub reason: &'static str,
+    pub message: String,
+    pub warning: bool,
+    pub milestone: Option<Milestone>,
+}
+
+impl Notice {
+    pub(crate) fn new(
+        rollout: &Arc<Rollout>,
+        reason: &'static str,
+        message: String,
+        milestone: Option<Milestone>,
+    ) -> Self {
+        Self { rollout: rollout.clone(), reason, message, warning: milestone == Some(Milestone::Failure), milestone }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Milestone {
+    Start,
+    Hold,
+    Failure,
+    Completion,
+}
+
+/// What became of a task.
+#[derive(Debug)]
+pub enum Reply {
+    /// With the object as it was stored, where the server sent it.
+    Done(Option<Object>),
+    /// The node, and the key and UID of each unfinished pod on it.
+    Rechecked(Object, Vec<(String, String)>),
+    /// What holds the gate, if anything.
+    Probed(Option<String>),
+    /// The object has changed, exists already or is gone; a watch will tell.
+    Stale,
+    /// The server understood, and said no.
+    Refused(String),
+    /// No answer, or one that says to try again. The request may have taken effect.
+    Failed,
+}
+
+/// Changes to a node, valid only for the version that they were decided on. `None` removes.
+#[derive(Debug, Clone, Default)]
+pub struct NodePatch {
+    pub name: String,
+    pub version: u64,
+    pub labels: BTreeMap<String, Option<String>>,
+    pub annotations: BTreeMap<String, Option<String>>,
+    pub unschedulable: Option<bool>,
+    pub taints: Option<Vec<Taint>>,
+    pub conditions: BTreeMap<String, Option<Condition>>,
+    pub notices: Vec<Notice>,
+    /// What the patch records the end of, and how many seconds that took.
+    pub spans: Vec<(Span, f64)>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Span {
+    Drain,
+    Stage(refit_api::Stage),
+    Reboot,
+}
+
+impl NodePatch {
+    pub(crate) fn touches_spec(&self) -> bool {
+        self.unschedulable.is_some() || self.taints.is_some()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        !self.touches_spec() && self.labels.is_empty() && self.annotations.is_empty() && self.conditions.is_empty()
+    }
+
+    /// The status subresource takes metadata too, but no spec; so a patch never has both spec and conditions.
+    pub fn is_for_status(&self) -> bool {
+        !self.conditions.is_empty()
+    }
+
+    /// As a strategic merge patch.
+    pub fn body(&self) -> Value {
+        let mut body = json!({"metadata": {
+            "resourceVersion": self.version.to_string(), "labels": self.labels, "annotations": self.annotations,
+        }});
+        if let Some(unschedulable) = self.unschedulable {
+            body["spec"]["unschedulable"] = unschedulable.into();
+        }
+        if let Some(taints) = &self.taints {
+            body["spec"]["taints"] = json!(taints);
+        }
+        if self.is_for_status() {
+            let conditions = self.conditions.iter().map(|(kind, condition)| match condition {
+                Some(Condition { status, reason, last_transition_time: time, .. }) => json!({
+                    "type": kind, "status": status, "reason": reason, "lastTransitionTime": time,
+                    "lastHeartbeatTime": time,
+                }),
+                None => json!({"type": kind, "$patch": "delete"}),
+            });
+            body["status"]["conditions"] = conditions.collect();
+        }
+        body
+    }
+
+    /// Does what the API server would do with [`Self::body`].
+    pub fn apply(&self, node: &mut Node) {
+        let merge = |map: &mut Labels, changes: &BTreeMap<String, Option<String>>| {
+            for (key, value) in changes {
+                match value {
+                    Some(value) => map.insert(key.clone(), value.clone()),
+                    None => map.remove(key),
+                };
+            }
+        };
+        merge(&mut node.labels, &self.labels);
+        merge(&mut node.annotations, &self.annotations);
+        node.unschedulable = self.unschedulable.unwrap_or(node.unschedulable);
+        if let Some(taints) = &self.taints {
+            node.taints.clone_from(taints);
+        }
+        node.conditions.retain(|condition| !self.conditions.contains_key(&condition.r#type));
+        node.conditions.extend(self.conditions.values().flatten().cloned());
+    }
+}

@@ -1,0 +1,77 @@
+//! `Applying`: the packages' steps run, until all that are due stand at their interrupt.
+
+use refit_api::{Interrupt, Reason};
+
+use super::drain::Drain;
+use super::facts::Permit;
+use super::{Effect, Facts, drain, interrupting, new_attempt, steps, timing};
+use crate::need::Need;
+use crate::stored::InterruptOrder;
+use crate::wait::{Wait, some_of};
+
+pub(super) fn work<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
+    let mut effects = drain::work(facts);
+    effects.extend(steps::work(facts));
+    if let Some(Err(wait)) = interrupt_to_order(facts) {
+        effects.push(Effect::Wait(wait));
+    }
+    effects
+}
+
+/// The one interrupt that the packages share, or what it waits for. `None` until the node is ready for it.
+pub(super) fn interrupt_to_order(facts: &Facts) -> Option<Result<InterruptOrder, Wait>> {
+    let is_ready = facts.drain == Drain::Done && facts.permit == Permit::Granted && facts.attempts().next().is_none();
+    if !is_ready || facts.due_needs().any(|need| !need.stage.is_interrupt()) {
+        return None;
+    }
+    let merged = facts.due_needs().filter_map(|need| need.interrupt.clone()).reduce(Interrupt::merge)?;
+    Some(match obstacle(facts, &merged) {
+        Some(wait) => Err(wait),
+        None => Ok(order(facts, merged)),
+    })
+}
+
+fn obstacle(facts: &Facts, interrupt: &Interrupt) -> Option<Wait> {
+    if let Some(other) = facts.neighbours.has_ordered {
+        return Some(interrupting::waits_for(other));
+    }
+    if let Some(wait) = interrupting::other_packages(facts) {
+        return Some(wait);
+    }
+    if !interrupt.is_reboot() {
+        return None;
+    }
+    if facts.node.boot_id.is_empty() {
+        return Some(Wait::new(Reason::NodeNotReady, "the node reports no boot ID, so a reboot could not be proven"));
+    }
+    attached_volumes(facts)
+}
+
+/// A reboot gives the volumes of evicted pods a while to detach.
+fn attached_volumes(facts: &Facts) -> Option<Wait> {
+    let (view, node) = (facts.view, &facts.node.name);
+    let claims = view.cluster.pods_on(node).iter().flat_map(|pod| pod.claims.iter().chain(&pod.ephemeral_claims));
+    let in_use: Vec<_> = claims.filter_map(|key| view.cluster.claim(key)?.volume.as_ref()).collect();
+    let attached = view.attachments.on(node).map(|attachment| &attachment.volume);
+    let lingering: Vec<_> = attached.filter(|volume| !volume.is_empty() && !in_use.contains(volume)).collect();
+    let emptied = facts.record.drain.as_ref().and_then(|times| times.emptied).unwrap_or(facts.clock.now);
+    if lingering.is_empty() || facts.clock.has_passed(emptied + timing::DETACH) {
+        return None;
+    }
+    Some(Wait::new(Reason::VolumeDetach, format!("volumes have yet to detach: {}", some_of(lingering, 3))))
+}
+
+fn order(facts: &Facts, interrupt: Interrupt) -> InterruptOrder {
+    let (rollout, node) = (facts.rollout, facts.node);
+    // The pod is named for a package that asks for this very kind of interrupt.
+    let mut sharers: Vec<&Need> = facts.due_needs().collect();
+    sharers.sort_by_key(|need| need.interrupt.as_ref().is_none_or(|own| own.kind != interrupt.kind));
+    InterruptOrder {
+        attempt: new_attempt(facts, "the interrupt", vec![sharers[0].stage], rollout.revision.clone()),
+        serial: format!("{}-{}-{}{}", rollout.name, rollout.uid, facts.clock.now.as_second(), node.version),
+        interrupt: Some(interrupt.normalized()),
+        sharers: sharers.iter().map(|need| need.package.key.clone()).collect(),
+        boot: node.boot_id.clone(),
+        ..InterruptOrder::default()
+    }
+}

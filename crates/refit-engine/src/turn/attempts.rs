@@ -1,0 +1,124 @@
+//! Takes in what has become of the attempts at steps: results, failures, and edits that overtake them.
+
+use refit_api::{Entry, Reason, Stage, State};
+
+use super::effect::recheck;
+use super::{Effect, Facts, blocker, failures, timing};
+use crate::Span;
+use crate::cluster::PackagePod;
+use crate::manifest::fingerprint;
+use crate::rollout::Package;
+use crate::stored::Attempt;
+use crate::wait::Wait;
+
+pub(super) fn review<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
+    let mut effects = Vec::new();
+    for (name, attempt) in facts.record.attempts() {
+        match facts.rollout.package(name).filter(|package| is_current(facts, package, attempt)) {
+            Some(package) => effects.extend(review_one(facts, package, attempt)),
+            None => effects.push(call_off(facts, name, attempt)),
+        }
+    }
+    // An uninstall that upstream began, and whose interrupt has left the spec since.
+    let unfinishable = facts.needs.iter().filter(|need| need.stage.is_interrupt() && need.interrupt.is_none());
+    effects.extend(
+        unfinishable.filter(|_| facts.phase.order().is_none()).map(|need| Effect::Forget(need.package.key.clone())),
+    );
+    effects
+}
+
+fn review_one<'a>(facts: &Facts<'a>, package: &'a Package, attempt: &Attempt) -> Vec<Effect<'a>> {
+    let pod = facts.pod_of(attempt);
+    let mut effects = Vec::new();
+    if has_other_files(facts, package) && attempt.stages.contains(&Stage::Config) {
+        effects.push(Effect::DoubtFiles(package));
+    }
+    if let Some(pod) = pod.filter(|pod| has_results(facts, attempt, pod)) {
+        effects.extend(take_results(facts, package, attempt, pod));
+    } else if is_unwanted(facts, package, attempt) {
+        effects.push(call_off(facts, &package.name, attempt));
+    } else {
+        let next =
+            failures::supervise(facts, attempt, pod, Some(package), failures::stage_timeout(facts, Some(package)));
+        if next != *attempt || next.failure.is_some() {
+            effects.push(Effect::Update { package, attempt: next, restarts: pod.map_or(0, |pod| pod.restarts) });
+        }
+    }
+    effects
+}
+
+fn has_other_files(facts: &Facts, package: &Package) -> bool {
+    facts.record.packages.get(&package.name).is_some_and(|record| record.config != package.config)
+}
+
+/// Someone has put a failed entry back to `in_progress`, as `package rerun --stage` does.
+pub(super) fn is_edited(entry: &Entry, attempt: &Attempt) -> bool {
+    attempt.failure.is_some() && entry.state == State::InProgress
+}
+
+/// Whether the attempt is at the stage that the package needs. If not, its results count for nothing.
+fn is_current(facts: &Facts, package: &Package, attempt: &Attempt) -> bool {
+    let need = facts.needs.iter().find(|need| need.package.name == package.name);
+    let Some(((stage, entry), need)) = attempt.stages.first().zip(facts.state.0.get(&package.key)).zip(need) else {
+        return false;
+    };
+    let is_open = entry.stage == *stage && entry.state != State::Complete && !is_edited(entry, attempt);
+    // A change of files follows as a config stage, once the pod has finished.
+    is_open && (need.stage == *stage || need.stage == Stage::Config && has_other_files(facts, package))
+}
+
+/// Whether the attempt is to be dropped as soon as that is safe. Until then it gets no pod.
+pub(super) fn is_unwanted(facts: &Facts, package: &Package, attempt: &Attempt) -> bool {
+    let (rollout, pod) = (facts.rollout, facts.pod_of(attempt));
+    if !is_current(facts, package, attempt) || attempt.failure.is_some() && facts.is_retried() {
+        return true;
+    }
+    if rollout.paused {
+        return rollout.flavor.supervises_stages() && attempt.failure.is_none();
+    }
+    let is_healthy = pod.is_some_and(|pod| pod.trouble.is_none()) && attempt.failure.is_none();
+    let is_outdated =
+        attempt.fingerprint != fingerprint(package, facts.settings) || has_other_files(facts, package) && !is_healthy;
+    // One that cannot go on must not keep its node's slot, nor start later without one.
+    let gives_way = match pod {
+        Some(pod) => blocker::is_given_up(facts) && pod.trouble.is_none(),
+        None => blocker::yields(facts),
+    };
+    is_outdated || gives_way
+}
+
+/// An attempt is dropped only once its pod is known: seen, or known not to exist and not to be on its way.
+fn call_off<'a>(facts: &Facts<'a>, package: &str, attempt: &Attempt) -> Effect<'a> {
+    let pod = facts.pod_of(attempt);
+    let has_finished = pod.is_some_and(|pod| !pod.is_live());
+    if !has_finished && facts.may_get_late_pod() {
+        Effect::Wait(Wait::new(Reason::PodsTerminating, "a package pod may still be on its way"))
+    } else if pod.is_none() && !facts.is_confirmed() {
+        recheck(facts)
+    } else {
+        Effect::Drop(package.into())
+    }
+}
+
+fn has_results(facts: &Facts, attempt: &Attempt, pod: &PackagePod) -> bool {
+    let has_passed = attempt.stages.first().is_some_and(|stage| pod.passed.contains(stage));
+    let is_running_on = pod.is_live() && pod.trouble.is_none();
+    has_passed && (!is_running_on || facts.clock.has_passed(attempt.since + timing::QUIET))
+}
+
+fn take_results<'a>(facts: &Facts<'a>, package: &'a Package, attempt: &Attempt, pod: &PackagePod) -> Vec<Effect<'a>> {
+    let count = attempt.stages.iter().take_while(|stage| pod.passed.contains(stage)).count();
+    let (passed, left) = attempt.stages.split_at(count);
+    let restarts = pod.restarts.max(attempt.failed_attempts);
+    let mut effects = vec![Effect::Time(Span::Stage(passed[0]), attempt.since)];
+    effects.extend(passed.iter().map(|stage| Effect::PassStage { package, stage: *stage, restarts }));
+    let Some(next) = left.first() else {
+        effects.push(Effect::Drop(package.name.clone()));
+        return effects;
+    };
+    let attempt =
+        Attempt { stages: left.to_vec(), since: facts.clock.now, failed_attempts: 0, failure: None, ..attempt.clone() };
+    effects.push(Effect::SetEntry(package, *next, State::InProgress));
+    effects.push(Effect::Update { package, attempt, restarts: 0 });
+    effects
+}

@@ -1,0 +1,197 @@
+//! Cordons and empties a node, and keeps it so for as long as an interrupt is due.
+
+use refit_api::{NodeKey, Reason};
+
+use super::facts::Permit;
+use super::{Effect, Facts, evictions};
+use crate::Span;
+use crate::admission::Disruption;
+use crate::clock::to_the_second;
+use crate::cluster::Quorum;
+use crate::compat::is_claimed;
+use crate::wait::{Wait, some_of};
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Drain {
+    /// No interrupt is to come, or the node is blocked.
+    NotNeeded,
+    /// The node may be drained, but other packages run first.
+    Later,
+    NeedsSlot,
+    /// The ledger has yet to catch up, or the control plane cannot spare the node.
+    Withheld(Option<Wait>),
+    /// Cordoned, and not to be emptied yet.
+    Waiting(Wait),
+    Evicting,
+    TimedOut(Wait),
+    /// The cordon is stored, and the pods are gone.
+    Done,
+}
+
+impl Drain {
+    pub fn is_under_way(&self) -> bool {
+        matches!(self, Self::Waiting(_) | Self::Evicting | Self::TimedOut(_))
+    }
+
+    pub fn is_due(&self) -> bool {
+        !matches!(self, Self::NotNeeded | Self::Later)
+    }
+}
+
+/// Whether the next thing to happen on the node needs it drained.
+fn is_imminent(facts: &Facts) -> bool {
+    match facts.phase.order() {
+        Some(order) => order.called_off.is_none(),
+        None => facts.due_needs().any(|need| need.interrupt.is_some()),
+    }
+}
+
+pub(super) fn state(facts: &Facts) -> Drain {
+    if !facts.is_disruptive() || facts.blocker.is_some() {
+        return Drain::NotNeeded;
+    }
+    // A failed node that is still out goes on counting, so it needs no new slot to stay drained.
+    let stays_out = facts.record.drain.is_some() && super::failures::remain(facts);
+    let refusal = match facts.permit {
+        Permit::None if !stays_out => Some(Drain::NeedsSlot),
+        Permit::Pending | Permit::Expired if !stays_out => Some(Drain::Withheld(None)),
+        _ => quorum_wait(facts).map(|wait| Drain::Withheld(Some(wait))),
+    };
+    if !is_imminent(facts) {
+        return if refusal.is_none() { Drain::Later } else { Drain::NotNeeded };
+    }
+    if let Some(refusal) = refusal {
+        return refusal;
+    }
+    if let Some(wait) = protected_wait(facts).or_else(|| load_balancer_wait(facts)) {
+        return Drain::Waiting(wait);
+    }
+    if is_overdue(facts) {
+        let left = some_of(facts.in_the_way().iter().map(|(pod, _)| &pod.key), 3);
+        return Drain::TimedOut(Wait::new(
+            Reason::DrainTimeout,
+            format!("the drain timed out, with these pods left: {left}"),
+        ));
+    }
+    if facts.in_the_way().is_empty() && facts.node.unschedulable { Drain::Done } else { Drain::Evicting }
+}
+
+fn quorum_wait(facts: &Facts) -> Option<Wait> {
+    let name = &facts.node.name;
+    if !facts.node.is_control_plane() {
+        return None;
+    }
+    let has_the_turn = facts.ledger.control_plane.as_ref() == Some(name);
+    let turn = (!has_the_turn).then(|| "control-plane nodes are interrupted one at a time".to_owned());
+    Quorum::of(facts.view).objection(name).or(turn).map(|message| Wait::new(Reason::ControlPlane, message))
+}
+
+/// The pods that match `podNonInterruptLabels`, by name.
+pub(super) fn protected_pods<'a>(facts: &Facts<'a>) -> Vec<&'a str> {
+    let (view, node) = (facts.view, &facts.node.name);
+    let pods = view.cluster.pods_on(node).iter().filter(|pod| facts.rollout.protects(pod));
+    let mut keys: Vec<_> = pods.map(|pod| pod.key.as_str()).collect();
+    keys.retain(|key| view.package_pods.on(node).all(|package| package.key != *key));
+    keys.sort_unstable();
+    keys
+}
+
+fn protected_wait(facts: &Facts) -> Option<Wait> {
+    let pods = Some(protected_pods(facts)).filter(|pods| !pods.is_empty())?;
+    Some(Wait::new(
+        Reason::NonInterruptPod,
+        format!("pods that must not be interrupted still run: {}", some_of(pods, 3)),
+    ))
+}
+
+fn load_balancer_wait(facts: &Facts) -> Option<Wait> {
+    let cordoned = facts.record.drain.as_ref().map_or(facts.clock.now, |times| times.cordoned);
+    let is_over = facts.clock.has_passed(facts.rollout.drain.load_balancer_wait?.after(cordoned));
+    (!is_over).then(|| Wait::new(Reason::LoadBalancerWait, "load balancers are given time to drop the node"))
+}
+
+pub(super) fn is_overdue(facts: &Facts) -> bool {
+    let timeout = facts.rollout.drain.timeout.filter(|timeout| !timeout.is_zero());
+    let Some((started, timeout)) = facts.drain_started.zip(timeout) else { return false };
+    is_imminent(facts) && !facts.in_the_way().is_empty() && facts.clock.has_passed(timeout.after(started))
+}
+
+/// Takes in what people have done to the drain.
+pub(super) fn review<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
+    let mut effects = Vec::new();
+    // Whoever lifted the cordon may set their own later. If ours is set again, so is the claim.
+    if !facts.is_cordoned && (facts.record.drain.is_some() || is_claimed(facts.node, facts.rollout)) {
+        effects.push(Effect::DropClaim { ends_drain: !is_imminent(facts) });
+    }
+    if facts.is_retried() && is_overdue(facts) {
+        effects.push(Effect::Annotate(NodeKey::DrainStart, None));
+    }
+    effects
+}
+
+pub(super) fn disruption_ahead(facts: &Facts) -> Disruption {
+    if facts.is_disruptive() { Disruption::Ahead } else { Disruption::None }
+}
+
+pub(super) fn work<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
+    let mut effects = match &facts.drain {
+        Drain::NotNeeded | Drain::Withheld(None) => return Vec::new(),
+        Drain::NeedsSlot => return vec![Effect::AskForSlot],
+        Drain::Withheld(Some(wait)) => return vec![Effect::Wait(wait.clone())],
+        // Once a batch begins to evict, all its nodes are cordoned, so that no replacement lands on one.
+        Drain::Later if facts.signals.is_evicting => cordon(facts),
+        Drain::Later => Vec::new(),
+        Drain::Waiting(wait) | Drain::TimedOut(wait) => {
+            cordon(facts).into_iter().chain(progress(facts)).chain([Effect::Wait(wait.clone())]).collect()
+        }
+        Drain::Evicting | Drain::Done => {
+            cordon(facts).into_iter().chain(progress(facts)).chain(timer(facts)).chain(evictions::work(facts)).collect()
+        }
+    };
+    effects.push(Effect::Signal(disruption(facts)));
+    effects
+}
+
+fn cordon<'a>(facts: &Facts) -> Vec<Effect<'a>> {
+    let is_in_place = facts.node.unschedulable && facts.record.drain.is_some();
+    if is_in_place { Vec::new() } else { vec![Effect::Cordon] }
+}
+
+/// Notes when the node became empty, or that it no longer is.
+fn progress<'a>(facts: &Facts) -> Vec<Effect<'a>> {
+    let times = facts.record.drain.as_ref();
+    let (was_empty, is_empty) = (times.is_some_and(|times| times.emptied.is_some()), facts.drain == Drain::Done);
+    match (was_empty, is_empty) {
+        (false, true) => {
+            let cordoned = times.map_or(facts.clock.now, |times| times.cordoned);
+            vec![Effect::SetEmptied(true), Effect::Time(Span::Drain, cordoned)]
+        }
+        (true, false) => vec![Effect::SetEmptied(false)],
+        _ => Vec::new(),
+    }
+}
+
+/// The timeout runs from the first pod that is found in the way.
+fn timer<'a>(facts: &Facts) -> Option<Effect<'a>> {
+    let is_timed = facts.rollout.flavor.reports_on_nodes() || facts.rollout.drain.timeout.is_some();
+    match (facts.drain_started, facts.in_the_way()) {
+        (Some(_), []) => Some(Effect::Annotate(NodeKey::DrainStart, None)),
+        (None, [_, ..]) if is_timed => {
+            Some(Effect::Annotate(NodeKey::DrainStart, Some(to_the_second(facts.clock.now))))
+        }
+        _ => None,
+    }
+}
+
+fn disruption(facts: &Facts) -> Disruption {
+    let is_protected = matches!(&facts.drain, Drain::Waiting(wait) if wait.reason == Reason::NonInterruptPod);
+    let evicts = facts.drain.is_under_way() && !is_protected && !facts.in_the_way().is_empty();
+    // A node that cannot be written to must not hold up the others' evictions.
+    let owes_cordon = !facts.node.unschedulable && facts.requests.refusal(&facts.node.name).is_none();
+    match (owes_cordon, evicts) {
+        (true, true) => Disruption::CordonThenEvict,
+        (true, false) => Disruption::Cordon,
+        (false, true) => Disruption::Evict,
+        (false, false) => Disruption::Ahead,
+    }
+}

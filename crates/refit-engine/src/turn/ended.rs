@@ -1,0 +1,82 @@
+//! `Ended`: how a turn ends, and what is given back then.
+
+use refit_api::Reason;
+
+use super::facts::Permit;
+use super::{Effect, Facts, blocker, drain, steps};
+use crate::compat::is_claimed;
+use crate::need::removed_parent;
+use crate::stored::{Attempt, Outcome};
+use crate::wait::Wait;
+
+/// Only a node that was changed and has all that it needs has succeeded.
+pub(super) fn outcome_when_done(facts: &Facts) -> Outcome {
+    let has_uninstalled = facts.rollout.deleting && facts.rollout.packages.iter().any(|package| package.uninstall);
+    let was_cut_short = facts.is_leaving && !has_uninstalled;
+    if facts.record.is_unverified() && !was_cut_short {
+        Outcome::Succeeded
+    } else if facts.record.turn.is_some() || was_cut_short {
+        Outcome::Withdrawn
+    } else {
+        Outcome::AlreadyMatched
+    }
+}
+
+/// Whether the node cannot go on, through no fault of the packages, and has nothing on its way.
+pub(super) fn must_withdraw(facts: &Facts) -> bool {
+    // Only a pod that is failing goes on trying without a slot.
+    let is_failing = |attempt: &Attempt| {
+        attempt.failure.is_some() && facts.pod_of(attempt).is_some_and(|pod| pod.trouble.is_some() || !pod.is_live())
+    };
+    let is_at_rest = blocker::is_given_up(facts) || facts.attempts().all(is_failing) && !facts.has_upstream_work();
+    (facts.permit == Permit::Expired || blocker::yields(facts) || is_stranded(facts)) && is_at_rest
+}
+
+/// All that is left depends on a package that is not there.
+fn is_stranded(facts: &Facts) -> bool {
+    !facts.needs.is_empty() && facts.due_needs().next().is_none()
+}
+
+pub(super) fn begin<'a>(facts: &Facts<'a>, outcome: Outcome) -> Vec<Effect<'a>> {
+    let mut effects = Vec::new();
+    let replaces_earlier_outcome =
+        facts.is_done() && (outcome == Outcome::Succeeded || facts.record.outcome() == Some(Outcome::Failed));
+    if facts.record.has_open_turn() || replaces_earlier_outcome {
+        effects.push(Effect::EndTurn(outcome));
+    }
+    if facts.is_done() || is_stranded(facts) && !facts.is_in_mid_change() {
+        effects.push(Effect::Verify);
+    }
+    effects.extend(release(facts, outcome));
+    effects
+}
+
+pub(super) fn work<'a>(facts: &Facts<'a>, outcome: Outcome) -> Vec<Effect<'a>> {
+    let mut effects = Vec::from_iter(release(facts, outcome));
+    if outcome == Outcome::Failed {
+        // It stays drained, and its steps are tried again. Anything new needs a new slot.
+        effects.extend(drain::work(facts));
+        effects.extend(steps::work(facts));
+    }
+    let orphan = facts.needs.iter().find_map(|need| Some((need.package, removed_parent(facts.rollout, need)?)));
+    if let Some((package, parent)) = orphan.filter(|_| is_stranded(facts)) {
+        let message = format!("package {} depends on {}, which is uninstalled", package.name, parent.name);
+        effects.push(Effect::Wait(Wait::new(Reason::DependencyUninstalled, message)));
+    }
+    effects
+}
+
+/// A node in mid-change stays cordoned, and goes on counting. So does one of a disabled rollout, as with upstream.
+fn release<'a>(facts: &Facts<'a>, outcome: Outcome) -> Option<Effect<'a>> {
+    let steps_back = outcome == Outcome::Withdrawn && !facts.needs.is_empty() && !facts.is_in_mid_change();
+    let is_free = facts.is_done() || steps_back && !facts.rollout.disabled;
+    let has_marks =
+        facts.record.drain.is_some() || facts.drain_started.is_some() || is_claimed(facts.node, facts.rollout);
+    (is_free && has_marks).then_some(Effect::Uncordon)
+}
+
+/// A node that has left is cleaned up once the ledger has read its outcome, and no pod of it can come or go on.
+pub(super) fn can_retire(facts: &Facts) -> bool {
+    let has_live_pod = facts.is_usable() && facts.pods.iter().any(|pod| pod.is_live() && !pod.is_upstreams());
+    facts.is_leaving && facts.is_done() && facts.slot().is_none() && !has_live_pod && !facts.may_get_late_pod()
+}

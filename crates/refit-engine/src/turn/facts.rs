@@ -1,0 +1,160 @@
+//! All that a phase decides by: the scene, what is stored on the node, and what follows from both.
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use refit_api::{NodeState, Stage};
+use refit_placement::{Pod, Treatment};
+
+use super::blocker::{self, Blocker};
+use super::drain::{self, Drain};
+use super::load::Stored;
+use super::{Phase, Scene};
+use crate::admission::Custody;
+use crate::compat::{ignore_label, is_claimed};
+use crate::need::{Need, needs};
+use crate::stored::{Attempt, InterruptOrder, Outcome, Record};
+
+/// Whether the node may begin something new.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Permit {
+    Granted,
+    /// It has a slot, and the ledger has yet to catch up with the spec or with the nodes.
+    Pending,
+    /// Its slot was not taken up in time, and is given back.
+    Expired,
+    None,
+}
+
+pub(crate) struct Facts<'a> {
+    scene: Scene<'a>,
+    pub phase: Phase,
+    pub state: NodeState,
+    /// Without its interrupt, which the phase holds.
+    pub record: Record,
+    pub permit: Permit,
+    /// By anyone, once the draft is stored.
+    pub is_cordoned: bool,
+    /// When the first pod was found in the drain's way.
+    pub drain_started: Option<Timestamp>,
+
+    // These follow from the above; see `Self::refresh`.
+    pub needs: Vec<Need<'a>>,
+    /// The rollout is going, or has let the node go. It gets nothing more.
+    pub is_leaving: bool,
+    pub blocker: Option<Blocker>,
+    pub drain: Drain,
+    in_the_way: OnceCell<Vec<(&'a Arc<Pod>, Treatment)>>,
+}
+
+impl<'a> std::ops::Deref for Facts<'a> {
+    type Target = Scene<'a>;
+
+    fn deref(&self) -> &Scene<'a> {
+        &self.scene
+    }
+}
+
+impl<'a> Facts<'a> {
+    pub(super) fn new(scene: Scene<'a>, phase: Phase, state: NodeState, record: Record) -> Self {
+        Self {
+            phase,
+            is_cordoned: scene.node.unschedulable,
+            scene,
+            state,
+            record,
+            permit: Permit::None,
+            drain_started: None,
+            needs: Vec::new(),
+            is_leaving: false,
+            blocker: None,
+            drain: Drain::NotNeeded,
+            in_the_way: OnceCell::new(),
+        }
+    }
+
+    /// Works out again what follows from the phase, the state and the record.
+    pub(super) fn refresh(&mut self) {
+        // A node that has begun to change stays in the rollout until it is verified, whatever its labels say.
+        let is_kept = self.record.is_unverified() && ignore_label(self.node).is_none();
+        let is_member = self.is_selected || is_kept;
+        self.needs = if is_member { needs(self.rollout, &self.state, &self.record) } else { Vec::new() };
+        self.is_leaving = !is_member || self.rollout.deleting && self.needs.is_empty();
+        self.blocker = blocker::of(self);
+        self.drain = drain::state(self);
+    }
+
+    /// Nothing is needed, and nothing of the rollout's may still change the host.
+    pub fn is_done(&self) -> bool {
+        let mut steps = self.pods.iter().filter(|pod| !pod.is_upstreams() && !pod.is_interrupt());
+        // A kubelet that is away ends a deleted pod when it returns.
+        let has_live_step = steps.any(|pod| pod.is_live() && (self.is_usable() || !pod.terminating));
+        self.needs.is_empty() && self.attempts().next().is_none() && self.phase.order().is_none() && !has_live_step
+    }
+
+    /// The attempts at steps and at the interrupt.
+    pub fn attempts(&self) -> impl Iterator<Item = &Attempt> {
+        let order = self.phase.order().filter(|order| order.called_off.is_none());
+        self.record.attempts().map(|(_, attempt)| attempt).chain(order.map(|order| &order.attempt))
+    }
+
+    pub fn due_needs(&self) -> impl Iterator<Item = &Need<'a>> {
+        self.needs.iter().filter(|need| need.is_due)
+    }
+
+    pub fn awaits_reboot(&self) -> bool {
+        self.phase.order().is_some_and(InterruptOrder::is_reboot)
+    }
+
+    /// Whether an interrupt is still to come.
+    pub fn is_disruptive(&self) -> bool {
+        self.phase.order().is_some() || self.needs.iter().any(|need| need.interrupt.is_some())
+    }
+
+    /// Whether the host is part of the way through a change that needs an interrupt, and so unfit for workloads.
+    pub fn is_in_mid_change(&self) -> bool {
+        let is_begun = |need: &Need| {
+            let stage = self.state.0.get(&need.package.key).map(|entry| entry.stage);
+            let follows_install = need.stage != Stage::Apply && matches!(stage, Some(Stage::Apply | Stage::Upgrade));
+            stage == Some(need.stage) || need.stage.is_interrupt() || follows_install
+        };
+        let is_unfinished =
+            |need: &Need| need.stage == Stage::PostInterrupt || need.interrupt.is_some() && is_begun(need);
+        self.phase.order().is_some() || self.needs.iter().any(is_unfinished)
+    }
+
+    /// The pods that a drain must see gone, by name.
+    pub fn in_the_way(&self) -> &[(&'a Arc<Pod>, Treatment)] {
+        self.in_the_way.get_or_init(|| {
+            let rules = self.rollout.drain_rules();
+            let pods = self.scene.view.cluster.pods_on(&self.node.name).iter().map(|pod| (pod, rules.treatment(pod)));
+            let mut pods: Vec<_> = pods.filter(|(_, treatment)| *treatment != Treatment::Leave).collect();
+            pods.sort_by_key(|(pod, _)| &pod.key);
+            pods
+        })
+    }
+}
+
+/// A node is held from the decision that takes it until the one that gives it back is stored.
+pub(super) fn custody(facts: &Facts, stored: &Stored) -> Custody {
+    let node = facts.node;
+    let is_ignored = ignore_label(node).is_some();
+    let is_unverified = !is_ignored && (stored.record.is_unverified() || facts.record.is_unverified());
+    let is_out = |record: &Record| record.has_open_turn() || record.interrupt.is_some() || record.drain.is_some();
+    // The packages themselves may have taken it down. Not counting it would let them do the same to the next.
+    let has_failed = stored.record.outcome() == Some(Outcome::Failed) && !is_ignored;
+    let is_left_down = (has_failed || is_unverified) && !node.is_ready() || has_failed && node.unschedulable;
+    let is_held = is_out(&stored.record)
+        || is_out(&facts.record)
+        || facts.phase.order().is_some()
+        || is_left_down
+        || is_claimed(node, facts.rollout)
+        || facts.pods.iter().any(|pod| pod.is_upstreams() && pod.is_live());
+    match (is_held, is_unverified) {
+        (true, true) => Custody::Changing,
+        (true, false) => Custody::Held,
+        (false, true) => Custody::Unverified,
+        (false, false) => Custody::None,
+    }
+}

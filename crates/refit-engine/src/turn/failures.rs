@@ -1,0 +1,122 @@
+//! A failing pod: what it says, how often it is tried, and when its node has failed.
+
+use jiff::SignedDuration;
+use refit_api::{Duration, Reason, digest};
+
+use super::drain::{self, Drain};
+use super::{Facts, steps, timing};
+use crate::cluster::{PackagePod, Trouble};
+use crate::manifest::agent_image;
+use crate::rollout::Package;
+use crate::stored::Attempt;
+use crate::wait::Wait;
+
+/// Why the node has failed. Where tries are limited, it has failed only once they are used up.
+pub(super) fn of<'f>(facts: &'f Facts) -> Option<&'f Wait> {
+    let is_final = |attempt: &&Attempt| {
+        let has_tries_left = facts.rollout.flavor.supervises_stages() && !is_exhausted(facts, attempt);
+        attempt.failure.as_ref().is_some_and(|failure| !has_tries_left || failure.reason != Reason::StageFailed)
+    };
+    match (facts.attempts().find(is_final), &facts.drain) {
+        (Some(attempt), _) => attempt.failure.as_ref(),
+        (None, Drain::TimedOut(wait)) => Some(wait),
+        (None, _) => None,
+    }
+}
+
+/// Whether anything that has gone wrong is still wrong.
+pub(super) fn remain(facts: &Facts) -> bool {
+    facts.attempts().any(|attempt| attempt.failure.is_some()) || drain::is_overdue(facts)
+}
+
+/// Under a policy a failed node gives up its slot, once it has done all else that it needs one for.
+pub(super) fn ends_the_turn(facts: &Facts) -> bool {
+    if !facts.rollout.goes_on_after_failures() {
+        return false;
+    }
+    if !facts.is_usable() && facts.attempts().any(|attempt| attempt.failure.is_some()) {
+        return true;
+    }
+    let has_timed_out = matches!(facts.drain, Drain::TimedOut(_));
+    let can_start_more = steps::unstarted(facts).iter().any(|need| need.interrupt.is_none() || !has_timed_out);
+    let owes_cordon = facts.drain.is_due() && facts.record.drain.is_none();
+    let has_more_to_do = facts.blocker.is_none() && (can_start_more || owes_cordon);
+    of(facts).is_some() && facts.attempts().all(|attempt| attempt.failure.is_some()) && !has_more_to_do
+}
+
+pub(super) fn stage_timeout(facts: &Facts, package: Option<&Package>) -> Option<Duration> {
+    let default = facts.rollout.flavor.supervises_stages().then_some(facts.settings.stage_timeout);
+    package.and_then(|package| package.spec.stage_timeout).or(default).filter(|timeout| !timeout.is_zero())
+}
+
+fn is_exhausted(facts: &Facts, attempt: &Attempt) -> bool {
+    facts.rollout.flavor.supervises_stages() && attempt.failed_attempts > facts.settings.backoff_limit
+}
+
+/// Whether the attempt may get its pod now.
+pub(super) fn is_due(facts: &Facts, attempt: &Attempt) -> bool {
+    facts.blocker.is_none() && !is_exhausted(facts, attempt) && facts.clock.has_passed(attempt.since)
+}
+
+/// The attempt with its pod's failure noted, and set up for a new pod where the kubelet makes no more tries.
+pub(super) fn supervise(
+    facts: &Facts,
+    attempt: &Attempt,
+    pod: Option<&PackagePod>,
+    package: Option<&Package>,
+    timeout: Option<Duration>,
+) -> Attempt {
+    let (clock, mut next) = (facts.clock, attempt.clone());
+    if is_exhausted(facts, attempt) && clock.has_passed(facts.settings.keep_failed.after(attempt.since)) {
+        (next.failed_attempts, next.since) = (0, clock.now);
+    }
+    let Some(pod) = pod.filter(|pod| !pod.terminating && !attempt.stages.is_empty()) else { return next };
+    let began = next.since.max(pod.created);
+    let exceeded = timeout.filter(|timeout| pod.is_live() && clock.has_passed(timeout.after(began)));
+    let failure = match exceeded {
+        Some(timeout) => Some(stage_failed(attempt, pod, format!("it took longer than {timeout}"))),
+        None => failure_of(facts, attempt, pod, package),
+    };
+    next.failure = failure.or(next.failure);
+
+    let is_limited = facts.rollout.flavor.supervises_stages() && timeout.is_some();
+    let is_spent = exceeded.is_some() || is_limited && pod.restarts > facts.settings.backoff_limit;
+    if pod.phase == refit_placement::Phase::Failed || is_spent && !facts.may_get_late_pod() {
+        let is_displaced = |reason: &str| ["Evicted", "Preempting"].contains(&reason);
+        let is_blameless = matches!(&pod.trouble, Some(Trouble::Rejected { reason, .. }) if is_displaced(reason));
+        next.failed_attempts += if is_blameless { 0 } else { pod.restarts.max(1) };
+        next.since = clock.now + back_off(next.failed_attempts);
+        next.id = digest(&attempt.id);
+    }
+    next
+}
+
+/// 5 seconds, doubling up to 5 minutes.
+fn back_off(failures: u32) -> SignedDuration {
+    SignedDuration::from_secs((5 << failures.saturating_sub(1).min(6)).min(300))
+}
+
+fn stage_failed(attempt: &Attempt, pod: &PackagePod, cause: String) -> Wait {
+    Wait::new(Reason::StageFailed, format!("{} of {} failed: {cause}", attempt.stages[0], pod.package))
+}
+
+fn failure_of(facts: &Facts, attempt: &Attempt, pod: &PackagePod, package: Option<&Package>) -> Option<Wait> {
+    let has_lasted = || facts.clock.has_passed(pod.stuck_since.unwrap_or(facts.clock.now) + timing::STUCK);
+    let cause = match pod.trouble.as_ref()? {
+        Trouble::Exited { container, code } => format!("container {container} exited with {code}"),
+        Trouble::Rejected { reason, message } => format!("the kubelet ended its pod: {reason} {message}"),
+        Trouble::Stuck { .. } if !has_lasted() => return None,
+        Trouble::Stuck { container, reason, message } if reason.contains("Image") => {
+            // A failing pull alternates between two reasons; the first one stays, to save writes.
+            let known = attempt.failure.clone().filter(|failure| failure.reason == Reason::ImagePullFailed);
+            let copies = package.filter(|package| *container == format!("{}-init", package.name));
+            let image = copies.map_or_else(|| agent_image(package, facts.settings).into(), Package::image);
+            let message = format!("cannot pull image {image}: {reason} {message}");
+            return known.or(Some(Wait::new(Reason::ImagePullFailed, message)));
+        }
+        Trouble::Stuck { container, reason, message } => {
+            format!("container {container} cannot start: {reason} {message}")
+        }
+    };
+    Some(stage_failed(attempt, pod, cause))
+}

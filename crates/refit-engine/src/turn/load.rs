@@ -1,0 +1,197 @@
+//! Reads what a rollout has stored on a node into [`Facts`], and writes it back.
+
+use refit_api::{DEFAULT_COMPARTMENT, Flavor, NodeKey, NodeState, Reason, Stage};
+
+use super::facts::Permit;
+use super::{Facts, Phase, Scene, reapply, timing};
+use crate::admission::Activity;
+use crate::compat::{self, Origin};
+use crate::node::Draft;
+use crate::stored::{Change, Record, Turn, is_later_format};
+use crate::wait::Wait;
+
+/// What is on the node before the decision. A part that does not parse is empty here.
+pub(super) struct Stored {
+    pub state: NodeState,
+    pub record: Record,
+    is_state_readable: bool,
+    /// The state has fields that an earlier rollout left in it.
+    has_leftovers: bool,
+}
+
+pub(super) struct Loaded<'a> {
+    pub facts: Facts<'a>,
+    pub stored: Stored,
+    /// Why the rollout can do nothing here at all. The node then stays as it is, and goes on counting.
+    pub hindrance: Option<(Activity, Option<Wait>)>,
+}
+
+pub(super) fn has_traces(scene: &Scene) -> bool {
+    let (keys, node) = (&scene.rollout.keys, scene.node);
+    let is_marked = |flavor| {
+        [NodeKey::Status, NodeKey::Cordon].iter().any(|key| node.annotations.contains_key(keys.of(flavor, *key)))
+    };
+    Flavor::ALL.into_iter().any(is_marked)
+        || node.annotations.contains_key(&keys.record)
+        || node.condition(&keys.not_ready).is_some()
+        || !scene.pods.is_empty()
+        || scene.slot().is_some()
+}
+
+pub(super) fn load<'a>(scene: Scene<'a>, record: Result<Record, String>, draft: &mut Draft) -> Loaded<'a> {
+    let rollout = scene.rollout;
+    // Nothing is done to a node until a deletion is sure to wait for the cleanup.
+    let can_act = rollout.deleting || !rollout.is_invalid() && scene.account.is_some() && rollout.has_finalizer;
+    if can_act {
+        compat::rename_keys(draft, rollout);
+    }
+    let state = draft.annotation(rollout.key(NodeKey::NodeState)).map_or(Ok(NodeState::default()), NodeState::parse);
+    let state = state.map_err(|error| error.to_string());
+    let malformed = malformed(&scene, draft, &state, &record);
+    let is_record_readable = record.is_ok();
+    let mut stored = Stored {
+        is_state_readable: state.is_ok(),
+        state: state.unwrap_or_default(),
+        record: record.unwrap_or_default(),
+        has_leftovers: false,
+    };
+    let (mut state, mut record) = (stored.state.clone(), stored.record.clone());
+    if is_record_readable {
+        reapply::note_boot(&scene, &mut record);
+    }
+    let hindrance = match malformed {
+        _ if !can_act => Some((Activity::Suspended, rollout.fault.clone())),
+        Some(wait) => Some((Activity::Unreadable, Some(wait))),
+        None => None,
+    };
+    if hindrance.is_some() {
+        let phase = Phase::take_from(&mut record);
+        return Loaded { facts: Facts::new(scene, phase, state, record), stored, hindrance };
+    }
+
+    let origin = Origin::of(draft, rollout);
+    stored.has_leftovers = matches!(&origin, Origin::EarlierRollout(left) if !left.is_empty());
+    compat::adopt(&scene, origin, &mut state, &mut record);
+    reapply::forget_what_was_undone(&scene, &mut state, &mut record, draft);
+    let phase = Phase::take_from(&mut record);
+    let permit = take_slot(&scene, &mut record);
+    let mut facts = Facts::new(scene, phase, state, record);
+    facts.permit = permit;
+    facts.is_cordoned = draft.is_cordoned();
+    facts.drain_started = draft.annotation(rollout.key(NodeKey::DrainStart)).and_then(|text| text.parse().ok());
+    facts.record.change = facts.record.change.max(evident_change(&facts));
+    facts.refresh();
+    Loaded { facts, stored, hindrance: None }
+}
+
+/// What does not parse is left alone, unless it is only in the way of a cleanup.
+fn malformed(
+    scene: &Scene,
+    draft: &Draft,
+    state: &Result<NodeState, String>,
+    record: &Result<Record, String>,
+) -> Option<Wait> {
+    let rollout = scene.rollout;
+    let (key, cause) = match (state, record) {
+        (_, Err(cause)) => (rollout.keys.record.as_str(), cause),
+        (Err(cause), _) => (rollout.key(NodeKey::NodeState), cause),
+        _ => return None,
+    };
+    let is_member = scene.is_selected || record.as_ref().is_ok_and(Record::is_unverified);
+    let has_work = !rollout.deleting || rollout.packages.iter().any(|package| package.uninstall);
+    let is_newer = draft.annotation(&rollout.keys.record).is_some_and(is_later_format);
+    let wait = Wait::new(Reason::NodeStateMalformed, format!("annotation {key} does not parse: {cause}"));
+    (is_member && has_work || is_newer).then_some(wait)
+}
+
+/// Opens a turn for a new slot, and keeps an open one in step with its slot.
+fn take_slot(scene: &Scene, record: &mut Record) -> Permit {
+    let Some((account, slot)) = scene.account.zip(scene.slot()) else { return Permit::None };
+    let is_new = slot.is_active() && record.turn.as_ref().is_none_or(|turn| turn.ticket < slot.ticket);
+    let is_ours = record.has_open_turn() && record.turn.as_ref().is_some_and(|turn| turn.ticket == slot.ticket);
+    if !is_new && !is_ours {
+        return Permit::None;
+    }
+    if scene.is_ledger_behind {
+        return Permit::Pending;
+    }
+    let (run, compartment) = (&account.run, slot.compartment());
+    record.turn = Some(Turn {
+        ticket: slot.ticket,
+        epoch: run.epoch,
+        number: slot.number,
+        work: run.work.clone(),
+        batch: match &record.turn {
+            Some(turn) if is_ours && turn.epoch == run.epoch => turn.batch,
+            _ => run.batches.get(compartment).map_or(0, |batches| batches.started),
+        },
+        compartment: if compartment == DEFAULT_COMPARTMENT { String::new() } else { compartment.into() },
+        domain: slot.domain.clone(),
+        outcome: None,
+        ended: None,
+        unknown: record.turn.take().map(|turn| turn.unknown).unwrap_or_default(),
+    });
+    let is_late = scene.rollout.paused || slot.since + timing::SLOT < scene.clock.now;
+    let is_untouched = !record.is_unverified() && record.drain.is_none();
+    match () {
+        () if is_new && is_late && is_untouched => Permit::Expired,
+        () if run.work != scene.rollout.work => Permit::Pending,
+        () => Permit::Granted,
+    }
+}
+
+/// How far the host has been changed, as far as can be told without `Record::change`: in what upstream
+/// has left, and in records from before that field.
+fn evident_change(facts: &Facts) -> Change {
+    let is_upstreams = facts.record.turn.is_none()
+        && (compat::is_claimed(facts.node, facts.rollout)
+            || facts.pods.iter().any(|p| p.is_upstreams() && p.is_live()));
+    if facts.phase.order().is_some() {
+        return Change::Interrupted;
+    }
+    if !is_upstreams && facts.record.drain.is_none() {
+        return if facts.attempts().next().is_some() { Change::Begun } else { Change::None };
+    }
+    let needs = crate::need::needs(facts.rollout, &facts.state, &facts.record);
+    let has_an_entry = needs.iter().any(|need| facts.state.0.contains_key(&need.package.key));
+    if needs.iter().any(|need| need.stage == Stage::PostInterrupt) {
+        Change::Interrupted
+    } else if facts.attempts().next().is_some() || is_upstreams && has_an_entry {
+        Change::Begun
+    } else {
+        Change::None
+    }
+}
+
+pub(super) fn save(facts: &Facts, stored: &Stored, activity: Activity, draft: &mut Draft) {
+    let rollout = facts.rollout;
+    if activity == Activity::Retired {
+        return erase(facts, stored, draft);
+    }
+    if facts.state != stored.state || stored.has_leftovers {
+        draft.annotate(rollout.key(NodeKey::NodeState), Some(&facts.state.to_annotation()));
+    }
+    let record = Record { interrupt: facts.phase.order().cloned(), ..facts.record.clone() };
+    if record != stored.record {
+        draft.annotate(&rollout.keys.record, record.into_annotation().as_deref());
+    }
+}
+
+/// The state stays if it has entries, as a sign that files may remain.
+fn erase(facts: &Facts, stored: &Stored, draft: &mut Draft) {
+    let rollout = facts.rollout;
+    draft.annotate(&rollout.keys.record, None);
+    if !stored.is_state_readable {
+        return;
+    }
+    if facts.state.0.is_empty() {
+        draft.annotate(rollout.key(NodeKey::NodeState), None);
+        draft.annotate(rollout.key(NodeKey::Version), None);
+    } else if let Some(text) = compat::state_with_records(&facts.state, &facts.record.packages) {
+        draft.annotate(rollout.key(NodeKey::NodeState), Some(&text));
+        // The next rollout of this name looks for records only where Refit has signed.
+        draft.annotate(rollout.key(NodeKey::Version), Some(rollout.flavor.operator_version()));
+    } else if facts.state != stored.state {
+        draft.annotate(rollout.key(NodeKey::NodeState), Some(&facts.state.to_annotation()));
+    }
+}

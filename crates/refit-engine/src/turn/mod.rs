@@ -1,0 +1,130 @@
+//! One rollout on one node.
+//!
+//! `phase` has the phases and every transition between them, and each phase has a file that says what is
+//! done in it. They read [`Facts`] and return [`Effect`]s; `effect` alone changes anything.
+//!
+//! Nothing is done on the strength of a change that is not stored yet: a decision that patches the node
+//! sends no other request. So a crash between any two requests loses nothing.
+
+mod applying;
+mod attempts;
+mod blocker;
+mod drain;
+mod draining;
+mod effect;
+mod ended;
+mod evictions;
+mod facts;
+mod failures;
+mod interrupting;
+mod load;
+mod phase;
+mod queued;
+mod reapply;
+mod scene;
+mod steps;
+mod strays;
+mod timing;
+mod verifying;
+
+use refit_api::Reason;
+
+pub(crate) use self::effect::Effect;
+use self::effect::Output;
+pub(crate) use self::evictions::{held_by_budget, unevictable};
+pub(crate) use self::facts::Facts;
+pub(crate) use self::phase::Phase;
+pub(crate) use self::scene::{Neighbours, Requests, Scene};
+pub(crate) use self::steps::new_attempt;
+use crate::Action;
+use crate::admission::{Activity, Custody, Disruption, Rank};
+use crate::node::Draft;
+use crate::stored::{Outcome, Record, Turn};
+use crate::wait::Wait;
+
+pub(crate) struct Decision<'a> {
+    /// As they will be once the draft is stored.
+    pub facts: Facts<'a>,
+    pub actions: Vec<Action>,
+    pub wait: Option<Wait>,
+    pub activity: Activity,
+    pub disruption: Disruption,
+    /// Set if the node asks for a slot.
+    pub rank: Option<Rank>,
+    /// These two go by what is stored, which is all that the ledger may rely on.
+    pub stored_turn: Option<Turn>,
+    pub custody: Custody,
+    /// The outcome that the ledger should count.
+    pub outcome: Option<Outcome>,
+    /// Whether the draft changes the node's state or ends its turn, so that it is too early to call it finished.
+    pub is_settling: bool,
+}
+
+/// Pencils the rollout's changes into the draft. `None` if the rollout has nothing to do with the node.
+pub(crate) fn decide<'a>(scene: Scene<'a>, record: Result<Record, String>, draft: &mut Draft) -> Option<Decision<'a>> {
+    if !scene.is_selected && !load::has_traces(&scene) {
+        return None;
+    }
+    let load::Loaded { mut facts, stored, hindrance } = load::load(scene, record, draft);
+    let mut output = Output::default();
+    let activity = match hindrance {
+        Some((activity, wait)) => {
+            output.wait = wait;
+            activity
+        }
+        None => advance(&mut facts, draft, &mut output),
+    };
+    load::save(&facts, &stored, activity, draft);
+    let custody = facts::custody(&facts, &stored);
+    let stored_turn = stored.record.turn;
+    Some(Decision {
+        outcome: stored_turn.as_ref().and_then(|turn| turn.outcome).or(interrupting::early_outcome(&facts)),
+        is_settling: custody != Custody::None || facts.state != stored.state,
+        rank: output.wants_slot.then(|| queued::rank(&facts)),
+        disruption: output.disruption.unwrap_or(drain::disruption_ahead(&facts)),
+        actions: output.actions,
+        wait: output.wait,
+        activity,
+        stored_turn,
+        custody,
+        facts,
+    })
+}
+
+/// Takes in what has happened, follows the transitions, and does the work of the phase that they lead to.
+fn advance(facts: &mut Facts, draft: &mut Draft, output: &mut Output) -> Activity {
+    let is_being_retried = facts.is_retried() && failures::of(facts).is_some();
+    for review in [crate::compat::upstream_results, attempts::review, interrupting::review, drain::review] {
+        effect::apply(review(facts), facts, draft, output);
+    }
+    while let Some(next) = phase::next(facts) {
+        effect::apply(phase::enter(next, facts), facts, draft, output);
+    }
+    effect::apply(phase::work(facts), facts, draft, output);
+    effect::apply(strays::delete(facts), facts, draft, output);
+    effect::apply(waits(facts), facts, draft, output);
+    match &facts.phase {
+        _ if is_being_retried || failures::of(facts).is_some() => Activity::Failed,
+        Phase::Ended(_) if ended::can_retire(facts) => Activity::Retired,
+        Phase::Ended(_) if facts.is_leaving => Activity::Retiring,
+        Phase::Ended(_) if facts.is_done() => Activity::Finished,
+        Phase::Queued | Phase::Ended(_) => Activity::Idle,
+        _ => Activity::Working,
+    }
+}
+
+/// What holds the node in any phase.
+fn waits<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
+    let mut waits: Vec<_> = facts.attempts().filter_map(|attempt| attempt.failure.clone()).collect();
+    if let Some(blocker) = facts.blocker.as_ref().filter(|_| !facts.is_done()) {
+        let is_rebooting = blocker.wait.reason == Reason::NodeNotReady && facts.awaits_reboot();
+        waits.extend((!is_rebooting).then(|| blocker.wait.clone()));
+    }
+    if facts.needs.is_empty() && facts.phase.order().is_none() && !facts.is_done() {
+        waits.push(Wait::new(Reason::PodsTerminating, "its package pods have yet to stop"));
+    }
+    if let Some(refusal) = facts.requests.refusal(&facts.node.name) {
+        waits.push(Wait::new(Reason::RequestRefused, format!("the API server refused a request: {refusal}")));
+    }
+    waits.into_iter().map(Effect::Wait).collect()
+}

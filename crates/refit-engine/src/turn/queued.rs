@@ -1,0 +1,51 @@
+//! `Queued`: the node asks for a slot, and says where it belongs in the queue.
+
+use std::cmp::Reverse;
+
+use super::facts::Permit;
+use super::{Effect, Facts, blocker, drain};
+use crate::admission::{Rank, Start};
+use crate::compat::is_claimed;
+use crate::stored::Outcome;
+
+pub(super) fn work<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
+    Vec::from_iter(wants_slot(facts).then_some(Effect::AskForSlot))
+}
+
+/// A blocked node takes no slot, unless it would keep one that it had.
+pub(super) fn wants_slot(facts: &Facts) -> bool {
+    let has_work = !facts.needs.is_empty() || facts.phase.order().is_some();
+    let can_use_one = facts.blocker.is_none() || !facts.rollout.paused && !blocker::yields(facts);
+    facts.permit == Permit::None && has_work && can_use_one && !facts.is_leaving
+}
+
+pub(super) fn rank(facts: &Facts) -> Rank {
+    let (node, turn) = (facts.node, facts.record.turn.as_ref());
+    let affinity = facts.rollout.spec.node_affinity.as_ref();
+    Rank {
+        start: start(facts),
+        has_protected_pod: facts.is_disruptive() && !drain::protected_pods(facts).is_empty(),
+        weight: Reverse(affinity.map_or(0, |affinity| affinity.weight(&node.name, &node.labels))),
+        is_inherited: Reverse(facts.record.inherited),
+        finished_in: turn.filter(|turn| turn.outcome == Some(Outcome::Succeeded)).map_or(0, |turn| turn.epoch),
+        created: node.created,
+        node: node.name.clone(),
+    }
+}
+
+fn start(facts: &Facts) -> Start {
+    let record = &facts.record;
+    let is_out = record.has_open_turn() || record.drain.is_some() || is_claimed(facts.node, facts.rollout);
+    let inherited = facts.account.and_then(|account| account.inherited.as_ref());
+    let is_in_upstreams_batch = inherited.is_some_and(|inherited| inherited.batch.contains_key(&facts.node.name));
+    if record.outcome() == Some(Outcome::Failed) {
+        // A repair reaches a failed node at once, but a node in service is not drained for new work out of turn.
+        let run = facts.account.map(|account| &account.run).filter(|run| run.work == facts.rollout.work);
+        let is_same_work = record.turn.as_ref().map(|turn| turn.epoch) == run.map(|run| run.epoch);
+        if is_out || is_same_work || !facts.is_disruptive() { Start::Repair } else { Start::Fresh }
+    } else if is_out || record.is_unverified() || is_in_upstreams_batch || facts.has_upstream_work() {
+        Start::Resume
+    } else {
+        Start::Fresh
+    }
+}

@@ -1,0 +1,54 @@
+//! `REAPPLY_ON_REBOOT`: packages that a reboot may have undone run again.
+
+use refit_api::{NodeKey, NodeState};
+
+use super::Scene;
+use crate::Notice;
+use crate::node::{Draft, runtime_taint};
+use crate::stored::{Change, InterruptOrder, Outcome, Reapply, Record};
+
+/// Notes a new boot ID, and what it calls for. A rollout's own reboot calls for nothing.
+pub(super) fn note_boot(scene: &Scene, record: &mut Record) {
+    let is_followed = scene.settings.reapply_on_reboot && (scene.is_selected || record.is_unverified());
+    if !is_followed || scene.rollout.deleting {
+        (record.boot, record.reapply) = (String::new(), None);
+        return;
+    }
+    let boot = &scene.node.boot_id;
+    // A rollout that has yet to touch the node stores nothing on it.
+    if boot.is_empty() || record.boot.is_empty() && (scene.account.is_none() || scene.rollout.is_invalid()) {
+        return;
+    }
+    let before = std::mem::replace(&mut record.boot, boot.clone());
+    if before.is_empty() || before == *boot || record.interrupt.as_ref().is_some_and(InterruptOrder::is_reboot) {
+        return;
+    }
+    let undone = if scene.neighbours.rebooting.is_some() { Reapply::ThoseThatDoNotReboot } else { Reapply::All };
+    record.reapply = record.reapply.max(Some(undone));
+}
+
+pub(super) fn forget_what_was_undone(scene: &Scene, state: &mut NodeState, record: &mut Record, draft: &mut Draft) {
+    let Scene { rollout, node, .. } = scene;
+    let Some(undone) = record.reapply.take() else { return };
+    let is_undone = |name: &str| match undone {
+        Reapply::All => true,
+        Reapply::ThoseThatDoNotReboot => rollout.package(name).is_some_and(|p| !p.reboots() && !p.uninstall),
+    };
+    if !state.entries().any(|entry| is_undone(&entry.name)) {
+        return;
+    }
+    state.0.retain(|_, entry| !is_undone(&entry.name));
+    record.packages.retain(|name, _| !is_undone(name));
+    if let Some(turn) = record.turn.as_mut().filter(|turn| turn.outcome == Some(Outcome::Succeeded)) {
+        // Its success no longer holds, so the gates stop judging it.
+        turn.outcome = Some(Outcome::Withdrawn);
+    }
+    if undone == Reapply::ThoseThatDoNotReboot {
+        // Refit itself has changed the host, so the node goes on without waiting for a batch.
+        record.change = record.change.max(Change::Begun);
+    }
+    draft.annotate(rollout.key(NodeKey::DrainStart), None);
+    runtime_taint::put_back(scene.settings, draft, rollout);
+    let message = format!("node {} has rebooted, so its packages are applied again", node.name);
+    draft.announce(Notice::new(rollout, "Reboot", message, None));
+}

@@ -1,0 +1,100 @@
+//! What surrounds one rollout's decision for one node. None of it changes while the decision is made.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use refit_placement::Node;
+
+use crate::admission::Signals;
+use crate::clock::Clock;
+use crate::cluster::{PackagePod, View};
+use crate::manifest::NOT_READY_TAINT;
+use crate::stored::{Account, Attempt, Slot};
+use crate::{Ledger, Rollout, Settings};
+
+/// What is known of the requests that have been sent for a node. A plan's are all answered at once.
+pub(crate) trait Requests {
+    /// The server has just confirmed that the view has the node and all its unfinished pods.
+    fn is_confirmed(&self, node: &str) -> bool;
+    /// The watch has shown this version of the node, and so everything that came before it.
+    fn has_watched(&self, node: &Node) -> bool;
+    /// Until when the create of a pod may yet land, as it was never answered.
+    fn late_creates(&self, node: &str) -> Option<Timestamp>;
+    /// An answer is still to come.
+    fn is_in_flight(&self, node: &str) -> bool;
+    fn refusal(&self, node: &str) -> Option<&str>;
+    fn eviction_refusal(&self, pod_uid: &str) -> Option<&str>;
+}
+
+/// What the other rollouts have on the node.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Neighbours<'a> {
+    /// The first earlier rollout that is not finished on this node.
+    pub unfinished_here: Option<&'a str>,
+    /// The first earlier rollout with `sequencing: all` that is not finished everywhere.
+    pub unfinished_elsewhere: Option<&'a str>,
+    /// An earlier rollout that has a pod here, or is about to.
+    pub stepping: Option<&'a str>,
+    /// A rollout that has ordered an interrupt, and one whose interrupt is on its way.
+    pub has_ordered: Option<&'a str>,
+    pub interrupting: Option<&'a str>,
+    /// A rollout that has ordered a reboot, so that a new boot ID is no surprise.
+    pub rebooting: Option<&'a str>,
+}
+
+pub(crate) struct Scene<'a> {
+    pub clock: &'a Clock,
+    pub view: &'a View,
+    pub settings: &'a Arc<Settings>,
+    pub requests: &'a dyn Requests,
+    pub ledger: &'a Ledger,
+    /// The ledger is older than what nodes have stored, so its slots cannot be trusted.
+    pub is_ledger_behind: bool,
+    pub rollout: &'a Arc<Rollout>,
+    pub account: Option<&'a Account>,
+    pub signals: Signals,
+    pub node: &'a Arc<Node>,
+    /// A digest of the node's UID.
+    pub identity: &'a str,
+    pub is_selected: bool,
+    /// The rollout's pods on the node.
+    pub pods: Vec<&'a PackagePod>,
+    pub neighbours: Neighbours<'a>,
+}
+
+impl<'a> Scene<'a> {
+    pub fn slot(&self) -> Option<&'a Slot> {
+        self.account?.slots.get(&self.node.name).filter(|slot| slot.node == self.identity)
+    }
+
+    pub fn pod_of(&self, attempt: &Attempt) -> Option<&'a PackagePod> {
+        self.pods.iter().copied().find(|pod| pod.attempt.as_ref() == Some(&attempt.id))
+    }
+
+    /// Ready; or alive, for a rollout that names the not-ready taint because it is what makes nodes Ready.
+    pub fn is_usable(&self) -> bool {
+        let is_alive = self.node.condition("Ready").is_some_and(|ready| ready.status == "False");
+        let tolerations = &self.rollout.spec.additional_tolerations;
+        self.node.is_ready() || is_alive && tolerations.iter().any(|toleration| toleration.key == NOT_READY_TAINT)
+    }
+
+    /// Whether a pod or a Job of the upstream operator may still change the host.
+    pub fn has_upstream_work(&self) -> bool {
+        self.pods.iter().any(|pod| pod.is_upstreams() && pod.is_live())
+            || self.view.jobs.values().any(|node| *node == self.node.name)
+    }
+
+    pub fn is_confirmed(&self) -> bool {
+        self.requests.is_confirmed(&self.node.name)
+    }
+
+    /// While this holds, only a pod that exists keeps a late create of its name from running.
+    pub fn may_get_late_pod(&self) -> bool {
+        self.requests.late_creates(&self.node.name).is_some_and(|until| !self.clock.has_passed(until))
+    }
+
+    /// Whether `refit retry` has named the node.
+    pub fn is_retried(&self) -> bool {
+        self.account.is_some_and(|account| account.retries.contains(&self.node.name))
+    }
+}

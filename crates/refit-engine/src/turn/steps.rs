@@ -1,0 +1,123 @@
+//! Starts the packages' steps. An attempt is stored first, and its pod is created by the next decision.
+
+use refit_api::{Interrupt, Reason, Stage, digest};
+
+use super::drain::Drain;
+use super::effect::{recheck, with_permit};
+use super::{Effect, Facts, Phase, Scene, attempts, failures};
+use crate::cluster::{PackagePod, rollout_label};
+use crate::manifest::fingerprint;
+use crate::need::Need;
+use crate::rollout::Package;
+use crate::stored::{Attempt, Outcome};
+use crate::wait::Wait;
+use crate::{Action, PodOrder};
+
+/// The node's version makes the ID unique: only one write can follow it.
+pub(crate) fn new_attempt(scene: &Scene, purpose: &str, stages: Vec<Stage>, fingerprint: String) -> Attempt {
+    let Scene { rollout, node, .. } = scene;
+    let id = digest(&format!("{} {} {} {} {purpose}", rollout.name, node.name, node.uid, node.version));
+    Attempt { id, stages, fingerprint, since: scene.clock.now, ..Attempt::default() }
+}
+
+/// The steps that are due and have no attempt yet.
+pub(super) fn unstarted<'f, 'a>(facts: &'f Facts<'a>) -> Vec<&'f Need<'a>> {
+    let due = facts.due_needs().filter(|need| !need.stage.is_interrupt());
+    let mut unstarted: Vec<_> = due.filter(|need| facts.record.attempt(&need.package.name).is_none()).collect();
+    if facts.rollout.spec.serial {
+        unstarted.truncate(usize::from(facts.record.attempts().next().is_none()));
+    }
+    unstarted
+}
+
+pub(super) fn work<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
+    if facts.blocker.is_some() {
+        return Vec::new();
+    }
+    let starts = unstarted(facts).into_iter().filter_map(|need| start(facts, need));
+    let launches = facts.needs.iter().filter_map(|need| launch(facts, need, facts.record.attempt(&need.package.name)?));
+    starts.chain(launches).collect()
+}
+
+fn is_drained_for(facts: &Facts, need: &Need) -> bool {
+    need.interrupt.is_none() || facts.drain == Drain::Done
+}
+
+fn other_interrupt(facts: &Facts) -> Option<Wait> {
+    facts
+        .neighbours
+        .interrupting
+        .map(|_| Wait::new(Reason::OtherPackages, "another rollout's interrupt finishes first"))
+}
+
+fn start<'a>(facts: &Facts<'a>, need: &Need<'a>) -> Option<Effect<'a>> {
+    if facts.has_upstream_work() {
+        return Some(Effect::Wait(Wait::new(Reason::OtherPackages, "a pod of the previous operator is still at work")));
+    }
+    if let Some(wait) = other_interrupt(facts) {
+        return Some(Effect::Wait(wait));
+    }
+    if !is_drained_for(facts, need) {
+        return None;
+    }
+    with_permit(facts, || {
+        // One pod runs an install and its config stage.
+        let installs = matches!(need.stage, Stage::Apply | Stage::Upgrade);
+        let stages = if installs { vec![need.stage, Stage::Config] } else { vec![need.stage] };
+        let attempt = new_attempt(facts, &need.package.name, stages, fingerprint(need.package, facts.settings));
+        Effect::Start(need.package, attempt)
+    })
+}
+
+fn launch<'a>(facts: &Facts<'a>, need: &Need<'a>, attempt: &Attempt) -> Option<Effect<'a>> {
+    let package = need.package;
+    if facts.pod_of(attempt).is_some() || attempts::is_unwanted(facts, package, attempt) {
+        return None;
+    }
+    let is_in_the_way = |pod: &&PackagePod| {
+        pod.is_live() && !pod.is_interrupt() && (pod.package == package.name || facts.rollout.spec.serial)
+    };
+    if facts.pods.iter().any(is_in_the_way) {
+        return Some(Effect::Wait(Wait::new(Reason::PodsTerminating, "an earlier package pod has yet to stop")));
+    }
+    if !failures::is_due(facts, attempt) || !has_files(facts, package) || !is_drained_for(facts, need) {
+        return None;
+    }
+    let send = match need.interrupt.is_some() && !facts.is_confirmed() {
+        true => recheck(facts),
+        false => create_pod(facts, &package.key, attempt, None)?,
+    };
+    // Only a node that a policy has counted as failed goes on trying without a slot.
+    let is_retrying = facts.phase == Phase::Ended(Outcome::Failed) && attempt.failure.is_some();
+    if is_retrying { Some(send) } else { with_permit(facts, || send) }
+}
+
+fn has_files(facts: &Facts, package: &Package) -> bool {
+    if package.config.is_empty() {
+        return true;
+    }
+    let map = facts.view.config_maps.get(&facts.rollout.config_map_name(facts.view, package));
+    map.is_some_and(|map| map.digests == package.config && rollout_label(&map.meta) == Some(&facts.rollout.name))
+}
+
+/// The pod of an attempt at the entry with this state key. `interrupt` comes with its serial.
+pub(super) fn create_pod<'a>(
+    facts: &Facts,
+    key: &str,
+    attempt: &Attempt,
+    interrupt: Option<(Interrupt, String)>,
+) -> Option<Effect<'a>> {
+    let entry = facts.state.0.get(key).filter(|_| !attempt.stages.is_empty())?.clone();
+    let with_files = facts.rollout.package(&entry.name).filter(|package| !package.config.is_empty());
+    Some(Effect::Request(Action::CreatePod(PodOrder {
+        rollout: facts.rollout.clone(),
+        node: facts.node.clone(),
+        stages: attempt.stages.clone(),
+        order: facts.record.turn.as_ref().map_or(0, |turn| turn.number),
+        interrupt,
+        settings: facts.settings.clone(),
+        attempt: attempt.id.clone(),
+        config_map: with_files.map(|package| facts.rollout.config_map_name(facts.view, package)),
+        entry,
+    })))
+}

@@ -1,0 +1,16 @@
+//! Fixed waits, which the manual states.
+
+use jiff::SignedDuration;
+
+/// How long a container may fail to start, as in a failing image pull, before that is a failure.
+pub(super) const STUCK: SignedDuration = SignedDuration::from_secs(30);
+/// A pod that passes a stage sooner than this saves a write: the next result records both.
+pub(super) const QUIET: SignedDuration = SignedDuration::from_secs(2);
+/// How long a reboot waits for the volumes of evicted pods to detach.
+pub(super) const DETACH: SignedDuration = SignedDuration::from_secs(120);
+/// How long a reboot whose pod was failing is waited for once it is called off, in case its last try worked.
+pub(super) const FAILING_REBOOT: SignedDuration = SignedDuration::from_secs(20);
+/// A slot that is not taken up in this time is given back: the limits and gates may no longer allow it.
+pub(super) const SLOT: SignedDuration = SignedDuration::from_secs(60);
+/// How long an inherited reboot, which leaves no boot ID to compare, gets to take the node down.
+pub(super) const INHERITED_REBOOT: SignedDuration = SignedDuration::from_secs(90);
