@@ -24,6 +24,8 @@ rules:
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
   # The upstream operator's lease, in whichever namespace it runs.
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [3c22c1ae.nvidia.com], verbs: [list]}
+  # Refit's own in other namespaces, so that one operator acts in a cluster.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [refit-leader], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -5,35 +5,42 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
-/// How long a renewal lets this replica act; the rest of the lease is for requests on their way.
+/// How long a successful round lets this replica act; the rest of the lease is for requests on their way.
 pub(crate) const GOOD_FOR: Duration = Duration::from_secs(10);
 
-/// Both clocks are read, as the monotonic one stands still while a machine is suspended.
-#[derive(Clone)]
-pub(crate) struct Fence(Option<Arc<Mutex<Option<Renewal>>>>);
+/// A time by both clocks, as the monotonic one stands still while a machine is suspended.
+#[derive(Clone, Copy)]
+pub(crate) struct Moment {
+    steady: Instant,
+    wall: SystemTime,
+}
 
-type Renewal = (Instant, SystemTime);
+impl Moment {
+    pub fn now() -> Self {
+        Self { steady: Instant::now(), wall: SystemTime::now() }
+    }
+
+    fn elapsed(self) -> Duration {
+        self.steady.elapsed().max(self.wall.elapsed().unwrap_or_default())
+    }
+}
+
+/// It is closed until it is first opened.
+#[derive(Clone, Default)]
+pub(crate) struct Fence(Arc<Mutex<Option<Moment>>>);
 
 impl Fence {
-    /// Without an election it is always open. With one, it is shut until the first renewal.
-    pub fn new(elect: bool) -> Self {
-        Self(elect.then(Arc::default))
-    }
-
-    pub fn needs_lease(&self) -> bool {
-        self.0.is_some()
-    }
-
     pub fn is_open(&self) -> bool {
-        self.0.as_ref().is_none_or(|renewed| {
-            let renewed = *renewed.lock().expect("no holder panics");
-            renewed.is_some_and(|(steady, wall)| {
-                steady.elapsed() < GOOD_FOR && wall.elapsed().unwrap_or_default() < GOOD_FOR
-            })
-        })
+        let opened = *self.0.lock().expect("no holder panics");
+        opened.is_some_and(|opened| opened.elapsed() < GOOD_FOR)
     }
 
-    pub fn set(&self, renewed: Option<Renewal>) {
-        self.0.iter().for_each(|cell| *cell.lock().expect("no holder panics") = renewed);
+    /// `began` is from before the round's first request, as what that read may have changed at once.
+    pub fn open_from(&self, began: Moment) {
+        *self.0.lock().expect("no holder panics") = Some(began);
+    }
+
+    pub fn close(&self) {
+        *self.0.lock().expect("no holder panics") = None;
     }
 }

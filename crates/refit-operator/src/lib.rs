@@ -40,7 +40,7 @@ async fn operate(options: Options, config: kube::Config) -> Result<()> {
     let metrics = Arc::new(Metrics::new(options.publish_legacy_metrics));
     metrics.serve(options.metrics_port, options.probe_port).await?;
     let api = Api::new(config, options.max_requests)?;
-    let leadership = Leadership::new(api.clone(), &settings.namespace, options.leader_election);
+    let mut leadership = Leadership::new(api.clone(), &settings.namespace, options.leader_election);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace = settings.namespace, "starting");
 

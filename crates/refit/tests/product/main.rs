@@ -6,6 +6,7 @@ mod commands;
 mod drains;
 mod files;
 mod gates;
+mod leaders;
 mod packaging;
 mod placement;
 mod real_nodes;
