@@ -1,14 +1,23 @@
 //! The `refit` binary as users run it: on files, and against real API servers.
 
 mod admission;
+mod care;
 mod chaos;
 mod commands;
+mod content;
+mod currency;
 mod drains;
 mod files;
+mod formats;
 mod gates;
 mod leaders;
+mod limits;
+mod lost;
 mod packaging;
+mod permission;
 mod placement;
+mod proxy;
 mod real_nodes;
+mod retry;
 mod rollouts;
 mod support;

@@ -107,3 +107,81 @@ pub fn http_get(port: u16, path: &str) -> String {
     };
     ask().unwrap_or_default()
 }
+
+/// A cluster of these nodes, with no operator yet. They are created in turn, so that they queue in this order.
+pub fn cluster_of(nodes: impl IntoIterator<Item = Value>) -> Result<(Lab, Kubelet)> {
+    let (lab, kubelet) = Lab::simulated(Parts::ApiServer, 0)?;
+    for node in nodes {
+        lab.create(&node)?;
+    }
+    Ok((lab, kubelet))
+}
+
+pub fn labelled_node(index: usize, key: &str, value: &str) -> Value {
+    refit_lab::objects::with(refit_lab::objects::node(index), json!({"metadata": {"labels": {key: value}}}))
+}
+
+/// The DeploymentPolicy `p`, with one compartment.
+pub fn policy_of(budget: usize, strategy: Value) -> Value {
+    json!({
+        "apiVersion": "skyhook.nvidia.com/v1alpha1", "kind": "DeploymentPolicy", "metadata": {"name": "p"},
+        "spec": {"default": {"budget": {"count": budget}, "strategy": strategy}},
+    })
+}
+
+pub fn set_condition(lab: &Lab, index: usize, kind: &str, status: &str) -> Result<()> {
+    let now = format!("{:.0}", jiff::Timestamp::now());
+    let patch = json!({"status": {"conditions": [{"type": kind, "status": status, "lastTransitionTime": now}]}});
+    let path = node_path(index) + "/status";
+    lab.send(http::Method::PATCH, &path, Some(("strategic-merge-patch+json", &patch))).map(drop)
+}
+
+/// Deletes the Node, and then its pods, as the pod garbage collector would.
+pub fn delete_node(lab: &Lab, index: usize) -> Result<()> {
+    lab.delete(&node_path(index))?;
+    for pod in lab.list(&format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{}", node_name(index))) {
+        let [namespace, name] = ["namespace", "name"].map(|field| pod["metadata"][field].as_str().unwrap());
+        // The operator may have deleted it first.
+        _ = lab.delete(&format!("/api/v1/namespaces/{namespace}/pods/{name}?gracePeriodSeconds=0"));
+    }
+    Ok(())
+}
+
+/// The node of each time that a step of this mode has succeeded, in order of name.
+pub fn nodes_that_ran(kubelet: &Kubelet, mode: &str) -> Vec<String> {
+    let steps = kubelet.journal().done.into_iter().filter(|work| work.modes.iter().any(|ran| ran == mode));
+    let mut nodes: Vec<_> = steps.map(|work| work.node).collect();
+    nodes.sort();
+    nodes
+}
+
+/// Has the steps that `is_meant` picks hang, until the next `set_fate`. Returns a test of whether one does.
+pub fn hang_steps(kubelet: &Kubelet, is_meant: fn(&refit_lab::Work) -> bool) -> impl Fn() -> bool + use<> {
+    let hung = std::sync::Arc::new(std::sync::OnceLock::new());
+    let seen = hung.clone();
+    kubelet.set_fate(move |work| {
+        if !is_meant(work) {
+            return refit_lab::Fate::Succeed;
+        }
+        _ = hung.set(());
+        refit_lab::Fate::Hang
+    });
+    move || seen.get().is_some()
+}
+
+pub fn waits_for(status: &Value, reason: &str) -> bool {
+    status["waits"].as_array().into_iter().flatten().any(|wait| wait["reason"] == reason)
+}
+
+/// Waits until no node is at work and that reason holds the rest, so that nothing more will happen.
+pub fn until_held(lab: &Lab, rollout: &Value, reason: &str) -> Result<Value> {
+    lab.until_status(rollout, |status| waits_for(status, reason) && status["nodesInProgress"] == 0)
+}
+
+/// Registers a node that the rollout selects, and returns the first status that has it. A watch keeps its order, so
+/// that status follows from every earlier change to a node.
+pub fn status_once_seen(lab: &Lab, rollout: &Value, node: &Value) -> Result<Value> {
+    lab.create(node)?;
+    let name = node["metadata"]["name"].as_str().unwrap();
+    lab.until_status(rollout, |status| status["nodeStatus"][name].is_string())
+}
