@@ -34,6 +34,8 @@ pub struct Work {
 pub enum Fate {
     Succeed,
     Hang,
+    /// The kubelet leaves the pod as it is, and reports nothing.
+    Stall,
     Fail,
     PullError,
     /// `reboot` returns 0 and the machine stays up.
@@ -45,6 +47,10 @@ pub enum Fate {
 pub struct Journal {
     /// In the order in which they succeeded.
     pub done: Vec<Work>,
+    /// What changed the hosts. Unlike in `done`, an interrupt is listed as it begins, and once for each resource ID.
+    pub ran: Vec<Work>,
+    /// Steps whose pod was deleted while it hung or stalled. Interrupts are left out, as their flags guard them.
+    pub cut_short: Vec<Work>,
     pub pods: usize,
     pub reboots: BTreeMap<String, u32>,
     /// Nodes that were interrupted while schedulable, or while a workload's pod was on them.
@@ -100,6 +106,16 @@ fn work(pod: &Pod, node: &str) -> Option<Work> {
     })
 }
 
+/// Whether the pod has nothing left to run. Upstream's pods go on with a `pause` container.
+fn has_finished(pod: &Pod) -> bool {
+    let Some(status) = &pod.status else { return false };
+    if matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")) {
+        return true;
+    }
+    let mut main = status.container_statuses.iter().flatten();
+    status.phase.as_deref() == Some("Running") && main.any(|container| container.name == "pause")
+}
+
 fn ready(status: bool) -> Value {
     json!({
         "type": "Ready", "status": if status { "True" } else { "False" },
@@ -109,7 +125,16 @@ fn ready(status: bool) -> Value {
 
 impl Kubelet {
     pub(crate) fn start(client: &Client) -> Self {
-        let kubelet = Self { api: client.api.clone(), state: Arc::default() };
+        Self::start_from(client, State::default())
+    }
+
+    /// For hosts that have had the interrupts of these nodes and resource IDs. Every pod stalls until `set_fate`.
+    pub(crate) fn resume(client: &Client, interrupted: HashSet<(String, String)>) -> Self {
+        Self::start_from(client, State { interrupted, fate: Some(Box::new(|_| Fate::Stall)), ..State::default() })
+    }
+
+    fn start_from(client: &Client, state: State) -> Self {
+        let kubelet = Self { api: client.api.clone(), state: Arc::new(Mutex::new(state)) };
         let (for_pods, for_nodes) = (kubelet.clone(), kubelet.clone());
         client.runtime.spawn(async move {
             let running = watcher::Config::default().labels("!lab/idle");
@@ -184,7 +209,7 @@ impl Kubelet {
         if terminating && before != Some(true) {
             state.journal.stopped_pods += usize::from(work.is_none());
             tokio::spawn(async move { kubelet.stop(&pod).await });
-        } else if before.is_none() {
+        } else if before.is_none() && !has_finished(&pod) {
             tokio::spawn(async move { kubelet.run(&pod, work).await });
         }
     }
@@ -253,15 +278,24 @@ impl Kubelet {
         let Some(work) = work else { return self.report(pod, "Running", |_| json!({"running": {}})).await };
         let gives_up = pod.spec.as_ref().is_some_and(|spec| spec.restart_policy.as_deref() == Some("Never"));
         let mut reported = None;
+        let mut is_busy = false;
         let fate = loop {
             let fate = {
-                let state = self.state();
+                let mut state = self.state();
                 if state.seen.get(&pod.uid().unwrap_or_default()) != Some(&false) {
+                    if is_busy && work.payload.is_none() {
+                        state.journal.cut_short.push(work);
+                    }
                     return;
                 }
                 state.fate.as_ref().map_or(Fate::Succeed, |fate| fate(&work))
             };
+            is_busy = matches!(fate, Fate::Hang | Fate::Stall);
             let (phase, first) = match fate {
+                Fate::Stall => {
+                    sleep(Duration::from_millis(100)).await;
+                    continue;
+                }
                 Fate::Hang => ("Pending", json!({"running": {}})),
                 Fate::Fail => (if gives_up { "Failed" } else { "Pending" }, exit(1)),
                 Fate::PullError => ("Pending", waiting("ImagePullBackOff")),
@@ -292,13 +326,21 @@ impl Kubelet {
             if fate == Fate::NeverReturn {
                 return;
             }
-            let back = json!({"status": {
-                "conditions": [ready(true)], "nodeInfo": {"bootID": format!("boot-{}", fastrand::u64(..))},
-            }});
-            self.send(Method::PATCH, &node, "strategic-merge-patch+json", &back).await;
+            self.boot(&work.node).await;
+        }
+        if work.payload.is_none() {
+            self.state().journal.ran.push(work.clone());
         }
         self.state().journal.done.push(work);
         self.report(pod, "Succeeded", |_| exit(0)).await;
+    }
+
+    /// Reports the node as Ready, with a new boot ID.
+    pub(crate) async fn boot(&self, node: &str) {
+        let back = json!({"status": {
+            "conditions": [ready(true)], "nodeInfo": {"bootID": format!("boot-{}", fastrand::u64(..))},
+        }});
+        self.send(Method::PATCH, &format!("/api/v1/nodes/{node}/status"), "strategic-merge-patch+json", &back).await;
     }
 
     /// Returns whether the node reboots. Like the agent, it does so once for each resource ID.
@@ -306,6 +348,9 @@ impl Kubelet {
         let node = self.api.get(&format!("/api/v1/nodes/{}", work.node)).await.ok().flatten();
         let mut state = self.state();
         let first = state.interrupted.insert((work.node.clone(), work.resource_id.clone()));
+        if first {
+            state.journal.ran.push(work.clone());
+        }
         let occupied = state.workloads.get(&work.node).is_some_and(|pods| !pods.is_empty());
         if first && (occupied || node.is_some_and(|node| node["spec"]["unschedulable"] != true)) {
             state.journal.undrained.push(work.node.clone());

@@ -5,6 +5,7 @@
 
 mod client;
 mod control_plane;
+pub mod fixture;
 mod kubelet;
 mod lab;
 pub mod objects;

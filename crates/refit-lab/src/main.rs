@@ -1,8 +1,9 @@
-//! The demo and the benchmarks.
+//! The demo, the benchmarks, and the recording of fixtures.
 
 mod bench_plan;
 mod bench_rollout;
 mod demo;
+mod record;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -36,6 +37,13 @@ enum Cli {
         #[arg(long, default_value = "10%")]
         limit: String,
     },
+    /// Record the clusters that a release of Refit leaves, as fixtures
+    RecordRelease {
+        /// That release's refit
+        refit: PathBuf,
+        #[command(flatten)]
+        output: record::Output,
+    },
 }
 
 #[derive(clap::Args)]
@@ -68,5 +76,6 @@ fn main() -> Result<()> {
         Cli::Demo { real } => demo::run(&build("dev")?, real),
         Cli::BenchRollout { subject, arguments } => bench_rollout::run(&subject.program()?, &arguments),
         Cli::BenchPlan { subject, nodes, limit } => bench_plan::run(&subject.program()?, &nodes, &limit),
+        Cli::RecordRelease { refit, output } => record::release(&refit, &output),
     }
 }
