@@ -9,5 +9,6 @@ mod gates;
 mod packaging;
 mod placement;
 mod real_nodes;
+mod released;
 mod rollouts;
 mod support;
