@@ -116,6 +116,12 @@ fn has_finished(pod: &Pod) -> bool {
     status.phase.as_deref() == Some("Running") && main.any(|container| container.name == "pause")
 }
 
+fn is_failing(pod: &Pod) -> bool {
+    let containers = pod.status.iter().flat_map(|status| status.init_container_statuses.iter().flatten());
+    let mut ends = containers.filter_map(|container| container.state.as_ref()?.terminated.as_ref());
+    ends.any(|end| end.exit_code != 0)
+}
+
 fn ready(status: bool) -> Value {
     json!({
         "type": "Ready", "status": if status { "True" } else { "False" },
@@ -243,10 +249,14 @@ impl Kubelet {
         }
     }
 
-    /// Reports `state` for each container; a `pause` container only runs.
+    /// Reports `state` for each container. A `pause` container runs once the others have succeeded, and never ends.
     async fn report(&self, pod: &Pod, phase: &str, state: impl Fn(usize) -> Value) {
+        let (pause_phase, pause_state) = match phase {
+            "Succeeded" => ("Running", json!({"running": {}})),
+            _ => ("Pending", json!({"waiting": {"reason": "PodInitializing"}})),
+        };
         let statuses = containers(pod).enumerate().map(|(i, container)| {
-            let state = if container.name == "pause" { json!({"running": {}}) } else { state(i) };
+            let state = if container.name == "pause" { pause_state.clone() } else { state(i) };
             json!({
                 "name": container.name, "image": container.image, "imageID": "", "ready": true, "restartCount": 0,
                 "state": state,
@@ -255,7 +265,7 @@ impl Kubelet {
         let mut statuses: Vec<_> = statuses.collect();
         let main =
             statuses.split_off(pod.spec.as_ref().and_then(|spec| spec.init_containers.as_ref()).map_or(0, Vec::len));
-        let phase = if main[0]["name"] == "pause" { "Running" } else { phase };
+        let phase = if main[0]["name"] == "pause" { pause_phase } else { phase };
         let status = json!({
             "phase": phase, "conditions": [ready(phase == "Running")], "initContainerStatuses": statuses,
             "containerStatuses": main,
@@ -290,7 +300,7 @@ impl Kubelet {
                 }
                 state.fate.as_ref().map_or(Fate::Succeed, |fate| fate(&work))
             };
-            is_busy = matches!(fate, Fate::Hang | Fate::Stall);
+            is_busy = fate == Fate::Hang || fate == Fate::Stall && !is_failing(pod);
             let (phase, first) = match fate {
                 Fate::Stall => {
                     sleep(Duration::from_millis(100)).await;

@@ -1,9 +1,12 @@
-//! The demo, the benchmarks, and the recording of fixtures.
+//! The demo, the benchmarks, and what needs another operator's binary: recording fixtures, and switching back.
 
 mod bench_plan;
 mod bench_rollout;
 mod demo;
+mod operator;
 mod record;
+mod scene;
+mod switch_back;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -44,6 +47,24 @@ enum Cli {
         #[command(flatten)]
         output: record::Output,
     },
+    /// Record the clusters that upstream's operator leaves, as fixtures
+    RecordUpstream {
+        #[command(flatten)]
+        upstream: operator::Upstream,
+        #[command(flatten)]
+        output: record::Output,
+    },
+    /// Switch from upstream's operator to Refit and back, and check what ran on the hosts
+    SwitchBack {
+        #[command(flatten)]
+        upstream: operator::Upstream,
+        /// The build of refit to switch to
+        #[arg(long)]
+        refit: PathBuf,
+        /// Run only the trials whose name has this text
+        #[arg(long, default_value = "")]
+        only: String,
+    },
 }
 
 #[derive(clap::Args)]
@@ -77,5 +98,7 @@ fn main() -> Result<()> {
         Cli::BenchRollout { subject, arguments } => bench_rollout::run(&subject.program()?, &arguments),
         Cli::BenchPlan { subject, nodes, limit } => bench_plan::run(&subject.program()?, &nodes, &limit),
         Cli::RecordRelease { refit, output } => record::release(&refit, &output),
+        Cli::RecordUpstream { upstream, output } => record::upstream(upstream, &output),
+        Cli::SwitchBack { upstream, refit, only } => switch_back::run(upstream, refit, &only),
     }
 }

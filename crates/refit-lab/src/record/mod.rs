@@ -1,13 +1,14 @@
 //! Drives an operator into each of a list of states, and keeps the cluster that it leaves as a fixture.
 
 mod release;
-mod scene;
+mod upstream;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use scene::{Operator, Scene};
+use crate::operator::{Operator, Upstream};
+use crate::scene::Scene;
 
 #[derive(clap::Args)]
 pub struct Output {
@@ -28,7 +29,11 @@ struct Scenario {
 }
 
 pub fn release(refit: &Path, output: &Output) -> Result<()> {
-    record(&Operator::Refit(refit.canonicalize()?), release::SCENARIOS, output)
+    record(&Operator::Refit(refit.into()), release::SCENARIOS, output)
+}
+
+pub fn upstream(upstream: Upstream, output: &Output) -> Result<()> {
+    record(&Operator::Upstream(upstream), upstream::SCENARIOS, output)
 }
 
 fn record(operator: &Operator, scenarios: &[Scenario], output: &Output) -> Result<()> {

@@ -6,7 +6,8 @@ use refit_lab::objects::{self, node_name, nodewright, package, skyhook, with};
 use refit_lab::{Client, Fate};
 use serde_json::{Value, json};
 
-use super::{Scenario, Scene};
+use super::Scenario;
+use crate::scene::Scene;
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario {
@@ -156,24 +157,9 @@ fn admitted(scene: &mut Scene) -> Result<()> {
     scene.halt_at(&[(0, "post-interrupt", Fate::Hang)]);
     scene.create(one_by_one(json!({})))?;
     scene.until_pod(0, "post-interrupt")?;
-
-    let metadata = json!({"name": "freeze"});
-    let rule = json!({
-        "apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes", "nodes/status"],
-        "resourceNames": [node_name(1)],
-    });
-    scene.lab.create(&json!({
-        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingAdmissionPolicy", "metadata": metadata,
-        "spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]},
+    scene.refuse(json!({
+        "operations": ["UPDATE"], "resources": ["nodes", "nodes/status"], "resourceNames": [node_name(1)],
     }))?;
-    scene.lab.create(&json!({
-        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingAdmissionPolicyBinding",
-        "metadata": metadata, "spec": {"policyName": "freeze", "validationActions": ["Deny"]},
-    }))?;
-    let trial = format!("/api/v1/nodes/{}?dryRun=All", node_name(1));
-    let cordon = json!({"spec": {"unschedulable": true}});
-    scene.lab.until("writes are refused", || scene.lab.merge(&trial, &cordon).is_err())?;
-
     scene.halt_at(&[]);
     scene.until_status(|status| status["nodePriority"][node_name(1)].is_string())
 }

@@ -1,0 +1,54 @@
+//! An operator that is given as a binary, with the CRDs that go with it.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use refit_lab::{Lab, Process, output};
+use serde_json::Value;
+
+#[derive(Clone, clap::Args)]
+pub struct Upstream {
+    /// Upstream's operator, built with its version set
+    manager: PathBuf,
+    /// The folder of its CRDs
+    #[arg(long)]
+    crds: PathBuf,
+}
+
+#[derive(Clone)]
+pub enum Operator {
+    Refit(PathBuf),
+    Upstream(Upstream),
+}
+
+impl Operator {
+    pub fn crds(&self, lab: &Lab) -> Result<Vec<Value>> {
+        match self {
+            Self::Refit(refit) => Ok(serde_saphyr::from_str_multiple(&output(lab.command(refit).arg("crds"))?)?),
+            Self::Upstream(upstream) => upstream.crds(),
+        }
+    }
+
+    /// Neither operator takes a lease here, and upstream's has no webhooks.
+    pub fn start(&self, lab: &Lab) -> Result<Process> {
+        match self {
+            Self::Refit(refit) => lab.operator(refit, &["operator"], &[]),
+            Self::Upstream(upstream) => lab.operator(&upstream.manager, &[], &[("PAUSE_IMAGE", "localhost/pause:lab")]),
+        }
+    }
+}
+
+impl Upstream {
+    fn crds(&self) -> Result<Vec<Value>> {
+        let mut crds = Vec::new();
+        for entry in fs::read_dir(&self.crds).with_context(|| format!("cannot read {}", self.crds.display()))? {
+            let path = entry?.path();
+            if path.extension().is_some_and(|extension| extension == "yaml") {
+                crds.push(serde_saphyr::from_str(&fs::read_to_string(path)?)?);
+            }
+        }
+        ensure!(!crds.is_empty(), "{} has no CRDs", self.crds.display());
+        Ok(crds)
+    }
+}
