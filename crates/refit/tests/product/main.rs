@@ -12,3 +12,4 @@ mod real_nodes;
 mod released;
 mod rollouts;
 mod support;
+mod upstream;
