@@ -1,8 +1,12 @@
-//! The demo and the benchmarks.
+//! The demo, the benchmarks, and what needs another operator's binary: recording fixtures, and switching back.
 
 mod bench_plan;
 mod bench_rollout;
 mod demo;
+mod operator;
+mod record;
+mod scene;
+mod switch_back;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -36,6 +40,31 @@ enum Cli {
         #[arg(long, default_value = "10%")]
         limit: String,
     },
+    /// Record the clusters that a release of Refit leaves, as fixtures
+    RecordRelease {
+        /// That release's refit
+        refit: PathBuf,
+        #[command(flatten)]
+        output: record::Output,
+    },
+    /// Record the clusters that upstream's operator leaves, as fixtures
+    RecordUpstream {
+        #[command(flatten)]
+        upstream: operator::Upstream,
+        #[command(flatten)]
+        output: record::Output,
+    },
+    /// Switch from upstream's operator to Refit and back, and check what ran on the hosts
+    SwitchBack {
+        #[command(flatten)]
+        upstream: operator::Upstream,
+        /// The build of refit to switch to
+        #[arg(long)]
+        refit: PathBuf,
+        /// Run only the trials whose name has this text
+        #[arg(long, default_value = "")]
+        only: String,
+    },
 }
 
 #[derive(clap::Args)]
@@ -68,5 +97,8 @@ fn main() -> Result<()> {
         Cli::Demo { real } => demo::run(&build("dev")?, real),
         Cli::BenchRollout { subject, arguments } => bench_rollout::run(&subject.program()?, &arguments),
         Cli::BenchPlan { subject, nodes, limit } => bench_plan::run(&subject.program()?, &nodes, &limit),
+        Cli::RecordRelease { refit, output } => record::release(&refit, &output),
+        Cli::RecordUpstream { upstream, output } => record::upstream(upstream, &output),
+        Cli::SwitchBack { upstream, refit, only } => switch_back::run(upstream, refit, &only),
     }
 }

@@ -18,6 +18,8 @@ mod permission;
 mod placement;
 mod proxy;
 mod real_nodes;
+mod released;
 mod retry;
 mod rollouts;
 mod support;
+mod upstream;
