@@ -1,5 +1,5 @@
-# A kubeadm upgrade. The weight makes a control-plane node number 0, and with a budget of one it
-# finishes before any other starts. Change `version` for the next upgrade.
+# A kubeadm upgrade. With `controlPlaneFirst` a control-plane node is number 0, and no worker starts
+# until all of them are finished. Change `version` for the next upgrade.
 apiVersion: skyhook.nvidia.com/v1alpha1
 kind: Skyhook
 metadata:
@@ -7,11 +7,8 @@ metadata:
 spec:
   interruptionBudget:
     count: 1
-  nodeAffinity:
-    preferredDuringSchedulingIgnoredDuringExecution:
-      - weight: 100
-        preference:
-          matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
+  updateConfig:
+    controlPlaneFirst: true
   additionalTolerations:
     - {key: node-role.kubernetes.io/control-plane, operator: Exists}
   packages:

@@ -48,7 +48,7 @@ impl Action {
     /// Names a request whose effect only a watch will show, so that it is not sent again at once.
     pub(crate) fn fingerprint(&self) -> Option<String> {
         match self {
-            Self::CreatePod(order) => Some(format!("create {}", order.attempt)),
+            Self::CreatePod(order) => Some(creation_of(&order.attempt)),
             Self::DeletePod { uid, .. } | Self::Evict { uid, .. } => Some(removal_of(uid)),
             Self::Write(Write { verb: verb @ (Verb::Create | Verb::Delete), key, .. }) => {
                 Some(format!("{verb:?} {key}"))
@@ -56,6 +56,11 @@ impl Action {
             _ => None,
         }
     }
+}
+
+/// The fingerprint of the request that creates the pod of this attempt.
+pub(crate) fn creation_of(attempt: &str) -> String {
+    format!("create {attempt}")
 }
 
 /// The fingerprint of the request that deletes or evicts the pod with this UID.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use refit_engine::{Engine, Resource, Settings};
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
 
 use crate::api::Api;
@@ -19,13 +19,24 @@ use crate::watch::{Change, watch};
 const GATHER: Duration = Duration::from_millis(15);
 /// Guards against a step of the wall clock.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
+/// How often a silent watch is started again.
+const RESTART_INTERVAL: SignedDuration = SignedDuration::from_secs(15);
 const QUEUE: usize = 256;
 
 pub(crate) async fn run(api: Api, settings: Settings, metrics: Arc<Metrics>) -> Result<()> {
     let (sender, mut changes) = mpsc::channel(QUEUE);
     let mut watches = JoinSet::new();
+    let restart_nodes = Arc::new(Notify::new());
     for resource in Resource::all() {
-        watches.spawn(watch(api.clone(), resource, settings.namespace.clone(), sender.clone(), metrics.clone()));
+        let restart = if resource == Resource::Node { restart_nodes.clone() } else { Arc::default() };
+        watches.spawn(watch(
+            api.clone(),
+            resource,
+            settings.namespace.clone(),
+            sender.clone(),
+            restart,
+            metrics.clone(),
+        ));
     }
     let executor = Arc::new(Executor::new(api, &settings.namespace, metrics.clone()));
     let mut scrapes = metrics.scrapes();
@@ -34,9 +45,11 @@ pub(crate) async fn run(api: Api, settings: Settings, metrics: Arc<Metrics>) -> 
     let mut running = JoinSet::new();
     let mut batch = Vec::new();
     let mut fault = None;
+    let mut next_restart = Timestamp::MIN;
     loop {
-        let until_alarm =
-            engine.next_alarm().filter(|_| listing.is_empty()).map(|at| at.duration_since(Timestamp::now()));
+        let restart_at = engine.node_watch_deadline().map(|deadline| deadline.max(next_restart));
+        let alarm = engine.next_alarm().into_iter().chain(restart_at).min().filter(|_| listing.is_empty());
+        let until_alarm = alarm.map(|at| at.duration_since(Timestamp::now()));
         let sleep =
             until_alarm.map_or(LONGEST_SLEEP, |span| Duration::try_from(span).unwrap_or_default().min(LONGEST_SLEEP));
         let mut finished = Vec::new();
@@ -66,6 +79,12 @@ pub(crate) async fn run(api: Api, settings: Settings, metrics: Arc<Metrics>) -> 
         // Half a list could hide a node that is out, or a pod that is still there.
         if !listing.is_empty() {
             continue;
+        }
+        // A watch whose events are waiting here is slow, not silent.
+        if changes.is_empty() && engine.node_watch_deadline().is_some_and(|deadline| deadline.max(next_restart) <= now)
+        {
+            restart_nodes.notify_one();
+            next_restart = now + RESTART_INTERVAL;
         }
         for task in engine.decide(now) {
             let executor = executor.clone();

@@ -3,14 +3,19 @@
 use std::sync::Arc;
 
 use http::Method;
+use k8s_openapi::api::policy::v1::Eviction;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, ObjectMeta, Preconditions};
 use refit_engine::{Action, NodePatch, Outcome, PodOrder, Resource, Verb, Write};
 use refit_placement::wire;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::api::{Api, Error, Seeded};
 use crate::metrics::Metrics;
 use crate::notify::Notifier;
 use crate::prometheus;
+
+/// The engine expects a create that got no answer to land within 30 seconds or never, so the server must give up sooner.
+const CREATE_TIMEOUT: &str = "20s";
 
 pub(crate) struct Executor {
     api: Api,
@@ -29,7 +34,7 @@ impl Executor {
             Action::PatchNode(patch) => ("patch_node", &patch.name, self.patch_node(patch).await),
             Action::CreatePod(order) => ("create_pod", &order.node.name, self.create_pod(order).await),
             Action::DeletePod { key, uid, grace } => {
-                let options = delete_options(uid, *grace);
+                let options = json!(delete_options(uid, *grace));
                 let result =
                     self.api.send(Method::DELETE, &Api::path(Resource::Pod, key), Some(("json", &options))).await;
                 ("delete_pod", key, result.map(|_| Outcome::Done(None)))
@@ -91,17 +96,18 @@ impl Executor {
                 other => other?,
             };
         }
-        self.api.send_text(Method::POST, &collection(Resource::Pod), Some(("json", pod))).await?;
+        let pods = Api::query(&collection(Resource::Pod), &[("timeout", CREATE_TIMEOUT)]);
+        self.api.send_text(Method::POST, &pods, Some(("json", pod))).await?;
         let (rollout, node) = (&order.rollout.name, &order.node.name);
         tracing::info!(rollout, node, stage = %order.stages[0], pod = order.name(), "started a pod");
         Ok(Outcome::Done(None))
     }
 
-    async fn evict(&self, key: &str, options: Value) -> Result<Outcome, Error> {
+    async fn evict(&self, key: &str, options: DeleteOptions) -> Result<Outcome, Error> {
         let (namespace, name) = key.split_once('/').unwrap_or_default();
-        let metadata = json!({"name": name, "namespace": namespace});
-        let eviction =
-            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options});
+        let metadata =
+            ObjectMeta { name: Some(name.into()), namespace: Some(namespace.into()), ..ObjectMeta::default() };
+        let eviction = json!(Eviction { metadata, delete_options: Some(options) });
         self.api.send(Method::POST, &(Api::path(Resource::Pod, key) + "/eviction"), Some(("json", &eviction))).await?;
         tracing::info!(pod = key, "evicted");
         Ok(Outcome::Done(None))
@@ -144,6 +150,7 @@ impl Executor {
 }
 
 /// The UID keeps a pod that has taken over the name safe.
-fn delete_options(uid: &str, grace: Option<i64>) -> Value {
-    json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace})
+fn delete_options(uid: &str, grace: Option<i64>) -> DeleteOptions {
+    let preconditions = Some(Preconditions { uid: Some(uid.into()), resource_version: None });
+    DeleteOptions { preconditions, grace_period_seconds: grace, ..DeleteOptions::default() }
 }

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use refit_api::{Notification, NotificationFormat};
 use refit_engine::Notice;
 use serde_json::{Value, json};
@@ -99,15 +101,23 @@ fn message(notice: &Notice, format: NotificationFormat) -> Value {
 }
 
 fn event(Notice { rollout, reason, message, warning, .. }: &Notice) -> Value {
-    let now = format!("{:.0}", Timestamp::now());
-    json!({
-        "metadata": {"generateName": format!("{}.", rollout.name)},
-        "involvedObject": {
-            "apiVersion": rollout.flavor.api_version(), "kind": rollout.flavor.kind(), "name": rollout.name,
-            "uid": rollout.uid,
+    let now = Some(Time(k8s_openapi::jiff::Timestamp::now()));
+    json!(Event {
+        metadata: ObjectMeta { generate_name: Some(format!("{}.", rollout.name)), ..ObjectMeta::default() },
+        involved_object: ObjectReference {
+            api_version: Some(rollout.flavor.api_version()),
+            kind: Some(rollout.flavor.kind().into()),
+            name: Some(rollout.name.clone()),
+            uid: Some(rollout.uid.clone()),
+            ..ObjectReference::default()
         },
-        "source": {"component": format!("{}-controller", rollout.flavor.singular())},
-        "type": if *warning { "Warning" } else { "Normal" },
-        "reason": reason, "message": message, "count": 1, "firstTimestamp": now, "lastTimestamp": now,
+        source: Some(EventSource { component: Some(format!("{}-controller", rollout.flavor.singular())), host: None }),
+        type_: Some(if *warning { "Warning" } else { "Normal" }.into()),
+        reason: Some((*reason).into()),
+        message: Some(message.clone()),
+        count: Some(1),
+        first_timestamp: now.clone(),
+        last_timestamp: now,
+        ..Event::default()
     })
 }

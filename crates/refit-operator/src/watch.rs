@@ -11,6 +11,7 @@ use refit_engine::{Object, Resource};
 use refit_placement::wire::Named;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
+use tokio::sync::Notify;
 use tokio::sync::mpsc::Sender;
 
 use crate::api::{Api, Seeded, api_resource};
@@ -77,11 +78,13 @@ impl kube::Resource for Raw {
     }
 }
 
+/// `restart` drops the connection and lists again.
 pub(crate) async fn watch(
     api: Api,
     resource: Resource,
     namespace: String,
     changes: Sender<Change>,
+    restart: Arc<Notify>,
     metrics: Arc<Metrics>,
 ) {
     let kind = api_resource(resource);
@@ -89,20 +92,33 @@ pub(crate) async fn watch(
         true => kube::Api::<Raw>::namespaced_with(api.client, &namespace, &kind),
         false => kube::Api::<Raw>::all_with(api.client, &kind),
     };
-    let mut events = watcher(objects, watcher::Config::default().page_size(PAGE)).backoff(Steady).boxed();
+    let start = || watcher(objects.clone(), watcher::Config::default().page_size(PAGE)).backoff(Steady).boxed();
+    let mut events = start();
     let (mut known, mut unlisted) = (HashSet::<Box<str>>::new(), HashSet::new());
-    let mut absent = false;
-    while let Some(event) = events.next().await {
+    let (mut absent, mut is_restarting) = (false, false);
+    loop {
+        let event = tokio::select! {
+            Some(event) = events.next() => event,
+            () = restart.notified() => {
+                metrics.count_error("watch", 0);
+                tracing::warn!(kind = kind.kind, "the watch has gone silent, and is starting again");
+                events = start();
+                is_restarting = true;
+                continue;
+            }
+        };
         let batch = match event {
             Ok(watcher::Event::Init) => {
                 unlisted.extend(known.drain());
-                Vec::from_iter((!absent).then_some(Change::Listing(resource, false)))
+                Vec::from_iter((!absent && !is_restarting).then_some(Change::Listing(resource, false)))
             }
             Ok(watcher::Event::InitApply(raw) | watcher::Event::Apply(raw)) => match resource.read(raw.json.get()) {
                 Ok(object) => {
                     unlisted.remove(object.key.as_str());
                     known.insert(object.key.as_str().into());
-                    vec![Change::Stored(object)]
+                    // Until a new list answers, the view is no worse than it was, and status can still say why it waits.
+                    let begins = std::mem::take(&mut is_restarting).then_some(Change::Listing(resource, false));
+                    begins.into_iter().chain([Change::Stored(object)]).collect()
                 }
                 Err(error) => {
                     let key = key_of(&raw);
@@ -121,7 +137,7 @@ pub(crate) async fn watch(
                 end_of_list(resource, &mut unlisted)
             }
             Ok(watcher::Event::InitDone) => {
-                absent = false;
+                (absent, is_restarting) = (false, false);
                 end_of_list(resource, &mut unlisted)
             }
             Err(error) => {

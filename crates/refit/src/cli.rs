@@ -89,6 +89,16 @@ pub enum Command {
     Why { node: String },
     /// Let a rollout past the batch that waits for approval
     Approve { name: String },
+    /// Clear failures, timeouts, lost nodes and a stop, and go on; finished work stays
+    Retry {
+        /// The Skyhook or NodeWright
+        name: String,
+        /// Only these nodes: names or regular expressions
+        nodes: Vec<String>,
+        /// It never asks, so this changes nothing
+        #[arg(short = 'y', long, hide = true)]
+        confirm: bool,
+    },
     /// Go back to the last packages that completed
     Rollback(Named),
     /// Start no more stages

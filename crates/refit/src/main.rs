@@ -6,6 +6,7 @@ mod cluster;
 mod commands;
 mod connection;
 mod input;
+mod ledger;
 mod output;
 mod patterns;
 mod view;

@@ -64,8 +64,10 @@ pub(crate) enum Activity {
     Working,
     Failed,
     Finished,
-    /// It has left the rollout, or the rollout is going, and something is still to be taken off it.
+    /// It has left the rollout, or the rollout is going, and the ledger or a pod is still awaited.
     Retiring,
+    /// Only the node's patch is still to be stored.
+    Erasing,
     Retired,
 }
 
@@ -166,7 +168,7 @@ impl Member {
     }
 
     pub fn is_finished(&self) -> bool {
-        matches!(self.activity, Activity::Finished | Activity::Retired)
+        matches!(self.activity, Activity::Finished | Activity::Erasing | Activity::Retired)
     }
 
     pub fn has_failed(&self) -> bool {

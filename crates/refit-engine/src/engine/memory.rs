@@ -8,7 +8,7 @@ use refit_placement::Node;
 use super::currency::Currency;
 use crate::admission::gates::Probe;
 use crate::clock::Clock;
-use crate::task::removal_of;
+use crate::task::{creation_of, removal_of};
 use crate::turn::Requests;
 use crate::wait::is_budgets_refusal;
 use crate::{Action, Lane, Task};
@@ -174,6 +174,10 @@ impl Requests for Memory {
 
     fn late_creates(&self, node: &str) -> Option<Timestamp> {
         self.late_creates.get(node).copied()
+    }
+
+    fn recent_create(&self, attempt: &str) -> Option<Timestamp> {
+        self.sent.get(&creation_of(attempt)).filter(|sent| sent.refusal.is_none()).map(|sent| sent.again_at)
     }
 
     fn is_in_flight(&self, node: &str) -> bool {

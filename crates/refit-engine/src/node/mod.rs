@@ -84,7 +84,7 @@ pub(crate) fn decide(cx: &Context, name: &str) -> Decision {
     }
     draft.annotate(keys::WATCH_CHECK, None);
     for member in members.iter_mut().flatten().filter(|member| member.activity == Activity::Retired) {
-        member.activity = Activity::Retiring;
+        member.activity = Activity::Erasing;
     }
     Decision { actions: vec![Action::PatchNode(draft.into_patch())], members, holder }
 }

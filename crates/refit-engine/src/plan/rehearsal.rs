@@ -27,6 +27,10 @@ impl Requests for Immediate {
         None
     }
 
+    fn recent_create(&self, _: &str) -> Option<Timestamp> {
+        None
+    }
+
     fn is_in_flight(&self, _: &str) -> bool {
         false
     }

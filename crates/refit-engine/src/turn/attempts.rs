@@ -91,7 +91,7 @@ pub(super) fn is_unwanted(facts: &Facts, package: &Package, attempt: &Attempt) -
 fn call_off<'a>(facts: &Facts<'a>, package: &str, attempt: &Attempt) -> Effect<'a> {
     let pod = facts.pod_of(attempt);
     let has_finished = pod.is_some_and(|pod| !pod.is_live());
-    if !has_finished && facts.may_get_late_pod() {
+    if !has_finished && facts.may_have_unseen_pod(attempt) {
         Effect::Wait(Wait::new(Reason::PodsTerminating, "a package pod may still be on its way"))
     } else if pod.is_none() && !facts.is_confirmed() {
         recheck(facts)

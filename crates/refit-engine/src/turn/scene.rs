@@ -20,6 +20,8 @@ pub(crate) trait Requests {
     fn has_watched(&self, node: &Node) -> bool;
     /// Until when the create of a pod may yet land, as it was never answered.
     fn late_creates(&self, node: &str) -> Option<Timestamp>;
+    /// Until when the pod of this attempt, which has been created, may be missing from the server's cache.
+    fn recent_create(&self, attempt: &str) -> Option<Timestamp>;
     /// An answer is still to come.
     fn is_in_flight(&self, node: &str) -> bool;
     fn refusal(&self, node: &str) -> Option<&str>;
@@ -91,6 +93,12 @@ impl<'a> Scene<'a> {
     /// While this holds, only a pod that exists keeps a late create of its name from running.
     pub fn may_get_late_pod(&self) -> bool {
         self.requests.late_creates(&self.node.name).is_some_and(|until| !self.clock.has_passed(until))
+    }
+
+    /// Whether a read that finds no pod for the attempt could be wrong, now or a moment later.
+    pub fn may_have_unseen_pod(&self, attempt: &Attempt) -> bool {
+        let is_recent = || self.requests.recent_create(&attempt.id).is_some_and(|until| !self.clock.has_passed(until));
+        self.may_get_late_pod() || self.pod_of(attempt).is_none() && is_recent()
     }
 
     /// Whether `refit retry` has named the node.

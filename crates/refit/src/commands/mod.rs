@@ -9,6 +9,7 @@ mod nodes;
 mod package;
 mod plan;
 mod reset;
+mod retry;
 mod rollback;
 mod snapshot;
 mod status;
@@ -47,6 +48,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<ExitCode> {
         Command::Status { name } => status::show(&cluster().await?, name.as_deref()).await?,
         Command::Why { node } => why::run(&cluster().await?, &node).await?,
         Command::Approve { name } => steer::approve(&cluster().await?, &name).await?,
+        Command::Retry { name, nodes, .. } => retry::run(&cluster().await?, &name, &nodes).await?,
         Command::Rollback(target) => rollback::run(&cluster().await?, &target).await?,
         Command::Pause(target) => steer::switch(&cluster().await?, &target, ("pause", true), "pause").await?,
         Command::Resume(target) => steer::switch(&cluster().await?, &target, ("pause", false), "resume").await?,

@@ -1,22 +1,38 @@
 //! The resets: of a rollout, of its batch state, and of some of its nodes.
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, ensure};
 use refit_api::{Flavor, NodeKey};
-use refit_engine::{LEDGER_KEY, LEDGER_NAME, Ledger, Resource};
-use refit_operator::Api;
+use refit_engine::{Ledger, is_later_format, is_readable_record, some_of};
 use refit_placement::Node;
 use serde_json::{Value, json};
 
 use crate::annotations::{annotation, record, removal, rollouts_on};
 use crate::cli::{Confirm, Named, ResetArgs};
 use crate::cluster::{Cluster, Rollout};
+use crate::ledger;
 use crate::output::{list_nodes, say};
 use crate::patterns::Patterns;
+
+fn garbled_record<'a>(node: &'a Node, rollout: &str) -> Option<(&'a String, &'a String)> {
+    record(node, rollout).filter(|(_, text)| !is_readable_record(text) && !is_later_format(text))
+}
+
+/// The nodes that have anything to forget. It fails if a newer Refit has one of them, whose record cannot be judged.
+fn with_state(mut nodes: Vec<Node>, rollout: &str) -> Result<Vec<Node>> {
+    let is_newer = |node: &&Node| record(node, rollout).is_some_and(|(_, text)| is_later_format(text));
+    let newer = some_of(nodes.iter().filter(is_newer).map(|node| &node.name), 5);
+    ensure!(
+        newer.is_empty(),
+        "the record of {rollout} has a later format, from a newer Refit, on {newer}; nothing was changed"
+    );
+    nodes.retain(|node| annotation(node, NodeKey::NodeState, rollout).or(garbled_record(node, rollout)).is_some());
+    Ok(nodes)
+}
 
 /// Forgets the state. The record stays if it is readable, since it may hold a reboot that is under way.
 fn forgetting(node: &Node, rollout: &str, keys: &[NodeKey]) -> Value {
     let mut annotations = removal(keys, rollout);
-    if let Some((key, _)) = record(node, rollout).filter(|(_, text)| !refit_engine::is_readable_record(text)) {
+    if let Some((key, _)) = garbled_record(node, rollout) {
         annotations[key] = Value::Null;
     }
     json!({"metadata": {"annotations": annotations}})
@@ -27,9 +43,8 @@ pub async fn rollout(cluster: &Cluster<'_>, arguments: &ResetArgs) -> Result<()>
     if let Some(package) = &arguments.package {
         return super::entries::forget_package(cluster, &arguments.target, package).await;
     }
-    let mut nodes = cluster.all_nodes().await?;
+    let nodes = with_state(cluster.all_nodes().await?, name)?;
     let rollout = cluster.find(name).await?;
-    nodes.retain(|node| annotation(node, NodeKey::NodeState, name).is_some());
     if nodes.is_empty() && (rollout.is_none() || arguments.skip_batch_reset) {
         say!("No nodes have state for {name:?}");
         return Ok(());
@@ -72,30 +87,7 @@ pub async fn batches(cluster: &Cluster<'_>, target: &Named) -> Result<()> {
 }
 
 async fn reset_ledger(cluster: &Cluster<'_>, rollout: &Rollout, reset: fn(&mut Ledger, &str)) -> Result<()> {
-    let path = Api::path(Resource::ConfigMap, &format!("{}/{LEDGER_NAME}", cluster.namespace(rollout)));
-    for attempt in 0.. {
-        let Some(stored) = cluster.api.get(&path).await? else {
-            ensure!(
-                rollout.status.operator_namespace.is_empty(),
-                "there is no ConfigMap {LEDGER_NAME} in {}",
-                cluster.namespace(rollout)
-            );
-            break;
-        };
-        let text = stored["data"][LEDGER_KEY].as_str().unwrap_or("{}");
-        let mut ledger =
-            Ledger::parse(text).map_err(|cause| anyhow!("ConfigMap {LEDGER_NAME} cannot be read: {cause}"))?;
-        reset(&mut ledger, &rollout.meta.name);
-        let patch = json!({
-            "metadata": {"resourceVersion": stored["metadata"]["resourceVersion"]},
-            "data": {LEDGER_KEY: ledger.to_text()},
-        });
-        match cluster.api.merge(&path, &patch).await {
-            Ok(_) => break,
-            Err(error) if error.code() == 409 && attempt < 100 => {}
-            Err(error) => bail!("cannot reset the ledger: {error}"),
-        }
-    }
+    ledger::change(cluster, rollout, |ledger| reset(ledger, &rollout.meta.name)).await?;
     // The operator would do the same within a second, but it may be down.
     let fields =
         ["consecutiveFailures", "completedNodes", "failedNodes", "lastBatchSize", "shouldStop", "lastBatchFailed"];
@@ -110,8 +102,7 @@ async fn reset_ledger(cluster: &Cluster<'_>, rollout: &Rollout, reset: fn(&mut L
 }
 
 pub async fn nodes(cluster: &Cluster<'_>, patterns: &[String], rollout: &str, confirm: Confirm) -> Result<()> {
-    let mut nodes = cluster.nodes(&Patterns::new(patterns)?, None).await?;
-    nodes.retain(|node| annotation(node, NodeKey::NodeState, rollout).is_some());
+    let nodes = with_state(cluster.nodes(&Patterns::new(patterns)?, None).await?, rollout)?;
     if nodes.is_empty() {
         say!("No nodes matched with state for {rollout:?}");
         return Ok(());

@@ -35,7 +35,9 @@ pub async fn approve(cluster: &Cluster<'_>, name: &str) -> Result<()> {
     let rollout = cluster.rollout(name).await?;
     let batch = rollout.status.awaiting_approval.filter(|_| rollout.is_observed());
     let batch = batch.with_context(|| format!("{name} is not waiting for approval; see refit status {name}"))?;
-    let approval = format!("{}:{batch}", rollout.status.revision);
+    // An operator from before runs had IDs knows them by their revision.
+    let run = rollout.status.run.as_ref().map_or(&rollout.status.revision, |run| &run.id);
+    let approval = format!("{run}:{batch}");
     annotate(cluster, &rollout, keys::APPROVED, Some(&approval), &format!("approved past batch {batch}")).await
 }
 

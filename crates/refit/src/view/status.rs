@@ -6,7 +6,7 @@ use refit_api::{CompartmentStatus, Duration, Progress, Reason, Status, Unavailab
 use refit_engine::some_of;
 
 use crate::cluster::Rollout;
-use crate::output::plain;
+use crate::output::{counted, plain};
 
 const BAR: usize = 30;
 const MOST_WAITS: usize = 8;
@@ -120,6 +120,10 @@ fn rows(rollout: &Rollout) -> Vec<(&'static str, String)> {
     rows.extend((!status.node_priority.is_empty()).then(|| ("At work", some_of(status.node_priority.keys(), 6))));
     rows.extend(status.unavailable.iter().map(|Unavailable { count, limit, nodes }| {
         ("Unavailable", format!("{count} of at most {limit}  {}", some_of(nodes, 3)))
+    }));
+    rows.extend((status.inherited_nodes > 0).then(|| {
+        let nodes = counted(status.inherited_nodes, "node");
+        ("Inherited", format!("{nodes} complete by what upstream or an earlier rollout of this name had done"))
     }));
     rows.extend(time_left(rollout).map(|left| ("Time left", format!("about {left}, holds aside"))));
     rows.extend(status.next_window.map(|opening| ("Next window", opening.to_string())));

@@ -85,6 +85,7 @@ pub fn delete_node(world: &mut World, name: &str) {
 pub fn power_off(world: &mut World, name: &str) {
     world.machines.get_mut(name).unwrap().power = Power::Down;
     world.set_condition(name, "Ready", false);
+    safety::look_at_nodes(world);
 }
 
 pub fn boot(world: &mut World, name: &str) {
@@ -95,6 +96,7 @@ pub fn boot(world: &mut World, name: &str) {
     world.server.change_node(name, |node| node.boot_id = boot_id);
     world.set_condition(name, "Ready", true);
     safety::observe(world, Event::Booted(name));
+    safety::look_at_nodes(world);
 }
 
 /// Takes a reboot one step further. Returns whether there was one to take.

@@ -36,6 +36,8 @@ pub struct World {
     pub fate: Oracle,
     /// How long a machine stays up after `reboot` has returned.
     pub shutdown: SignedDuration,
+    /// How far the cache from which pods are read again lags behind.
+    pub cache_lag: SignedDuration,
     pub alert: Option<String>,
     pub refuses_pods: bool,
     /// The size of the ReplicaSet `web`.
@@ -82,6 +84,7 @@ impl World {
             in_flight: Vec::new(),
             fate: Box::new(|_, _| Fate::Succeed),
             shutdown: SignedDuration::ZERO,
+            cache_lag: SignedDuration::ZERO,
             alert: None,
             refuses_pods: false,
             replicas: 0,
@@ -125,6 +128,7 @@ impl World {
             "labels": {"app": pod}, "ownerReferences": [{"kind": "ReplicaSet", "name": pod, "controller": true}],
         });
         let mut object = json!({"metadata": metadata, "spec": {"nodeName": node}, "status": {"phase": "Running"}});
+        object["metadata"]["creationTimestamp"] = json!(self.now);
         merge(&mut object, &more);
         self.server.put(Resource::Pod, &format!("shop/{pod}"), object);
     }

@@ -1,5 +1,6 @@
 //! The operator's shell: it feeds the engine from the watches, and carries its requests to the server.
 
+use jiff::Timestamp;
 use refit_engine::{Action, NodePatch, Object, Outcome, PodOrder, Resource, Task, Write};
 use serde_json::{Value, json};
 
@@ -113,7 +114,11 @@ fn remove_pod(world: &mut World, key: &str, uid: &str, grace: Option<i64>) -> Ou
 
 fn recheck(world: &mut World, name: &str) -> Outcome {
     let Some(node) = world.server.nodes.get(name).cloned() else { return Outcome::Stale };
-    let unfinished = world.server.pods_on(name).filter(|(_, pod)| !is_finished(pod));
+    let is_cached = |pod: &Value| {
+        let created = pod["metadata"]["creationTimestamp"].as_str().filter(|_| !world.cache_lag.is_zero());
+        created.is_none_or(|created| created.parse::<Timestamp>().unwrap() + world.cache_lag <= world.now)
+    };
+    let unfinished = world.server.pods_on(name).filter(|(_, pod)| !is_finished(pod) && is_cached(pod));
     let pods = unfinished.map(|(key, pod)| (key.clone(), pod["metadata"]["uid"].as_str().unwrap().into())).collect();
     safety::observe(world, safety::Event::Read(name));
     Outcome::Rechecked(Object::from_node(node), pods)

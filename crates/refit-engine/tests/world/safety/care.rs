@@ -19,8 +19,8 @@ pub struct Care {
     unverified: BTreeMap<Pair, String>,
     /// Deleted in mid-change, and not yet back in their turn.
     pub lost: BTreeSet<Pair>,
-    /// Nodes that were uncordoned or given a pod since the operator last read them.
-    intruded: BTreeSet<String>,
+    /// Nodes that were uncordoned or given a pod since what the operator last read of them, and when.
+    intruded: BTreeMap<String, Timestamp>,
     /// Until when a reboot that has been carried out must be waited for.
     pub rebooting: BTreeMap<String, Timestamp>,
 }
@@ -71,8 +71,8 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         Event::Ran(work) if work.order.interrupt.is_some() => check_interrupt(safety, world, work),
         Event::Ran(work) => check_steps(care, world, work),
         Event::PodDeleted(key) => assert!(key.starts_with("skyhook/"), "a workload is deleted past its budget: {key}"),
-        Event::Read(node) => _ = care.intruded.remove(node),
-        Event::Intruded(node) => _ = care.intruded.insert(node.into()),
+        Event::Read(node) => care.intruded.retain(|name, at| name != node || *at + world.cache_lag > world.now),
+        Event::Intruded(node) => _ = care.intruded.insert(node.into(), world.now),
         Event::Booted(node) => {
             let was_asked_for = care.rebooting.remove(node).is_some();
             if !was_asked_for && world.settings.reapply_on_reboot {
@@ -144,7 +144,7 @@ fn check_interrupt(safety: &mut Safety, world: &World, work: &Work) {
     let (care, node) = (&mut safety.care, &work.node);
     let is_drained = world.server.nodes[node].unschedulable && world.workloads_on(node) == 0;
     // No operator can hold back an interrupt that it has just checked and sent.
-    assert!(is_drained || care.intruded.contains(node), "interrupted undrained: {node}");
+    assert!(is_drained || care.intruded.contains_key(node), "interrupted undrained: {node}");
     if !work.reboots() {
         return;
     }
@@ -172,6 +172,6 @@ fn note_deletion(safety: &mut Safety, world: &World, node: &str) {
         care.write_off(node);
     }
     // A Node that registers again is schedulable.
-    care.intruded.insert(node.into());
+    care.intruded.insert(node.into(), world.now);
     safety.foreign_cordons.remove(node);
 }

@@ -185,6 +185,10 @@ pub fn check_start(safety: &mut Safety, world: &World, (node, rollout): &Pair) {
 
 /// No two machines share a number in a run, and a worker is not number 0 where the control plane goes first.
 fn check_number(safety: &mut Safety, world: &World, work: &Work) {
+    // An uninstall is a run of its own.
+    if world.rollout(work.rollout()).is_none_or(is_terminating) {
+        return;
+    }
     let (node, number) = (&work.node, work.order.order);
     let machine = safety.machine_of(&work.order.node.uid).to_owned();
     let is_worker = !world.machines[node].labels.keys().any(|key| key.starts_with("node-role"));

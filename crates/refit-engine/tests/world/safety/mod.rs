@@ -134,7 +134,16 @@ fn follow_turns(safety: &mut Safety, world: &World, event: Event) {
                 match status {
                     Some("in_progress") => start(safety, world, pair(rollout)),
                     Some("complete") => finish(safety, world, pair(rollout)),
-                    None => _ = safety.turns.remove(&pair(rollout)),
+                    // A node that has lost its label is cleaned up as soon as it has finished.
+                    None if !is_ignored(world, &patch.name)
+                        && safety.turns.get(&pair(rollout)).is_some_and(|turn| turn.has_begun) =>
+                    {
+                        finish(safety, world, pair(rollout))
+                    }
+                    None => {
+                        safety.turns.remove(&pair(rollout));
+                        gates::forget_start(safety, &patch.name);
+                    }
                     Some("waiting" | "blocked" | "disabled") => give_up(safety, pair(rollout)),
                     Some(_) => {}
                 }
@@ -174,7 +183,9 @@ pub fn status_of<'a>(world: &'a World, node: &str, rollout: &str) -> Option<&'a 
 }
 
 fn start(safety: &mut Safety, world: &World, pair: Pair) {
-    if safety.turns.contains_key(&pair) {
+    // What Refit's own reboot has undone is put right at once.
+    let reapplies = world.settings.reapply_on_reboot && world.machines[&pair.0].undone.contains(&pair.1);
+    if safety.turns.contains_key(&pair) || reapplies {
         return;
     }
     let was_down = limits::check_start(safety, world, &pair);

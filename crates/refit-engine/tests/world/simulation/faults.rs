@@ -22,6 +22,8 @@ pub enum Fault {
     OperatorCrashes,
     WatchGoesSilent,
     WatchRelists,
+    /// The pods that the operator reads again come from a cache that lags.
+    RecheckIsStale,
     LedgerIsLost,
     LedgerIsRestored,
 
@@ -91,6 +93,7 @@ fn strike_operator(history: &mut History, fault: Fault) {
             history.silence = Some((watch, world.now + SignedDuration::from_secs(seconds)));
         }
         Fault::WatchRelists => operator::relist(world, watch),
+        Fault::RecheckIsStale => world.cache_lag = SignedDuration::from_secs(2),
         Fault::LedgerIsLost => {
             lose_state(history);
             history.world.server.remove(Resource::ConfigMap, LEDGER);

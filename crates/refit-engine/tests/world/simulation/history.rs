@@ -137,11 +137,7 @@ impl History {
         let ran = pods.iter().filter(|key| kubelet::tick(world, key)).take(2).count() > 0;
         let mut names: Vec<_> = world.machines.keys().cloned().collect();
         self.rng.shuffle(&mut names);
-        let moved = ran | workloads::reconcile(world) || names.iter().any(|name| machines::tick(world, name));
-        if moved {
-            safety::look_at_nodes(world);
-        }
-        moved
+        ran | workloads::reconcile(world) || names.iter().any(|name| machines::tick(world, name))
     }
 
     pub fn hold_up(&mut self, task: Task) {

@@ -28,14 +28,27 @@ struct Answer {
 }
 
 pub async fn run(cluster: &Cluster<'_>, name: &str) -> Result<()> {
-    let node = cluster.node(name).await?;
     let mut rollouts = cluster.rollouts().await?;
-    rollouts.retain(|rollout| rollout.spec.selects(&node));
+    let node = match cluster.node(name).await {
+        Ok(node) => node,
+        Err(_) if rollouts.iter().any(|rollout| has_lost(rollout, name)) => {
+            Node { name: name.into(), ..Node::default() }
+        }
+        Err(error) => return Err(error),
+    };
+    // A node that has begun to change stays in a rollout that no longer selects it.
+    let has_it = |rollout: &Rollout| {
+        rollout.spec.selects(&node) || annotation(&node, NodeKey::Status, &rollout.meta.name).is_some()
+    };
+    rollouts.retain(|rollout| has_lost(rollout, name) || !node.uid.is_empty() && has_it(rollout));
     let mut answers = Vec::<Answer>::new();
     for rollout in &rollouts {
         let name = &rollout.meta.name;
-        let status =
-            annotation(&node, NodeKey::Status, name).and_then(|(_, status)| status.parse().ok()).unwrap_or_default();
+        let status = match has_lost(rollout, &node.name) {
+            true => rollout.status.node_status.get(&node.name).copied(),
+            false => annotation(&node, NodeKey::Status, name).and_then(|(_, status)| status.parse().ok()),
+        };
+        let status = status.unwrap_or_default();
         let state = cluster.state(&node, name).unwrap_or_default();
         let failing = state
             .entries()
@@ -88,6 +101,12 @@ pub async fn run(cluster: &Cluster<'_>, name: &str) -> Result<()> {
         answer.remedy.iter().for_each(|remedy| say!("  To clear it: {}", plain(remedy)));
     }
     Ok(())
+}
+
+fn has_lost(rollout: &Rollout, node: &str) -> bool {
+    let mut losses =
+        rollout.status.waits.iter().filter(|wait| matches!(wait.reason, Reason::NodeLost | Reason::NodeDeleted));
+    losses.any(|wait| wait.nodes.iter().any(|lost| lost == node))
 }
 
 /// `None` where the rollout has only one.

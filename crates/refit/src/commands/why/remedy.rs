@@ -19,17 +19,24 @@ impl Situation<'_> {
         let Self { rollout, node, failing_package, .. } = self;
         let (name, kind) = (&rollout.meta.name, rollout.flavor.singular());
         let edit = |what: &str| format!("{what}: kubectl edit {kind} {name}");
-        let rerun = format!("refit package rerun {failing_package} --rollout {name} --node {node}");
+        let retry = format!("refit retry {name} {node}");
         let or_roll_back = if self.can_roll_back { format!("; or refit rollback {name}") } else { String::new() };
         Some(match reason {
-            Reason::StageFailed => format!("mend the cause, then {rerun}{or_roll_back}"),
+            Reason::StageFailed => {
+                let rerun = format!("refit package rerun {failing_package} --rollout {name} --node {node}");
+                format!("mend the cause, then {retry}; or from its first stage, {rerun}{or_roll_back}")
+            }
+            Reason::NodeLost => format!("find out what became of the machine, then {retry}{or_roll_back}"),
+            Reason::NodeDeleted => format!("wait for the machine to register again, or give it up: {retry}"),
             Reason::ImagePullFailed => edit("correct the image, or the operator's IMAGE_PULL_SECRET"),
-            Reason::RebootTimeout => format!("bring the node back; if it never went down, {rerun} --stage interrupt"),
-            Reason::DrainTimeout | Reason::NodeStateMalformed => format!("refit node reset {node} --rollout {name}"),
+            Reason::RebootTimeout => format!("bring the node back; if it never went down, {retry}"),
+            Reason::DrainTimeout => format!("let the pods be evicted, then {retry}"),
+            Reason::NodeStateMalformed if message.contains("newer Refit") => "upgrade the operator".into(),
+            Reason::NodeStateMalformed => format!("refit node reset {node} --rollout {name}"),
             Reason::RequestRefused => "lift the quota or policy that refuses it; the request is sent again".into(),
             Reason::InvalidSpec | Reason::DependencyUninstalled => edit("correct the spec"),
             Reason::DeploymentPolicyNotFound => edit("create the policy, or name another"),
-            Reason::RolloutStopped => format!("refit deployment-policy reset {name}"),
+            Reason::RolloutStopped => format!("mend the cause, then refit retry {name}{or_roll_back}"),
             Reason::DisruptionBudget => match named_budget(message) {
                 Some((namespace, budget)) => format!("add a replica, or kubectl edit pdb -n {namespace} {budget}"),
                 None => "add a replica or loosen the budget: kubectl get pdb -A".into(),
@@ -40,6 +47,9 @@ impl Situation<'_> {
             Reason::UnmanagedPod | Reason::EmptyDirData => edit("delete the pod, or allow its eviction in drainConfig"),
             Reason::NoPlacement => edit("add room, or set drainConfig.placement to Prefer"),
             Reason::ApprovalRequired => format!("refit approve {name}"),
+            Reason::Soak | Reason::NodeConditionGate if message.contains("refit retry") => {
+                format!("find out why it was deleted, then refit retry {name}{or_roll_back}")
+            }
             Reason::PrometheusGate | Reason::NodeConditionGate => format!("mend the cause{or_roll_back}"),
             Reason::Soak => edit("wait, or shorten gates.soak"),
             Reason::Freeze | Reason::OutsideWindow => edit("wait, or change the schedule"),
@@ -61,6 +71,7 @@ impl Situation<'_> {
             | Reason::PodsTerminating
             | Reason::VolumeDetach
             | Reason::OtherPackages
+            | Reason::StaleView
             | Reason::Rebooting => return None,
         })
     }

@@ -1,0 +1,56 @@
+//! `refit retry`: one write to the ledger, which the operator then carries out on the nodes.
+
+use anyhow::{Result, bail};
+use refit_api::{NodeKey, Progress, Reason};
+use refit_engine::{Retried, recorded_failure, some_of};
+use refit_placement::Node;
+
+use crate::annotations::{annotation, record};
+use crate::cluster::{Cluster, Rollout};
+use crate::ledger;
+use crate::output::{counted, say};
+use crate::patterns::Patterns;
+
+pub async fn run(cluster: &Cluster<'_>, name: &str, arguments: &[String]) -> Result<()> {
+    let patterns = Patterns::new(arguments)?;
+    let rollout = cluster.rollout(name).await?;
+    let nodes = cluster.all_nodes().await?;
+    let named = nodes.iter().filter(|node| patterns.matches(&node.name));
+    let failed: Vec<_> =
+        named.clone().filter(|node| has_failed(&rollout, node)).map(|node| node.name.clone()).collect();
+    let uids: Vec<_> = nodes.iter().map(|node| node.uid.clone()).collect();
+    let is_named = |node: &str| patterns.matches(node);
+    let retried = ledger::change(cluster, &rollout, |ledger| ledger.retry(name, &failed, &uids, is_named)).await?;
+    let Retried { lost, stopped, gone } = retried.unwrap_or_default();
+
+    let prefix = if cluster.global.dry_run { "[dry-run] " } else { "" };
+    let lines = [
+        (&failed, "failed node", "to be tried again"),
+        (&lost, "lost node", "given up, or taken back if the machine has returned"),
+        (&gone, "deleted node", "no longer waited for by the gates"),
+        (&stopped, "stopped compartment", "to go on"),
+    ];
+    for (names, noun, what) in lines.iter().filter(|(names, ..)| !names.is_empty()) {
+        say!("{prefix}{} {what}: {}", counted(names.len(), noun), some_of(*names, 10));
+    }
+    if lines.iter().any(|(names, ..)| !names.is_empty()) {
+        return Ok(());
+    }
+    if named.count() == 0 && !arguments.is_empty() {
+        bail!("no node matches {}", arguments.join(" "));
+    }
+    say!("Nothing of {name} has failed or stopped; see refit status {name}");
+    Ok(())
+}
+
+fn has_failed(rollout: &Rollout, node: &Node) -> bool {
+    let name = &rollout.meta.name;
+    let is_erroring =
+        annotation(node, NodeKey::Status, name).is_some_and(|(_, status)| status == <&str>::from(Progress::Erroring));
+    let has_recorded_failure = record(node, name).and_then(|(_, text)| recorded_failure(text)).is_some();
+    // A retry cannot mend these two, which show as erroring too.
+    let cannot_be_retried = rollout.status.waits.iter().any(|wait| {
+        matches!(wait.reason, Reason::NodeStateMalformed | Reason::RequestRefused) && wait.nodes.contains(&node.name)
+    });
+    has_recorded_failure || is_erroring && !cannot_be_retried
+}
