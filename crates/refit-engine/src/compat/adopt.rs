@@ -14,7 +14,10 @@ pub(crate) fn adopt(scene: &Scene, origin: Origin, state: &mut NodeState, record
     let rollout = scene.rollout;
     let is_uninstalled = |entry: &Entry| entry.stage.is_uninstall() && entry.state == State::Complete;
     state.0.retain(|_, entry| !is_uninstalled(entry) || rollout.package(&entry.name).is_none());
-    record.packages.retain(|name, package| state.0.contains_key(&NodeState::key(name, &package.version)));
+    // An attempt is called off first, as its pod may be on its way.
+    record.packages.retain(|name, package| {
+        package.attempt.is_some() || state.0.contains_key(&NodeState::key(name, &package.version))
+    });
     match origin {
         Origin::Others => adopt_from_others(scene, state, record),
         Origin::EarlierRollout(left) => {

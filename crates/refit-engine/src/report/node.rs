@@ -6,6 +6,7 @@ use refit_api::{Flavor, NodeKey, Progress, Reason, Stage, State};
 use crate::admission::{Activity, Member, Pool};
 use crate::clock::to_the_second;
 use crate::node::Draft;
+use crate::stored::Outcome;
 use crate::turn::{Decision, Facts, Phase};
 use crate::wait::Wait;
 
@@ -28,7 +29,12 @@ pub(crate) fn show(decision: &Decision, draft: &mut Draft) -> Shown {
     let shown = Shown { wait: decision.wait.clone(), entries, ..Shown::default() };
     match decision.activity {
         Activity::Suspended => Shown { on_node: Some(Progress::Unknown), ..shown },
-        Activity::Retiring => Shown { progress: Progress::InProgress, ..shown },
+        Activity::Retiring => {
+            if facts.record.outcome() == Some(Outcome::Succeeded) && !facts.rollout.deleting {
+                write_status(facts, Progress::Complete, draft);
+            }
+            Shown { progress: Progress::InProgress, ..shown }
+        }
         Activity::Retired => {
             erase(facts, draft);
             Shown { progress: Progress::Complete, ..shown }
@@ -81,10 +87,14 @@ fn progress_in_status(decision: &Decision, progress: Progress) -> Progress {
     }
 }
 
+fn write_status(facts: &Facts, progress: Progress, draft: &mut Draft) {
+    draft.annotate(facts.rollout.key(NodeKey::Status), Some(progress.into()));
+    draft.set_label(facts.rollout.key(NodeKey::Status), Some(progress.into()));
+}
+
 fn write(decision: &Decision, progress: Progress, shown: &Shown, draft: &mut Draft) {
     let rollout = decision.facts.rollout;
-    draft.annotate(rollout.key(NodeKey::Status), Some(progress.into()));
-    draft.set_label(rollout.key(NodeKey::Status), Some(progress.into()));
+    write_status(&decision.facts, progress, draft);
     if draft.annotation(rollout.key(NodeKey::Version)).is_none() {
         draft.annotate(rollout.key(NodeKey::Version), Some(rollout.flavor.operator_version()));
     }

@@ -80,10 +80,14 @@ fn earlier_rollout(facts: &Facts) -> Option<Wait> {
     if facts.phase.order().is_some() {
         return None;
     }
-    // Holding a node that is out for other nodes' sake could keep those very nodes from getting a slot.
-    let has_begun = facts.record.drain.is_some() || facts.record.is_unverified();
+    // A node that has begun keeps its slot, which the earlier rollout may need before it can come to this node.
     let neighbours = &facts.neighbours;
-    let name = neighbours.unfinished_here.or(neighbours.unfinished_elsewhere.filter(|_| !has_begun))?;
+    let name = match facts.record.is_unverified() {
+        true => neighbours.at_work_here?,
+        false => {
+            neighbours.unfinished_here.or(neighbours.unfinished_elsewhere.filter(|_| facts.record.drain.is_none()))?
+        }
+    };
     Some(Wait::new(Reason::EarlierRollout, format!("rollout {name} goes first")))
 }
 

@@ -8,7 +8,7 @@ use crate::Span;
 use crate::admission::Disruption;
 use crate::clock::to_the_second;
 use crate::cluster::Quorum;
-use crate::compat::is_claimed;
+use crate::compat::{is_claimed, is_cordoned_by_someone_else};
 use crate::wait::{Wait, some_of};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -122,6 +122,11 @@ pub(super) fn review<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
     // Whoever lifted the cordon may set their own later. If ours is set again, so is the claim.
     if !facts.is_cordoned && (facts.record.drain.is_some() || is_claimed(facts.node, facts.rollout)) {
         effects.push(Effect::DropClaim { ends_drain: !is_imminent(facts) });
+    }
+    // Another rollout has set it again, and would lift it when its own work is done.
+    let is_unclaimed = facts.record.drain.is_some() && !is_claimed(facts.node, facts.rollout);
+    if is_unclaimed && facts.is_cordoned && !is_cordoned_by_someone_else(facts.node) {
+        effects.push(Effect::Cordon);
     }
     if facts.is_retried() && is_overdue(facts) {
         effects.push(Effect::Annotate(NodeKey::DrainStart, None));

@@ -38,7 +38,7 @@ pub(super) fn forget_what_was_undone(scene: &Scene, state: &mut NodeState, recor
         return;
     }
     state.0.retain(|_, entry| !is_undone(&entry.name));
-    record.packages.retain(|name, _| !is_undone(name));
+    record.packages.retain(|name, package| package.attempt.is_some() || !is_undone(name));
     if let Some(turn) = record.turn.as_mut().filter(|turn| turn.outcome == Some(Outcome::Succeeded)) {
         // Its success no longer holds, so the gates stop judging it.
         turn.outcome = Some(Outcome::Withdrawn);

@@ -33,6 +33,8 @@ pub(crate) trait Requests {
 pub(crate) struct Neighbours<'a> {
     /// The first earlier rollout that is not finished on this node.
     pub unfinished_here: Option<&'a str>,
+    /// The first of those that has begun its turn here.
+    pub at_work_here: Option<&'a str>,
     /// The first earlier rollout with `sequencing: all` that is not finished everywhere.
     pub unfinished_elsewhere: Option<&'a str>,
     /// An earlier rollout that has a pod here, or is about to.

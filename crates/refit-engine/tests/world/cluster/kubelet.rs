@@ -152,7 +152,9 @@ fn run_steps(world: &mut World, work: &Work, files: Value) {
 /// Like the agent, it interrupts once for each resource ID. Returns what becomes of the machine.
 fn interrupt(world: &mut World, work: &Work, fate: Fate) -> Power {
     let (_, serial) = work.order.interrupt.as_ref().unwrap();
-    if !world.machines.get_mut(&work.node).unwrap().flags.insert(serial.clone()) {
+    let machine = world.machines.get_mut(&work.node).unwrap();
+    let has_booted_since = work.reboots() && machine.boot_id() != work.order.node.boot_id;
+    if !machine.flags.insert(serial.clone()) || has_booted_since {
         return Power::Up;
     }
     safety::observe(world, Event::Ran(work));

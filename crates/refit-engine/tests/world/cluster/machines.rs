@@ -43,7 +43,7 @@ impl Machine {
         if let Power::GoingDown(at) = self.power { Some(at) } else { None }
     }
 
-    fn boot_id(&self) -> String {
+    pub fn boot_id(&self) -> String {
         if self.boots == 0 { "first".into() } else { format!("boot{}", self.boots) }
     }
 }

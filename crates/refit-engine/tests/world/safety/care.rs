@@ -10,7 +10,7 @@ use super::{Event, Pair, Safety, changes, is_ignored, status_of};
 use crate::cluster::World;
 use crate::cluster::kubelet::Work;
 use crate::cluster::machines::Power;
-use crate::cluster::server::is_terminating;
+use crate::cluster::server::{is_finished, is_terminating};
 
 #[derive(Default)]
 pub struct Care {
@@ -21,6 +21,10 @@ pub struct Care {
     pub lost: BTreeSet<Pair>,
     /// Nodes that were uncordoned or given a pod since what the operator last read of them, and when.
     intruded: BTreeMap<String, Timestamp>,
+    /// Until when the create of an interrupt's pod may still land.
+    held_up: BTreeMap<String, Timestamp>,
+    /// Unverified, and uncordoned by someone else.
+    lifted: BTreeSet<Pair>,
     /// Until when a reboot that has been carried out must be waited for.
     pub rebooting: BTreeMap<String, Timestamp>,
 }
@@ -71,7 +75,14 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         Event::Ran(work) if work.order.interrupt.is_some() => check_interrupt(safety, world, work),
         Event::Ran(work) => check_steps(care, world, work),
         Event::PodDeleted(key) => assert!(key.starts_with("skyhook/"), "a workload is deleted past its budget: {key}"),
-        Event::Read(node) => care.intruded.retain(|name, at| name != node || *at + world.cache_lag > world.now),
+        Event::Read(node) if !may_be_interrupted(care, world, node) => {
+            care.intruded.retain(|name, at| name != node || *at + world.cache_lag > world.now);
+        }
+        Event::HeldUp(node, until) => _ = care.held_up.insert(node.into(), until),
+        Event::Uncordoned(node) => {
+            care.intruded.insert(node.into(), world.now);
+            care.lifted.extend(care.unverified.keys().filter(|(name, _)| name == node).cloned());
+        }
         Event::Intruded(node) => _ = care.intruded.insert(node.into(), world.now),
         Event::Booted(node) => {
             let was_asked_for = care.rebooting.remove(node).is_some();
@@ -84,11 +95,18 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
             care.write_off(node);
         }
         Event::NodeDeleted(node) => note_deletion(safety, world, node),
-        Event::Reset(rollout) => care.forget(|(_, name)| name == rollout),
+        Event::Reset(rollout) | Event::Recreated(rollout) => care.forget(|(_, name)| name == rollout),
         Event::Retried(rollout) => care.give_up_lost(|(_, name)| name == rollout),
         Event::StateLost => care.give_up_lost(|_| true),
         _ => {}
     }
+}
+
+/// An interrupt has been sent, so a later look at the node comes too late.
+fn may_be_interrupted(care: &Care, world: &World, node: &str) -> bool {
+    let is_interrupt = |key: &String| world.orders.get(key).is_some_and(|order| order.interrupt.is_some());
+    care.held_up.get(node).is_some_and(|until| *until >= world.now)
+        || world.server.pods_on(node).any(|(key, pod)| is_interrupt(key) && !is_finished(pod) && !is_terminating(pod))
 }
 
 fn is_being_deleted(world: &World, rollout: &str) -> bool {
@@ -112,7 +130,8 @@ fn check_patch(safety: &mut Safety, world: &World, patch: &NodePatch) {
     let is_awaited = care.rebooting.get(node).is_some_and(|deadline| *deadline > world.now);
     let is_rebooting = world.machines[node].power != Power::Up;
     assert!(!(is_awaited && is_rebooting) || is_ignored(world, node), "uncordoned before its reboot: {node}");
-    assert!(!care.is_unverified(node), "uncordoned before its checks: {node}");
+    let is_owed_checks = care.unverified.keys().any(|pair| pair.0 == *node && !care.lifted.contains(pair));
+    assert!(!is_owed_checks, "uncordoned before its checks: {node}");
 }
 
 fn check_steps(care: &mut Care, world: &World, work: &Work) {
@@ -125,6 +144,11 @@ fn check_steps(care: &mut Care, world: &World, work: &Work) {
     let purpose = match order.stages[0] {
         Stage::Apply | Stage::Upgrade => {
             care.unverified.insert(pair.clone(), order.rollout.uid.clone());
+            if world.server.nodes[node].unschedulable && !care.intruded.contains_key(node) {
+                care.lifted.remove(&pair);
+            } else {
+                care.lifted.insert(pair.clone());
+            }
             format!("{} {version}", order.rollout.uid)
         }
         Stage::Uninstall => "uninstall".into(),
@@ -162,11 +186,11 @@ fn note_deletion(safety: &mut Safety, world: &World, node: &str) {
         !world.server.nodes[node].is_ready() && !world.server.watches.contains_key(&Resource::Node);
     let care = &mut safety.care;
     for (pair, turn) in safety.turns.iter_mut().filter(|((name, _), _)| name == node) {
-        let is_in_mid_change = turn.interrupted.is_some() || turn.has_run_a_step && is_known_to_be_down;
+        let is_in_mid_change = turn.interrupted.is_some() || turn.ran_for.is_some() && is_known_to_be_down;
         if is_in_mid_change && !is_ignored(world, node) && !is_being_deleted(world, &pair.1) {
             care.lost.insert(pair.clone());
         }
-        (turn.interrupted, turn.has_run_a_step) = (None, false);
+        (turn.interrupted, turn.ran_for) = (None, None);
     }
     if care.lost.iter().all(|(name, _)| name != node) {
         care.write_off(node);

@@ -65,8 +65,15 @@ struct Canary {
 
 pub fn observe(safety: &mut Safety, world: &World, event: Event) {
     let gates = &mut safety.gates;
+    // With no node left to start, a gate has nothing to hold.
+    for (rollout, run) in gates.runs.iter_mut().filter(|(_, run)| !run.canaries.is_empty()) {
+        let mut selected = world.server.nodes.values().filter(|node| node.labels.contains_key("pool"));
+        if selected.all(|node| status_of(world, &node.name, rollout) == Some("complete")) {
+            run.canaries.clear();
+        }
+    }
     match event {
-        Event::Edited(rollout) | Event::Reset(rollout) => {
+        Event::Edited(rollout) | Event::Recreated(rollout) | Event::Reset(rollout) => {
             gates.runs.insert(rollout.into(), Run { is_fresh: is_at_rest(world, rollout), ..Run::default() });
         }
         Event::RolledBack(rollout) => {
@@ -130,11 +137,11 @@ pub fn has_package(world: &World, node: &str, rollout: &str, package: &str, spec
     installed.is_some_and(|(version, files)| spec["version"] == *version && spec["configMap"] == *files)
 }
 
-pub fn note_finish(safety: &mut Safety, world: &World, pair: &Pair) {
+pub fn note_finish(safety: &mut Safety, world: &World, pair: &Pair, is_of_this_rollout: bool) {
     let (node, rollout) = pair;
     let run = safety.gates.runs.entry(rollout.clone()).or_default();
     run.is_fresh = false;
-    if run.started.contains(node) && has_content(world, pair) {
+    if is_of_this_rollout && run.started.contains(node) && has_content(world, pair) {
         run.canaries.push(Canary {
             node: node.clone(),
             finished: world.now,

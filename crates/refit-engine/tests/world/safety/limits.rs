@@ -56,6 +56,8 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
             check_taking(safety, world, &patch.name);
             check_one_control_plane_node(safety, world, &patch.name);
         }
+        // The agent does nothing on a machine that has booted since the order.
+        Event::Creating(work) if work.reboots() && work.order.node.boot_id != world.machines[&work.node].boot_id() => {}
         Event::Creating(work) if work.order.interrupt.is_some() => {
             check_taking(safety, world, &work.node);
             check_one_control_plane_node(safety, world, &work.node);

@@ -39,10 +39,15 @@ pub enum Event<'a> {
     MachineAdded(&'a str),
     /// The Node is about to be deleted.
     NodeDeleted(&'a str),
-    /// Someone has uncordoned the node, or bound a pod to it.
+    /// Someone has bound a pod to the node.
     Intruded(&'a str),
-    /// The rollout has other packages, or is a new object.
+    /// By someone else.
+    Uncordoned(&'a str),
+    /// The create of an interrupt's pod is on its way, until that time at most.
+    HeldUp(&'a str, Timestamp),
+    /// The rollout has other packages.
     Edited(&'a str),
+    Recreated(&'a str),
     Reset(&'a str),
     RolledBack(&'a str),
     Approved(&'a str),
@@ -56,7 +61,8 @@ pub enum Event<'a> {
 struct Turn {
     /// Something has been ordered for the host.
     has_begun: bool,
-    has_run_a_step: bool,
+    /// The UID of the rollout whose step or interrupt ran last.
+    ran_for: Option<String>,
     /// When the pod of its latest interrupt was created.
     interrupted: Option<Timestamp>,
     /// The node was unavailable before, so the turn took nothing out of service.
@@ -134,12 +140,6 @@ fn follow_turns(safety: &mut Safety, world: &World, event: Event) {
                 match status {
                     Some("in_progress") => start(safety, world, pair(rollout)),
                     Some("complete") => finish(safety, world, pair(rollout)),
-                    // A node that has lost its label is cleaned up as soon as it has finished.
-                    None if !is_ignored(world, &patch.name)
-                        && safety.turns.get(&pair(rollout)).is_some_and(|turn| turn.has_begun) =>
-                    {
-                        finish(safety, world, pair(rollout))
-                    }
                     None => {
                         safety.turns.remove(&pair(rollout));
                         gates::forget_start(safety, &patch.name);
@@ -164,7 +164,7 @@ fn follow_turns(safety: &mut Safety, world: &World, event: Event) {
         }
         Event::Ran(work) => {
             if let Some(turn) = safety.turns.get_mut(&(work.node.clone(), work.rollout().into())) {
-                turn.has_run_a_step = true;
+                turn.ran_for = Some(work.order.rollout.uid.clone());
             }
         }
         Event::MachineAdded(node) => safety.turns.retain(|(name, _), _| name != node),
@@ -194,8 +194,10 @@ fn start(safety: &mut Safety, world: &World, pair: Pair) {
 }
 
 fn finish(safety: &mut Safety, world: &World, pair: Pair) {
-    if safety.turns.remove(&pair).is_some() {
-        gates::note_finish(safety, world, &pair);
+    if let Some(turn) = safety.turns.remove(&pair) {
+        let is_of_this_rollout =
+            world.rollout(&pair.1).is_some_and(|stored| stored["metadata"]["uid"].as_str() == turn.ran_for.as_deref());
+        gates::note_finish(safety, world, &pair, is_of_this_rollout);
     }
 }
 

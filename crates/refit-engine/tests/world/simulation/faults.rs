@@ -178,7 +178,7 @@ pub fn uncordon(history: &mut History, node: &str) {
     let world = &mut history.world;
     if world.server.nodes[node].unschedulable {
         world.safety.foreign_cordons.remove(node);
-        safety::observe(world, Event::Intruded(node));
+        safety::observe(world, Event::Uncordoned(node));
         world.server.change_node(node, |node| node.unschedulable = false);
     }
 }

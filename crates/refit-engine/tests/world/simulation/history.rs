@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 use refit_api::Flavor;
-use refit_engine::{Outcome, Resource, Task};
+use refit_engine::{Action, Outcome, PodOrder, Resource, Task};
 use serde_json::Value;
 
 use super::faults::{self, Fault};
@@ -142,6 +142,10 @@ impl History {
 
     pub fn hold_up(&mut self, task: Task) {
         let delay = SignedDuration::from_millis(self.rng.i64(0..LATEST_ARRIVAL.as_millis() as i64));
+        if let Action::CreatePod(order @ PodOrder { interrupt: Some(_), .. }) = &task.action {
+            let arrival = self.world.now + LATEST_ARRIVAL * 2;
+            safety::observe(&mut self.world, Event::HeldUp(&order.node.name, arrival));
+        }
         self.stragglers.push((task, self.world.now + delay));
     }
 
@@ -180,7 +184,7 @@ impl History {
             if !self.world.exists(name) {
                 self.world.say(format_args!("{name} is created again"));
                 self.unfollowed.extend(self.world.machines.keys().cloned());
-                safety::observe(&mut self.world, Event::Edited(name));
+                safety::observe(&mut self.world, Event::Recreated(name));
                 self.world.create(*flavor, name, spec.clone());
             }
         }
