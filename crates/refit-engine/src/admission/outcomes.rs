@@ -49,6 +49,8 @@ pub(super) fn close_slots(account: &mut Account, pool: &Pool, view: &View, now: 
                 slot.machine = machine;
                 slot.checkpoint = checkpoint.filter(|checkpoint| checkpoint.bytes() <= *room);
                 *room -= slot.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.bytes());
+                // A retry from before was meant for another failure.
+                account.retries.remove(&name);
                 account.lost.push(LostNode { name, slot, since: whole_seconds(now), ..LostNode::default() });
             }
         }
@@ -76,6 +78,12 @@ fn follow_turn(account: &mut Account, pool: &Pool, name: &str, member: &Member, 
         let took = success.filter(|_| slot.batch.is_some()).map(|ended| ended.duration_since(slot.since));
         account.durations.extend(took.map(|took| took.as_secs().max(0) + 1));
         count(&mut account.run, slot, outcome);
+    }
+    // It has been counted as failed or withdrawn, and has got through after all.
+    if turn.is_some_and(|turn| turn.epoch == account.run.epoch) && success.is_some() && slot.has_open_turn {
+        let batches = account.run.batches.entry(slot.compartment().into()).or_default();
+        batches.started = batches.started.max(1);
+        count(&mut account.run, slot, Outcome::Succeeded);
     }
     slot.has_open_turn = !slot.is_active() && member.has_open_turn();
     let is_needed = slot.is_active() || slot.has_open_turn || member.custody.is_unverified();

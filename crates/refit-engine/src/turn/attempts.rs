@@ -77,8 +77,10 @@ pub(super) fn is_unwanted(facts: &Facts, package: &Package, attempt: &Attempt) -
         return rollout.flavor.supervises_stages() && attempt.failure.is_none();
     }
     let is_healthy = pod.is_some_and(|pod| pod.trouble.is_none()) && attempt.failure.is_none();
-    let is_outdated =
-        attempt.fingerprint != fingerprint(package, facts.settings) || has_other_files(facts, package) && !is_healthy;
+    // A healthy pod finishes, although its files have changed or a package that it depends on has new work.
+    let is_due = facts.due_needs().any(|need| need.package.name == package.name);
+    let is_overtaken = has_other_files(facts, package) || !is_due;
+    let is_outdated = attempt.fingerprint != fingerprint(package, facts.settings) || is_overtaken && !is_healthy;
     // One that cannot go on must not keep its node's slot, nor start later without one.
     let gives_way = match pod {
         Some(pod) => blocker::is_given_up(facts) && pod.trouble.is_none(),

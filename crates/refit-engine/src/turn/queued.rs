@@ -12,10 +12,11 @@ pub(super) fn work<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
     Vec::from_iter(wants_slot(facts).then_some(Effect::AskForSlot))
 }
 
-/// A blocked node takes no slot, unless it would keep one that it had.
+/// A blocked node takes no slot, unless it is out already and would keep one that it had.
 pub(super) fn wants_slot(facts: &Facts) -> bool {
     let has_work = !facts.needs.is_empty() || facts.phase.order().is_some();
-    let can_use_one = facts.blocker.is_none() || !facts.rollout.paused && !blocker::yields(facts);
+    let would_keep_one = is_out(facts) && !facts.rollout.paused && !blocker::yields(facts);
+    let can_use_one = facts.blocker.is_none() || would_keep_one;
     facts.permit == Permit::None && has_work && can_use_one && !facts.is_leaving
 }
 
@@ -33,9 +34,17 @@ pub(super) fn rank(facts: &Facts) -> Rank {
     }
 }
 
+fn is_out(facts: &Facts) -> bool {
+    let record = &facts.record;
+    record.has_open_turn()
+        || record.drain.is_some()
+        || facts.phase.order().is_some()
+        || is_claimed(facts.node, facts.rollout)
+}
+
 fn start(facts: &Facts) -> Start {
     let record = &facts.record;
-    let is_out = record.has_open_turn() || record.drain.is_some() || is_claimed(facts.node, facts.rollout);
+    let is_out = is_out(facts);
     let inherited = facts.account.and_then(|account| account.inherited.as_ref());
     let is_in_upstreams_batch = inherited.is_some_and(|inherited| inherited.batch.contains_key(&facts.node.name));
     if record.outcome() == Some(Outcome::Failed) {

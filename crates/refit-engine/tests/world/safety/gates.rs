@@ -93,7 +93,7 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
             for run in gates.runs.values_mut() {
                 run.is_fresh = false;
                 run.numbers.clear();
-                run.canaries.retain(|canary| status_of_canary(world, canary));
+                run.canaries.retain(|canary| !canary.is_gone && is_selected(world, &canary.node));
             }
         }
         Event::NodeDeleted(node) => note_deletion(gates, world, node),
@@ -102,8 +102,8 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
     }
 }
 
-fn status_of_canary(world: &World, canary: &Canary) -> bool {
-    !canary.is_gone && world.server.nodes.get(&canary.node).is_some_and(|node| node.labels.contains_key("pool"))
+fn is_selected(world: &World, node: &str) -> bool {
+    world.server.nodes.get(node).is_some_and(|node| node.labels.contains_key("pool"))
 }
 
 /// No node is admitted or about to be, and the operator has seen everything.
@@ -137,11 +137,11 @@ pub fn has_package(world: &World, node: &str, rollout: &str, package: &str, spec
     installed.is_some_and(|(version, files)| spec["version"] == *version && spec["configMap"] == *files)
 }
 
-pub fn note_finish(safety: &mut Safety, world: &World, pair: &Pair, is_of_this_rollout: bool) {
+pub fn note_finish(safety: &mut Safety, world: &World, pair: &Pair, is_canary: bool) {
     let (node, rollout) = pair;
     let run = safety.gates.runs.entry(rollout.clone()).or_default();
     run.is_fresh = false;
-    if is_of_this_rollout && run.started.contains(node) && has_content(world, pair) {
+    if is_canary && run.started.contains(node) && has_content(world, pair) {
         run.canaries.push(Canary {
             node: node.clone(),
             finished: world.now,
@@ -173,7 +173,10 @@ pub fn check_start(safety: &mut Safety, world: &World, (node, rollout): &Pair) {
     let run = gates.runs.entry(rollout.clone()).or_default();
     run.started.insert(node.clone());
     if let Some(first_batch) = gates.first_batch.filter(|_| run.is_fresh) {
-        let at_work = run.started.iter().filter(|other| status_of(world, other, rollout) == Some("in_progress"));
+        let at_work = run
+            .started
+            .iter()
+            .filter(|other| is_selected(world, other) && status_of(world, other, rollout) == Some("in_progress"));
         assert!(at_work.filter(|other| *other != node).count() < first_batch, "the first batch is too large: {node}");
     }
     let Some(budget) = safety.budget.filter(|_| run.permission != Permission::Waived) else { return };

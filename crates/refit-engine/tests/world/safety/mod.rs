@@ -197,7 +197,9 @@ fn finish(safety: &mut Safety, world: &World, pair: Pair) {
     if let Some(turn) = safety.turns.remove(&pair) {
         let is_of_this_rollout =
             world.rollout(&pair.1).is_some_and(|stored| stored["metadata"]["uid"].as_str() == turn.ran_for.as_deref());
-        gates::note_finish(safety, world, &pair, is_of_this_rollout);
+        // A pause hides when it finished.
+        let is_prompt = matches!(status_of(world, &pair.0, &pair.1), Some("in_progress" | "erroring"));
+        gates::note_finish(safety, world, &pair, is_of_this_rollout && is_prompt);
     }
 }
 
