@@ -8,7 +8,7 @@ use refit_placement::Node;
 use super::slots::machine_ids;
 use super::{Pool, outcomes};
 use crate::Rollout;
-use crate::clock::{Clock, to_the_second, whole_seconds};
+use crate::clock::{Clock, to_the_second};
 use crate::cluster::View;
 use crate::compat::ignore_label;
 use crate::stored::{Account, Change, Checkpoint, LostNode, Outcome, Slot};
@@ -18,7 +18,7 @@ pub(super) enum Deletion {
     Harmless,
     /// Its turn had ended at that time, and the ledger had yet to hear of it.
     AfterSuccess(Timestamp),
-    /// Without a checkpoint it is not known how far it had come.
+    /// Without a checkpoint it is not known how far it had come, and its turn is replayed.
     InMidChange {
         machine: String,
         checkpoint: Option<Checkpoint>,
@@ -95,14 +95,12 @@ pub(super) fn review(
         let is_retried = account.retries.remove(&lost.name);
         let node = returned(&lost, view.nodes.values().map(|node| &**node));
         let node = node.filter(|node| !account.slots.contains_key(&node.name));
-        // Without a checkpoint the turn would start over, and reboot the machine again.
-        let can_go_on = |node: &&Node| lost.slot.checkpoint.is_some() || digest(&node.uid) == lost.slot.node;
-        if let Some(node) = node.filter(|node| is_retried || !lost.has_failed && can_go_on(node)) {
+        if let Some(node) = node.filter(|_| is_retried || !lost.has_failed) {
             if control_plane_turn.as_ref() == Some(&lost.name) {
                 *control_plane_turn = Some(node.name.clone());
             }
             *tickets += 1;
-            let slot = slot_for_returned(lost.slot, node, *tickets, clock.now);
+            let slot = slot_for_returned(lost.slot, node, *tickets);
             account.run.batches.entry(slot.compartment().into()).or_default();
             account.slots.insert(node.name.clone(), slot);
             continue;
@@ -124,9 +122,12 @@ pub(super) fn review(
     }
 }
 
-fn slot_for_returned(slot: Slot, node: &Node, ticket: u64, now: Timestamp) -> Slot {
-    let since = if slot.checkpoint.is_some() { slot.since } else { whole_seconds(now) };
-    Slot { node: digest(&node.uid), ticket, since, outcome: None, has_open_turn: false, ..slot }
+fn slot_for_returned(slot: Slot, node: &Node, ticket: u64) -> Slot {
+    let identity = digest(&node.uid);
+    // The same Node is back only if it was missing from the view, and then it has all that it had.
+    let starts_over = slot.checkpoint.is_none() && identity != slot.node;
+    let replays = starts_over.then(|| slot.replays.unwrap_or(slot.ticket));
+    Slot { node: identity, ticket, replays, outcome: None, has_open_turn: false, ..slot }
 }
 
 fn deadline(lost: &LostNode, rollout: &Rollout) -> Timestamp {
@@ -139,11 +140,6 @@ pub(crate) fn wait_of(lost: &LostNode, rollout: &Rollout) -> Wait {
         let message = format!("the Node was deleted in mid-change and is lost; to go on: refit retry {name}");
         return Wait::new(Reason::NodeLost, message);
     }
-    let message = match lost.slot.checkpoint {
-        Some(_) => format!("the Node was deleted in mid-change, and is lost unless its machine is back by {until}"),
-        None => {
-            format!("the Node was deleted in its turn, and how far it had come is lost; to go on: refit retry {name}")
-        }
-    };
+    let message = format!("the Node was deleted in mid-change, and is lost unless its machine is back by {until}");
     Wait::new(Reason::NodeDeleted, message)
 }

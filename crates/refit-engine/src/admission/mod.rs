@@ -149,7 +149,8 @@ fn pass_control_plane_turn(cx: &Context, ledger: &mut Ledger, held: &Held) {
         let account = &ledger.accounts[&pool.rollout.name];
         pool.control_plane.iter().filter(move |node| {
             let member = &pool.members[*node];
-            member.is_disruptive() && (account.has_active_slot(node) || member.custody.is_held())
+            let is_out = member.is_disruptive() || cx.unavailability.down.contains_key(*node);
+            is_out && (account.has_active_slot(node) || member.custody.is_held())
         })
     });
     let next = waiting.min_by_key(|node| (!cx.unavailability.down.contains_key(*node), *node));

@@ -273,9 +273,7 @@ impl<'a> Admission<'a> {
         let account = ledger.accounts.get_mut(&pool.rollout.name).expect("it is open");
         let mut slot = new_slot(self.cx, pool, &self.nodes[name]);
         slot.ticket = ledger.tickets;
-        if let Some(earlier) = account.slots.get(name) {
-            slot.peers.clone_from(&earlier.peers);
-        }
+
         let inherited_number = account.inherited.as_mut().and_then(|inherited| inherited.batch.remove(name));
         let own_number = member.turn_in(account.run.epoch).map(|turn| turn.number);
         slot.number = own_number.or(inherited_number).unwrap_or_else(|| account.run.take_number(slot.control_plane));

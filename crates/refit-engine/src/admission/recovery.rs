@@ -2,10 +2,10 @@
 //!
 //! What cannot be told is taken at its most cautious: approvals are void, batches start small, and a stop holds.
 
-use refit_api::{Kind, Status};
+use refit_api::{Kind, Status, digest};
 
 use super::slots::new_slot;
-use super::{Context, Pool};
+use super::{Context, Pool, probation};
 use crate::Rollout;
 use crate::clock::whole_seconds;
 use crate::cluster::View;
@@ -50,6 +50,7 @@ pub(super) fn recover(cx: &Context, account: &mut Account, pool: &Pool, view: &V
     run.change_id(&cx.clock.now.to_string());
     account.spent_rollback.clone_from(&rollout.restored);
     count_turns(account, pool);
+    doubt_deleted_nodes(cx, account, view);
     rebuild_slots(cx, account, pool, view);
     if let Some(status) = own_status(view, rollout) {
         read_status(cx, account, status, view);
@@ -59,9 +60,10 @@ pub(super) fn recover(cx: &Context, account: &mut Account, pool: &Pool, view: &V
 fn count_turns(account: &mut Account, pool: &Pool) {
     let run = &mut account.run;
     run.outcomes.clear();
-    let mut members: Vec<_> = pool.members.values().filter_map(|m| Some((m.turn_in(run.epoch)?, m))).collect();
-    members.sort_by_key(|(turn, _)| turn.ticket);
-    for (turn, member) in members {
+    let mut members: Vec<_> =
+        pool.members.iter().filter_map(|(name, member)| Some((member.turn_in(run.epoch)?, name, member))).collect();
+    members.sort_by_key(|(turn, ..)| turn.ticket);
+    for (turn, name, member) in members {
         run.next_number = run.next_number.max(turn.number + 1);
         if turn.number == 0 {
             run.forget_skipped_zero();
@@ -72,12 +74,29 @@ fn count_turns(account: &mut Account, pool: &Pool) {
         if let Some(outcome) = turn.outcome {
             *run.outcomes.entry(outcome).or_default() += 1;
         }
+        // The gates find the other finished nodes among the members.
+        if let Some(ended) = turn.ended.filter(|_| turn.outcome == Some(Outcome::Succeeded) && !member.counts()) {
+            probation::begin(run, pool, name, &member.identity, ended);
+        }
+    }
+}
+
+/// What an old ledger says of a Node that is gone may be long over, so only `refit retry` takes that one back.
+fn doubt_deleted_nodes(cx: &Context, account: &mut Account, view: &View) {
+    let is_gone =
+        |name: &String, slot: &mut Slot| view.nodes.get(name).is_none_or(|node| digest(&node.uid) != slot.node);
+    for (name, slot) in account.slots.extract_if(.., is_gone) {
+        account.lost.push(LostNode { name, slot, since: whole_seconds(cx.clock.now), ..LostNode::default() });
+    }
+    for lost in &mut account.lost {
+        lost.slot.leave_batch();
+        (lost.has_failed, lost.slot.outcome) = (true, Some(Outcome::Lost));
     }
 }
 
 /// An open turn has a slot, and a node that is there has none without one.
 fn rebuild_slots(cx: &Context, account: &mut Account, pool: &Pool, view: &View) {
-    account.slots.retain(|name, slot| pool.members.get(name).is_none_or(|member| member.identity != slot.node));
+    account.slots.clear();
     for (name, member) in pool.members.iter().filter(|(_, member)| member.has_open_turn()) {
         let Some((node, turn)) = view.nodes.get(name).zip(member.turn.as_ref()) else { continue };
         let slot = new_slot(cx, pool, node);

@@ -3,7 +3,7 @@
 use refit_api::{DEFAULT_COMPARTMENT, digest};
 use refit_placement::Node;
 
-use super::{Context, Member, Pool, Role};
+use super::{Context, Custody, Member, Pool, Role};
 use crate::clock::whole_seconds;
 use crate::stored::Slot;
 
@@ -17,7 +17,11 @@ pub(super) fn machine_ids(node: &Node) -> impl Iterator<Item = String> {
 pub(super) fn new_slot(cx: &Context, pool: &Pool, node: &Node) -> Slot {
     let member = &pool.members[&node.name];
     let others = cx.pools.iter().filter(|other| other.rollout.name != pool.rollout.name);
-    let peers = others.filter(|other| other.members.get(&node.name).is_some_and(Member::counts));
+    let earlier_turn = member.turn.as_ref().filter(|_| member.custody != Custody::None);
+    let peers = others.filter(|other| {
+        let was_a_peer = earlier_turn.is_some_and(|turn| turn.peers.contains(&other.rollout.name));
+        was_a_peer || other.members.get(&node.name).is_some_and(Member::counts)
+    });
     let compartment = &pool.rollout.compartments[member.group.compartment].name;
     Slot {
         node: member.identity.clone(),

@@ -90,16 +90,14 @@ impl Usage {
                     Some(Place { compartment: Some(member.group.compartment), domain: Some(&member.group.domain) })
                 }
                 None if level == Level::Down => None,
-                None => ledger
-                    .accounts
-                    .iter()
-                    .find_map(|(owner, other)| place_by_slot(cx, pool, owner, other.slots.get(node)?)),
+                None => cx.pools.iter().find_map(|owner| place_by_holder(pool, owner, ledger, node)),
             };
             usage.shift(place, Level::InService, level);
         }
         for (owner, lost) in lost_nodes_of(ledger, name) {
             let level = if owner == name && !lost.has_failed { Level::Admitted } else { Level::Held };
-            usage.shift(place_by_slot(cx, pool, owner, &lost.slot), Level::InService, level);
+            let owner = cx.pools.iter().find(|other| other.rollout.name == *owner);
+            usage.shift(owner.and_then(|owner| place_by_slot(pool, owner, &lost.slot)), Level::InService, level);
         }
         usage
     }
@@ -119,17 +117,25 @@ impl Usage {
     }
 }
 
-/// Where a node counts that has no labels left to tell, by what `owner`'s slot recorded of it.
-fn place_by_slot<'a>(cx: &Context, pool: &Pool, owner: &str, slot: &'a Slot) -> Option<Place<'a>> {
-    let rollout = &pool.rollout;
-    if owner == rollout.name {
-        return Some(Place {
-            compartment: Some(rollout.compartment_index(slot.compartment())),
-            domain: Some(&slot.domain),
-        });
+/// Where a node counts that has no labels left to tell, by what `owner` recorded when it admitted the node.
+fn place_by_holder<'a>(pool: &Pool, owner: &'a Pool, ledger: &'a Ledger, node: &str) -> Option<Place<'a>> {
+    if let Some(slot) = ledger.accounts[&owner.rollout.name].slots.get(node) {
+        return place_by_slot(pool, owner, slot);
     }
-    let owner =
-        cx.pools.iter().find(|other| other.rollout.name == owner).filter(|_| slot.peers.contains(&rollout.name))?;
-    let has_same_domains = owner.rollout.failure_domain() == rollout.failure_domain();
-    Some(Place { compartment: None, domain: has_same_domains.then_some(&slot.domain) })
+    let turn = owner.members.get(node).filter(|member| member.custody.is_held())?.turn.as_ref()?;
+    place_as_peer(pool, owner, &turn.peers, &turn.domain)
+}
+
+fn place_by_slot<'a>(pool: &Pool, owner: &Pool, slot: &'a Slot) -> Option<Place<'a>> {
+    if owner.rollout.name != pool.rollout.name {
+        return place_as_peer(pool, owner, &slot.peers, &slot.domain);
+    }
+    Some(Place { compartment: Some(pool.rollout.compartment_index(slot.compartment())), domain: Some(&slot.domain) })
+}
+
+fn place_as_peer<'a>(pool: &Pool, owner: &Pool, peers: &[String], domain: &'a str) -> Option<Place<'a>> {
+    let has_same_domains = owner.rollout.failure_domain() == pool.rollout.failure_domain();
+    peers
+        .contains(&pool.rollout.name)
+        .then_some(Place { compartment: None, domain: has_same_domains.then_some(domain) })
 }

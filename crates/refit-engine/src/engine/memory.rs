@@ -24,6 +24,8 @@ struct LaneState {
     in_flight: usize,
     /// When those were handed out.
     sent: Timestamp,
+    /// The version of the node that one of them is a patch of.
+    patches: Option<u64>,
     failures: u32,
     not_before: Timestamp,
     refusal: Option<String>,
@@ -102,6 +104,7 @@ impl Memory {
             }
             let state = self.lane_mut(lane);
             (state.in_flight, state.sent) = (state.in_flight + 1, clock.now);
+            state.patches = if let Action::PatchNode(patch) = &action { Some(patch.version) } else { None };
             tasks.push(Task { lane: lane.clone(), action });
         }
         tasks
@@ -180,8 +183,8 @@ impl Requests for Memory {
         self.sent.get(&creation_of(attempt)).filter(|sent| sent.refusal.is_none()).map(|sent| sent.again_at)
     }
 
-    fn is_in_flight(&self, node: &str) -> bool {
-        self.node_lanes.get(node).is_some_and(|state| state.in_flight > 0)
+    fn is_being_patched(&self, node: &Node) -> bool {
+        self.node_lanes.get(&node.name).is_some_and(|state| state.in_flight > 0 && state.patches == Some(node.version))
     }
 
     fn refusal(&self, node: &str) -> Option<&str> {

@@ -176,7 +176,7 @@ impl Fleet {
         self.dirty.admission |= match holder {
             Some(rollout) => holders.insert(name.into(), rollout.clone()) != Some(rollout),
             // The patch that takes the node may still be on its way, whatever has become of its slot.
-            None if requests.is_in_flight(name) => false,
+            None if self.view.nodes.get(name).is_some_and(|node| requests.is_being_patched(node)) => false,
             None => holders.remove(name).is_some(),
         };
         self.alarms.extend(clock.alarm().map(|at| (at, name.into())));

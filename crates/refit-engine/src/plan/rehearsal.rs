@@ -31,7 +31,7 @@ impl Requests for Immediate {
         None
     }
 
-    fn is_in_flight(&self, _: &str) -> bool {
+    fn is_being_patched(&self, _: &Node) -> bool {
         false
     }
 

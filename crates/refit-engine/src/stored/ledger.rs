@@ -66,6 +66,8 @@ stored_structs! {
         pub outcome: Option<Outcome>,
         /// The outcome has been counted, and yet the turn goes on, as its interrupt is outstanding.
         pub has_open_turn: bool,
+        /// The ticket of the lost turn that this one starts over, as it is not known how far that had come.
+        pub replays: Option<u64>,
         /// What to put back on a Node that has registered again.
         pub checkpoint: Option<Checkpoint>,
     }

@@ -77,6 +77,9 @@ stored_structs! {
         /// Where the node counts until it is verified, whatever becomes of its labels.
         pub compartment: String,
         pub domain: String,
+        pub peers: Vec<String>,
+        /// How many reboots it has ordered.
+        pub reboots: u32,
         #[serde(rename = "ending")]
         pub outcome: Option<Outcome>,
         pub ended: Option<Timestamp>,
@@ -123,6 +126,7 @@ stored_structs! {
         pub sharers: Vec<String>,
         /// The boot that it was ordered in.
         pub boot: String,
+        /// It may have been carried out before `boot` was noted: by upstream, or in a turn that was lost.
         pub inherited: bool,
         /// Since when it is no longer wanted. The host may have had it all the same.
         pub called_off: Option<Timestamp>,

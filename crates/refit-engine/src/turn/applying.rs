@@ -61,6 +61,18 @@ fn attached_volumes(facts: &Facts) -> Option<Wait> {
     Some(Wait::new(Reason::VolumeDetach, format!("volumes have yet to detach: {}", some_of(lingering, 3))))
 }
 
+/// A reboot's serial follows from the slot, so that a turn which is replayed finds the host's flag of the first time.
+fn serial(facts: &Facts, interrupt: &Interrupt) -> String {
+    let (rollout, turn) = (facts.rollout, facts.record.turn.as_ref());
+    let number = match facts.slot().zip(turn).filter(|_| interrupt.is_reboot()) {
+        Some((slot, turn)) => {
+            format!("{}t{}r{}", slot.since.as_second(), slot.replays.unwrap_or(slot.ticket), turn.reboots)
+        }
+        None => format!("{}{}", facts.clock.now.as_second(), facts.node.version),
+    };
+    format!("{}-{}-{number}", rollout.name, rollout.uid)
+}
+
 fn order(facts: &Facts, interrupt: Interrupt) -> InterruptOrder {
     let (rollout, node) = (facts.rollout, facts.node);
     // The pod is named for a package that asks for this very kind of interrupt.
@@ -68,7 +80,9 @@ fn order(facts: &Facts, interrupt: Interrupt) -> InterruptOrder {
     sharers.sort_by_key(|need| need.interrupt.as_ref().is_none_or(|own| own.kind != interrupt.kind));
     InterruptOrder {
         attempt: new_attempt(facts, "the interrupt", vec![sharers[0].stage], rollout.revision.clone()),
-        serial: format!("{}-{}-{}{}", rollout.name, rollout.uid, facts.clock.now.as_second(), node.version),
+        serial: serial(facts, &interrupt),
+        // The host may have had this reboot already, and then the agent lets it pass.
+        inherited: interrupt.is_reboot() && facts.slot().is_some_and(|slot| slot.replays.is_some()),
         interrupt: Some(interrupt.normalized()),
         sharers: sharers.iter().map(|need| need.package.key.clone()).collect(),
         boot: node.boot_id.clone(),

@@ -113,8 +113,9 @@ fn change<'a>(effect: Effect<'a>, facts: &mut Facts<'a>, draft: &mut Draft) {
     let (rollout, now) = (facts.rollout, facts.clock.now);
     match effect {
         Effect::Enter(phase) => {
-            if phase.order().is_some() {
+            if let Some(order) = phase.order() {
                 (facts.record.change, facts.record.inherited) = (Change::Interrupted, false);
+                facts.record.turn.iter_mut().for_each(|turn| turn.reboots += u32::from(order.is_reboot()));
             }
             facts.phase = phase;
         }

@@ -121,7 +121,7 @@ impl<'a> Facts<'a> {
         };
         let is_unfinished =
             |need: &Need| need.stage == Stage::PostInterrupt || need.interrupt.is_some() && is_begun(need);
-        self.phase.order().is_some() || self.needs.iter().any(is_unfinished)
+        self.phase.order().is_some() || self.record.is_unverified() && self.needs.iter().any(is_unfinished)
     }
 
     /// The pods that a drain must see gone, by name.

@@ -35,7 +35,7 @@ fn has_rebooted(facts: &Facts, order: &InterruptOrder) -> bool {
 
 pub(super) fn is_proven(facts: &Facts, order: &InterruptOrder) -> bool {
     let finished = pod_of(facts, order).filter(|pod| pod.succeeded());
-    // Upstream may have seen the reboot already, and then no earlier boot ID is known.
+    // The reboot may have happened already, and then no earlier boot ID is known.
     let has_settled =
         |pod: &PackagePod| facts.clock.has_passed(pod.ended.unwrap_or(pod.created) + timing::INHERITED_REBOOT);
     let has_happened = match order.is_reboot() {

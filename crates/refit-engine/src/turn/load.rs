@@ -127,10 +127,15 @@ fn take_slot(scene: &Scene, record: &mut Record) -> Permit {
         },
         compartment: if compartment == DEFAULT_COMPARTMENT { String::new() } else { compartment.into() },
         domain: slot.domain.clone(),
+        peers: slot.peers.clone(),
+        reboots: record.turn.as_ref().filter(|_| is_ours).map_or(0, |turn| turn.reboots),
         outcome: None,
         ended: None,
         unknown: record.turn.take().map(|turn| turn.unknown).unwrap_or_default(),
     });
+    if is_new && slot.replays.is_some() {
+        record.change = record.change.max(Change::Begun);
+    }
     let is_late = scene.rollout.paused || slot.since + timing::SLOT < scene.clock.now;
     let is_untouched = !record.is_unverified() && record.drain.is_none();
     match () {

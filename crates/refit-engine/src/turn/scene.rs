@@ -22,8 +22,8 @@ pub(crate) trait Requests {
     fn late_creates(&self, node: &str) -> Option<Timestamp>;
     /// Until when the pod of this attempt, which has been created, may be missing from the server's cache.
     fn recent_create(&self, attempt: &str) -> Option<Timestamp>;
-    /// An answer is still to come.
-    fn is_in_flight(&self, node: &str) -> bool;
+    /// A patch of this version of the node is on its way.
+    fn is_being_patched(&self, node: &Node) -> bool;
     fn refusal(&self, node: &str) -> Option<&str>;
     fn eviction_refusal(&self, pod_uid: &str) -> Option<&str>;
 }

@@ -68,15 +68,14 @@ fn its_interrupt_pod_tells_a_new_operator_how_far_it_had_come() {
 }
 
 #[test]
-fn with_no_trace_of_how_far_it_had_come_it_waits_for_a_retry() {
+fn with_no_trace_of_how_far_it_had_come_its_steps_run_again_and_the_host_skips_the_reboot() {
     let mut world = deleted_in_its_reboot();
     world.orders.clone().keys().for_each(|key| world.server.remove(Resource::Pod, key));
     boot(&mut world, "n00");
     register(&mut world, "n00");
     world.restart();
-    world.settle();
-    assert_eq!(world.done, []);
-    assert!(world.status("r").waits[0].message.ends_with("refit retry r"));
+    world.run(300);
+    assert_eq!(world.take_done(0), ["kernel apply+config", "kernel post-interrupt"]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
-use refit_api::Stage;
+use refit_api::{Stage, keys};
 use refit_engine::{NodePatch, Resource};
 
 use super::{Event, Pair, Safety, changes, is_ignored, status_of};
@@ -97,6 +97,15 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         Event::NodeDeleted(node) => note_deletion(safety, world, node),
         Event::Reset(rollout) | Event::Recreated(rollout) => care.forget(|(_, name)| name == rollout),
         Event::Retried(rollout) => care.give_up_lost(|(_, name)| name == rollout),
+        // It may find no trace of what a lost node had, and install all of it.
+        Event::OperatorRestarted => {
+            let has_trace = |node: &str| {
+                world.server.pods_on(node).any(|(_, pod)| pod["metadata"]["annotations"][keys::CHECKPOINT].is_string())
+            };
+            let untraced: Vec<_> =
+                care.lost.iter().map(|(node, _)| node.clone()).filter(|node| !has_trace(node)).collect();
+            care.forget(|(node, _)| untraced.contains(node));
+        }
         Event::StateLost => care.give_up_lost(|_| true),
         _ => {}
     }
@@ -169,7 +178,8 @@ fn check_interrupt(safety: &mut Safety, world: &World, work: &Work) {
     let is_drained = world.server.nodes[node].unschedulable && world.workloads_on(node) == 0;
     // No operator can hold back an interrupt that it has just checked and sent.
     assert!(is_drained || care.intruded.contains_key(node), "interrupted undrained: {node}");
-    if !work.reboots() {
+    // A machine that is going down already does so once.
+    if !work.reboots() || world.machines[node].power != Power::Up {
         return;
     }
     let pair = (node.clone(), work.rollout().to_owned());
@@ -190,6 +200,9 @@ fn note_deletion(safety: &mut Safety, world: &World, node: &str) {
         if is_in_mid_change && !is_ignored(world, node) && !is_being_deleted(world, &pair.1) {
             care.lost.insert(pair.clone());
         }
+        let is_counted =
+            world.server.nodes[node].unschedulable || status_of(world, node, &pair.1) == Some("in_progress");
+        turn.has_no_place |= !is_counted || !care.lost.contains(pair);
         (turn.interrupted, turn.ran_for) = (None, None);
     }
     if care.lost.iter().all(|(name, _)| name != node) {

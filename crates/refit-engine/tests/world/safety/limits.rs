@@ -76,7 +76,8 @@ fn interrupted<'a>(safety: &'a Safety, world: &'a World) -> BTreeSet<&'a str> {
     let cordoned = nodes.filter(|node| node.unschedulable && !safety.foreign_cordons.contains(&node.name));
     let lost =
         safety.care.lost.iter().filter(|(_, rollout)| world.rollout(rollout).is_some_and(|r| !is_terminating(r)));
-    cordoned.map(|node| node.name.as_str()).chain(lost.map(|(node, _)| node.as_str())).collect()
+    let out = cordoned.map(|node| node.name.as_str()).chain(lost.map(|(node, _)| node.as_str()));
+    out.filter(|node| !safety.has_no_place(node)).collect()
 }
 
 /// The nodes that have a package pod which has not failed.
@@ -97,9 +98,9 @@ fn check_taking(safety: &Safety, world: &World, node: &str) {
     let Some(budget) = safety.budget.filter(|_| world.server.nodes.contains_key(node)) else { return };
     let mut out = interrupted(safety, world);
     if !safety.limits.counts_only_cordons {
-        out.extend(at_work(world));
+        out.extend(at_work(world).filter(|node| !safety.has_no_place(node)));
     }
-    if !out.insert(node) {
+    if safety.has_no_place(node) || !out.insert(node) {
         return;
     }
     assert!(out.len() <= budget, "budget exceeded: {budget} by {out:?}");
@@ -110,7 +111,10 @@ fn check_taking(safety: &Safety, world: &World, node: &str) {
 fn check_one_control_plane_node(safety: &Safety, world: &World, node: &str) {
     let mut others = interrupted(safety, world);
     others.retain(|other| *other != node && is_control_plane(world, other));
-    assert!(others.is_empty() || !is_control_plane(world, node), "two control-plane nodes are out: {node} {others:?}");
+    assert!(
+        others.is_empty() || !is_control_plane(world, node) || safety.has_no_place(node),
+        "two control-plane nodes are out: {node} {others:?}"
+    );
 }
 
 fn check_quorum(safety: &Safety, world: &World, work: &Work) {

@@ -54,6 +54,7 @@ pub enum Event<'a> {
     Retried(&'a str),
     /// The ledger is lost or put back, or a rollout is removed by force: what only they knew is gone.
     StateLost,
+    OperatorRestarted,
 }
 
 /// A rollout's turn on a node, from the first sign of it to the last.
@@ -67,6 +68,8 @@ struct Turn {
     interrupted: Option<Timestamp>,
     /// The node was unavailable before, so the turn took nothing out of service.
     was_down: bool,
+    /// Its Node was deleted while Refit could not count it, so others may have its place when it returns.
+    has_no_place: bool,
 }
 
 /// A node and a rollout.
@@ -94,6 +97,10 @@ impl Safety {
 
     pub fn is_in_a_turn(&self, node: &str) -> bool {
         self.turns.keys().any(|(name, _)| name == node)
+    }
+
+    fn has_no_place(&self, node: &str) -> bool {
+        self.turns.iter().any(|((name, _), turn)| name == node && turn.has_no_place)
     }
 
     pub fn is_unverified(&self, node: &str) -> bool {
@@ -165,6 +172,11 @@ fn follow_turns(safety: &mut Safety, world: &World, event: Event) {
         Event::Ran(work) => {
             if let Some(turn) = safety.turns.get_mut(&(work.node.clone(), work.rollout().into())) {
                 turn.ran_for = Some(work.order.rollout.uid.clone());
+            }
+        }
+        Event::StateLost => {
+            for ((node, rollout), turn) in &mut safety.turns {
+                turn.has_no_place |= status_of(world, node, rollout).is_none_or(|status| status == "waiting");
             }
         }
         Event::MachineAdded(node) => safety.turns.retain(|(name, _), _| name != node),

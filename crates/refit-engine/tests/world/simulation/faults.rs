@@ -85,6 +85,7 @@ fn strike_operator(history: &mut History, fault: Fault) {
     match fault {
         Fault::OperatorCrashes => {
             (history.silence, history.replies) = (None, Vec::new());
+            safety::observe(world, Event::OperatorRestarted);
             world.restart().into_iter().for_each(|task| history.hold_up(task));
         }
         Fault::WatchGoesSilent => {
