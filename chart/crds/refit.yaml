@@ -854,6 +854,9 @@ spec:
               updateConfig:
                 description: A limit on selected nodes that are unavailable for any cause.
                 properties:
+                  controlPlaneFirst:
+                    description: No other node starts until the selected control-plane nodes are finished.
+                    type: boolean
                   failureDomain:
                     description: A node label; nodes of only one of its values are out at a time.
                     pattern: >-
@@ -989,6 +992,13 @@ spec:
                   type: array
                 description: For each package, the keys of its latest config change.
                 type: object
+              inheritedNodes:
+                description: >-
+                  Complete nodes that ran nothing, as upstream or an earlier rollout of this name
+                  had done it.
+                format: int64
+                minimum: 0
+                type: integer
               installedPackages:
                 description: "`name|version` of the spec's packages that some node has. The update rules read it."
                 items:
@@ -1107,6 +1117,23 @@ spec:
               revision:
                 description: A fingerprint of the packages.
                 type: string
+              run:
+                description: The pass over the nodes that is under way, or was the last.
+                properties:
+                  cause:
+                    description: "`create`, `edit`, `reset`, `rollback` or `recovery`."
+                    type: string
+                  id:
+                    description: What an approval names.
+                    type: string
+                  outcomes:
+                    additionalProperties:
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    description: How many turns have ended in each way.
+                    type: object
+                type: object
               secondsPerNode:
                 description: The measured time that a node takes.
                 format: int64
@@ -2437,6 +2464,9 @@ spec:
               updateConfig:
                 description: A limit on selected nodes that are unavailable for any cause.
                 properties:
+                  controlPlaneFirst:
+                    description: No other node starts until the selected control-plane nodes are finished.
+                    type: boolean
                   failureDomain:
                     description: A node label; nodes of only one of its values are out at a time.
                     pattern: >-
@@ -2572,6 +2602,13 @@ spec:
                   type: array
                 description: For each package, the keys of its latest config change.
                 type: object
+              inheritedNodes:
+                description: >-
+                  Complete nodes that ran nothing, as upstream or an earlier rollout of this name
+                  had done it.
+                format: int64
+                minimum: 0
+                type: integer
               installedPackages:
                 description: "`name|version` of the spec's packages that some node has. The update rules read it."
                 items:
@@ -2690,6 +2727,23 @@ spec:
               revision:
                 description: A fingerprint of the packages.
                 type: string
+              run:
+                description: The pass over the nodes that is under way, or was the last.
+                properties:
+                  cause:
+                    description: "`create`, `edit`, `reset`, `rollback` or `recovery`."
+                    type: string
+                  id:
+                    description: What an approval names.
+                    type: string
+                  outcomes:
+                    additionalProperties:
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    description: How many turns have ended in each way.
+                    type: object
+                type: object
               secondsPerNode:
                 description: The measured time that a node takes.
                 format: int64

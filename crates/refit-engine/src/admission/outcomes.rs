@@ -79,6 +79,12 @@ fn follow_turn(account: &mut Account, pool: &Pool, name: &str, member: &Member, 
         account.durations.extend(took.map(|took| took.as_secs().max(0) + 1));
         count(&mut account.run, slot, outcome);
     }
+    // A retried interrupt goes on in its old turn, and the next batch waits for it.
+    let is_retried = account.retries.contains(name) && member.outcome.is_none() && !member.has_failed();
+    if is_retried && slot.has_open_turn && member.has_open_turn() {
+        slot.outcome = None;
+        slot.join_batch();
+    }
     // It has been counted as failed or withdrawn, and has got through after all.
     if turn.is_some_and(|turn| turn.epoch == account.run.epoch) && success.is_some() && slot.has_open_turn {
         let batches = account.run.batches.entry(slot.compartment().into()).or_default();

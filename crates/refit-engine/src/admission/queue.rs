@@ -260,7 +260,7 @@ impl<'a> Admission<'a> {
     fn admit(&mut self, pool: &Pool, rank: &Rank) {
         let (name, member) = (&rank.node, &pool.members[&rank.node]);
         let level = usage::level(self.cx, &self.held, self.account(pool), name);
-        let place = Place { compartment: Some(member.group.compartment), domain: Some(&member.group.domain) };
+        let place = Place { compartment: Some(member.group.compartment), domain: &member.group.domain };
         self.usage.shift(Some(place), level, Level::Admitted);
         self.held.insert(name.clone(), pool.rollout.name.clone());
         self.proposal.starts.extend((level < Level::Held).then(|| name.clone()));
@@ -288,8 +288,7 @@ impl<'a> Admission<'a> {
             batches.is_carried_over |= own_number.is_none() && inherited_number.is_none();
         }
         if rank.start == Start::Fresh || !has_been_judged {
-            slot.batch = Some(slot.compartment().into());
-            slot.compartment.clear();
+            slot.join_batch();
         }
         self.ledger_room = self.ledger_room.saturating_sub(slot.bytes(name));
         account.slots.insert(name.clone(), slot);

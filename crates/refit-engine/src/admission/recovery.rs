@@ -12,7 +12,7 @@ use crate::cluster::View;
 use crate::stored::{Account, Cause, LostNode, Outcome, Slot, Turn};
 
 /// The status that Refit wrote last. It is read only here, as the one other copy of what the ledger had.
-fn own_status<'a>(view: &'a View, rollout: &Rollout) -> Option<&'a Status> {
+pub(super) fn own_status<'a>(view: &'a View, rollout: &Rollout) -> Option<&'a Status> {
     let custom = view.customs.get(&(Kind::Rollout(rollout.flavor), rollout.name.clone()))?;
     Some(&custom.status).filter(|status| !status.operator_namespace.is_empty())
 }
@@ -99,13 +99,11 @@ fn rebuild_slots(cx: &Context, account: &mut Account, pool: &Pool, view: &View) 
     account.slots.clear();
     for (name, member) in pool.members.iter().filter(|(_, member)| member.has_open_turn()) {
         let Some((node, turn)) = view.nodes.get(name).zip(member.turn.as_ref()) else { continue };
-        let slot = new_slot(cx, pool, node);
+        let mut slot = new_slot(cx, pool, node);
         let number =
             if turn.epoch == account.run.epoch { turn.number } else { account.run.take_number(slot.control_plane) };
-        let batch = Some(slot.compartment().to_owned());
-        account
-            .slots
-            .insert(name.clone(), Slot { ticket: turn.ticket, number, batch, compartment: String::new(), ..slot });
+        slot.join_batch();
+        account.slots.insert(name.clone(), Slot { ticket: turn.ticket, number, ..slot });
     }
 }
 

@@ -27,7 +27,8 @@ pub(super) fn open(cx: &Context, account: &mut Account, pool: &Pool, view: &View
         if is_behind {
             recovery::recover(cx, account, pool, view);
         }
-        if is_recreated {
+        // A ledger from a backup can be older than a rollout that has been at work since.
+        if is_recreated && !(is_behind && recovery::own_status(view, rollout).is_some()) {
             account.run.reset_batch_state();
             begin(account, pool, Cause::Create, cx.clock.now);
         }

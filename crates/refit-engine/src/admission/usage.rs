@@ -38,11 +38,11 @@ impl Count {
     }
 }
 
-/// Where a node counts in the rollout at hand. What is not known of it counts everywhere, or for no domain.
+/// Where a node counts in the rollout at hand. With no compartment it counts in all of them.
 #[derive(Clone, Copy)]
 pub(super) struct Place<'a> {
     pub compartment: Option<usize>,
-    pub domain: Option<&'a str>,
+    pub domain: &'a str,
 }
 
 #[derive(Default)]
@@ -87,7 +87,7 @@ impl Usage {
             let member = pool.members.get(node).filter(|member| member.counts() || member.custody.is_held());
             let place = match member {
                 Some(member) => {
-                    Some(Place { compartment: Some(member.group.compartment), domain: Some(&member.group.domain) })
+                    Some(Place { compartment: Some(member.group.compartment), domain: &member.group.domain })
                 }
                 None if level == Level::Down => None,
                 None => cx.pools.iter().find_map(|owner| place_by_holder(pool, owner, ledger, node)),
@@ -111,9 +111,7 @@ impl Usage {
             Some(index) => self.compartments[index].shift(from, to),
             None => self.compartments.iter_mut().for_each(|count| count.shift(from, to)),
         }
-        if let Some(domain) = domain {
-            self.domains.entry(domain.into()).or_default().shift(from, to);
-        }
+        self.domains.entry(domain.into()).or_default().shift(from, to);
     }
 }
 
@@ -130,12 +128,11 @@ fn place_by_slot<'a>(pool: &Pool, owner: &Pool, slot: &'a Slot) -> Option<Place<
     if owner.rollout.name != pool.rollout.name {
         return place_as_peer(pool, owner, &slot.peers, &slot.domain);
     }
-    Some(Place { compartment: Some(pool.rollout.compartment_index(slot.compartment())), domain: Some(&slot.domain) })
+    Some(Place { compartment: Some(pool.rollout.compartment_index(slot.compartment())), domain: &slot.domain })
 }
 
 fn place_as_peer<'a>(pool: &Pool, owner: &Pool, peers: &[String], domain: &'a str) -> Option<Place<'a>> {
-    let has_same_domains = owner.rollout.failure_domain() == pool.rollout.failure_domain();
-    peers
-        .contains(&pool.rollout.name)
-        .then_some(Place { compartment: None, domain: has_same_domains.then_some(domain) })
+    // Under another key its domain is not known, so it is taken for one of its own.
+    let domain = if owner.rollout.failure_domain() == pool.rollout.failure_domain() { domain } else { "(unknown)" };
+    peers.contains(&pool.rollout.name).then_some(Place { compartment: None, domain })
 }

@@ -217,6 +217,11 @@ impl Slot {
         }
     }
 
+    pub fn join_batch(&mut self) {
+        self.batch = Some(self.compartment().into());
+        self.compartment.clear();
+    }
+
     pub fn leave_batch(&mut self) {
         if let Some(name) = self.batch.take() {
             self.compartment = name;

@@ -197,7 +197,9 @@ fn note_deletion(safety: &mut Safety, world: &World, node: &str) {
     let care = &mut safety.care;
     for (pair, turn) in safety.turns.iter_mut().filter(|((name, _), _)| name == node) {
         let is_in_mid_change = turn.interrupted.is_some() || turn.ran_for.is_some() && is_known_to_be_down;
-        if is_in_mid_change && !is_ignored(world, node) && !is_being_deleted(world, &pair.1) {
+        // A pause hides the end of a turn.
+        let is_over = status_of(world, node, &pair.1) == Some("paused") && !care.unverified.contains_key(pair);
+        if is_in_mid_change && !is_over && !is_ignored(world, node) && !is_being_deleted(world, &pair.1) {
             care.lost.insert(pair.clone());
         }
         let is_counted =
