@@ -101,7 +101,7 @@ pub(super) fn review(
             }
             *tickets += 1;
             let slot = slot_for_returned(lost.slot, node, *tickets);
-            account.run.batches.entry(slot.compartment().into()).or_default();
+            account.run.note_started(slot.compartment());
             account.slots.insert(node.name.clone(), slot);
             continue;
         }

@@ -88,9 +88,12 @@ pub(crate) struct Proposal {
     pub probes: Vec<Arc<Rollout>>,
 }
 
-/// Whether some node has had a ticket that the ledger does not know of, so that the ledger was lost or put back.
+/// Whether some node has had a ticket or a run that the ledger does not know of: it was lost or put back.
 pub(crate) fn is_behind(ledger: &Ledger, pools: &[Pool]) -> bool {
-    pools.iter().any(|pool| pool.newest_ticket > ledger.tickets)
+    pools.iter().any(|pool| {
+        let account = ledger.accounts.get(&pool.rollout.name).filter(|account| account.uid == pool.rollout.uid);
+        pool.newest_ticket > ledger.tickets || account.is_some_and(|account| pool.newest_epoch > account.run.epoch)
+    })
 }
 
 /// The view is borrowed to forecast drains in, and is left as it was.

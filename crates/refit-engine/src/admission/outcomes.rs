@@ -84,11 +84,11 @@ fn follow_turn(account: &mut Account, pool: &Pool, name: &str, member: &Member, 
     if is_retried && slot.has_open_turn && member.has_open_turn() {
         slot.outcome = None;
         slot.join_batch();
+        account.run.note_started(slot.compartment());
     }
     // It has been counted as failed or withdrawn, and has got through after all.
     if turn.is_some_and(|turn| turn.epoch == account.run.epoch) && success.is_some() && slot.has_open_turn {
-        let batches = account.run.batches.entry(slot.compartment().into()).or_default();
-        batches.started = batches.started.max(1);
+        account.run.note_started(slot.compartment());
         count(&mut account.run, slot, Outcome::Succeeded);
     }
     slot.has_open_turn = !slot.is_active() && member.has_open_turn();

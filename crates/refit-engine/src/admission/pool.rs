@@ -37,8 +37,9 @@ pub(crate) struct Pool {
     pub tallies: Vec<Tally>,
     pub unverified: BTreeSet<String>,
     pub control_plane: BTreeSet<String>,
-    /// The highest ticket that any member has shown.
+    /// The highest ticket and epoch that any member has shown.
     pub newest_ticket: u64,
+    pub newest_epoch: u32,
     /// What the last admission found.
     pub report: QueueReport,
     /// Something that the status shows may have changed.
@@ -58,6 +59,7 @@ impl Pool {
             unverified: BTreeSet::new(),
             control_plane: BTreeSet::new(),
             newest_ticket: 0,
+            newest_epoch: 0,
             report: QueueReport::default(),
             is_status_due: true,
             precedence: Vec::new(),
@@ -107,7 +109,10 @@ impl Pool {
         }
         if let Some(new) = member {
             self.count(node, &new, true);
-            self.newest_ticket = self.newest_ticket.max(new.turn.as_ref().map_or(0, |turn| turn.ticket));
+            if let Some(turn) = &new.turn {
+                self.newest_ticket = self.newest_ticket.max(turn.ticket);
+                self.newest_epoch = self.newest_epoch.max(turn.epoch);
+            }
             self.members.insert(node.into(), new);
         }
         self.is_status_due = true;

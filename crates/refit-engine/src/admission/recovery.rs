@@ -44,7 +44,7 @@ pub(super) fn recover(cx: &Context, account: &mut Account, pool: &Pool, view: &V
     if run.work.is_empty() {
         run.work.clone_from(&rollout.work);
     }
-    run.epoch = run.epoch.max(1);
+    run.epoch = run.epoch.max(pool.newest_epoch).max(1);
     (run.cause, run.waives_gates, run.is_complete) = (Some(Cause::Recovery), false, false);
     run.revision.clone_from(&rollout.revision);
     run.change_id(&cx.clock.now.to_string());
@@ -53,7 +53,7 @@ pub(super) fn recover(cx: &Context, account: &mut Account, pool: &Pool, view: &V
     doubt_deleted_nodes(cx, account, view);
     rebuild_slots(cx, account, pool, view);
     if let Some(status) = own_status(view, rollout) {
-        read_status(cx, account, status, view);
+        read_status(cx, account, rollout, status, view);
     }
 }
 
@@ -107,11 +107,19 @@ fn rebuild_slots(cx: &Context, account: &mut Account, pool: &Pool, view: &View) 
     }
 }
 
-fn read_status(cx: &Context, account: &mut Account, status: &Status, view: &View) {
+fn read_status(cx: &Context, account: &mut Account, rollout: &Rollout, status: &Status, view: &View) {
     let run = &mut account.run;
     run.order_offset = status.node_order_offset;
     if status.revision == run.revision {
         run.next_number = run.next_number.max(status.node_order_offset);
+    }
+    // The nodes that showed how far the run had come may be gone.
+    let has_finished_any = status.run.as_ref().is_some_and(|run| !run.outcomes.is_empty());
+    if let Some(started) = status.awaiting_approval.or(has_finished_any.then_some(1)) {
+        for compartment in &rollout.compartments {
+            let batches = run.batches.entry(compartment.name.clone()).or_default();
+            batches.started = batches.started.max(started);
+        }
     }
     for (name, compartment) in &status.compartment_statuses {
         let Some(state) = compartment.batch_state.as_ref().filter(|state| state.should_stop) else { continue };

@@ -109,6 +109,12 @@ impl Run {
         self.batches.values_mut().for_each(|batches| batches.started = 0);
     }
 
+    /// From now on the gates apply in the compartment.
+    pub fn note_started(&mut self, compartment: &str) {
+        let batches = self.batches.entry(compartment.into()).or_default();
+        batches.started = batches.started.max(1);
+    }
+
     pub fn has_started_a_batch(&self) -> bool {
         self.batches.values().any(|batches| batches.started > 0)
     }

@@ -130,6 +130,9 @@ fn write(world: &mut World, write: &Write) -> Outcome {
     let outcome = world.server.write(write);
     if let Outcome::Done(_) = outcome {
         world.notices.extend(write.notices.iter().cloned());
+        if write.key == LEDGER {
+            safety::observe(world, safety::Event::StateStored);
+        }
     }
     if let Some(before) = before {
         let batches = new_batches(&before, &accounts(world));

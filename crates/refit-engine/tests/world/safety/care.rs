@@ -96,6 +96,8 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         }
         Event::NodeDeleted(node) => note_deletion(safety, world, node),
         Event::Reset(rollout) | Event::Recreated(rollout) => care.forget(|(_, name)| name == rollout),
+        // A step that was only ordered may have run, so the earlier version is applied again.
+        Event::RolledBack(rollout) => care.forget(|pair| pair.1 == rollout && safety.turns.contains_key(pair)),
         Event::Retried(rollout) => care.give_up_lost(|(_, name)| name == rollout),
         // It may find no trace of what a lost node had, and install all of it.
         Event::OperatorRestarted => {
@@ -197,9 +199,15 @@ fn note_deletion(safety: &mut Safety, world: &World, node: &str) {
     let care = &mut safety.care;
     for (pair, turn) in safety.turns.iter_mut().filter(|((name, _), _)| name == node) {
         let is_in_mid_change = turn.interrupted.is_some() || turn.ran_for.is_some() && is_known_to_be_down;
-        // A pause hides the end of a turn.
-        let is_over = status_of(world, node, &pair.1) == Some("paused") && !care.unverified.contains_key(pair);
-        if is_in_mid_change && !is_over && !is_ignored(world, node) && !is_being_deleted(world, &pair.1) {
+        // These hide the end of a turn.
+        let is_hidden = matches!(status_of(world, node, &pair.1), Some("paused" | "disabled"));
+        let is_over = is_hidden && !care.unverified.contains_key(pair);
+        if is_in_mid_change
+            && !is_over
+            && !safety.is_state_lost
+            && !is_ignored(world, node)
+            && !is_being_deleted(world, &pair.1)
+        {
             care.lost.insert(pair.clone());
         }
         let is_counted =

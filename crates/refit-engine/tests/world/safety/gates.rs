@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::{Event, Pair, START_LAG, Safety, WATCH_LAG, status_of};
+use super::{Event, Pair, START_LAG, Safety, WATCH_LAG, is_ignored, status_of};
 use crate::cluster::World;
 use crate::cluster::kubelet::Work;
 use crate::cluster::server::is_terminating;
@@ -86,8 +86,8 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
             }
         }
         Event::Retried(rollout) => {
-            gates.runs.entry(rollout.into()).or_default().canaries.iter_mut().for_each(|canary| canary.is_gone = false);
-            gates.runs.entry(rollout.into()).or_default().canaries.retain(|c| world.server.nodes.contains_key(&c.node));
+            let canaries = &mut gates.runs.entry(rollout.into()).or_default().canaries;
+            canaries.retain(|canary| !canary.is_gone && world.server.nodes.contains_key(&canary.node));
         }
         Event::StateLost => {
             for run in gates.runs.values_mut() {
@@ -104,6 +104,12 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
 
 fn is_selected(world: &World, node: &str) -> bool {
     world.server.nodes.get(node).is_some_and(|node| node.labels.contains_key("pool"))
+}
+
+/// A node that is ignored, or that has failed while it is down, may leave its batch before it shows that.
+fn is_at_work(world: &World, node: &str, rollout: &str) -> bool {
+    let may_have_left = || is_ignored(world, node) || !world.server.nodes[node].is_ready();
+    is_selected(world, node) && status_of(world, node, rollout) == Some("in_progress") && !may_have_left()
 }
 
 /// No node is admitted or about to be, and the operator has seen everything.
@@ -173,10 +179,7 @@ pub fn check_start(safety: &mut Safety, world: &World, (node, rollout): &Pair) {
     let run = gates.runs.entry(rollout.clone()).or_default();
     run.started.insert(node.clone());
     if let Some(first_batch) = gates.first_batch.filter(|_| run.is_fresh) {
-        let at_work = run
-            .started
-            .iter()
-            .filter(|other| is_selected(world, other) && status_of(world, other, rollout) == Some("in_progress"));
+        let at_work = run.started.iter().filter(|other| is_at_work(world, other, rollout));
         assert!(at_work.filter(|other| *other != node).count() < first_batch, "the first batch is too large: {node}");
     }
     let Some(budget) = safety.budget.filter(|_| run.permission != Permission::Waived) else { return };

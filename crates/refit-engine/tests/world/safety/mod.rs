@@ -54,6 +54,8 @@ pub enum Event<'a> {
     Retried(&'a str),
     /// The ledger is lost or put back, or a rollout is removed by force: what only they knew is gone.
     StateLost,
+    /// The operator has written the ledger.
+    StateStored,
     OperatorRestarted,
 }
 
@@ -84,6 +86,8 @@ pub struct Safety {
     pub foreign_cordons: BTreeSet<String>,
     /// Each version of a package reboots a machine once; a test that runs one again turns this off.
     pub allows_reruns: bool,
+    /// A Node that is deleted before the ledger is rebuilt takes the last trace of its turn along.
+    is_state_lost: bool,
     turns: BTreeMap<Pair, Turn>,
     care: care::Care,
     /// By the UID of each Node that there has been.
@@ -174,7 +178,14 @@ fn follow_turns(safety: &mut Safety, world: &World, event: Event) {
                 turn.ran_for = Some(work.order.rollout.uid.clone());
             }
         }
+        Event::Recreated(rollout) => {
+            for (_, turn) in safety.turns.iter_mut().filter(|((_, name), _)| name == rollout) {
+                (turn.interrupted, turn.ran_for) = (None, None);
+            }
+        }
+        Event::StateStored => safety.is_state_lost = false,
         Event::StateLost => {
+            safety.is_state_lost = true;
             for ((node, rollout), turn) in &mut safety.turns {
                 turn.has_no_place |= status_of(world, node, rollout).is_none_or(|status| status == "waiting");
             }
@@ -196,8 +207,16 @@ pub fn status_of<'a>(world: &'a World, node: &str, rollout: &str) -> Option<&'a 
 
 fn start(safety: &mut Safety, world: &World, pair: Pair) {
     // What Refit's own reboot has undone is put right at once.
-    let reapplies = world.settings.reapply_on_reboot && world.machines[&pair.0].undone.contains(&pair.1);
+    let may_be_undone = world.machines[&pair.0].undone.contains(&pair.1) || safety.is_in_a_turn(&pair.0);
+    let has_finished = world.machines[&pair.0].installed.keys().any(|(rollout, _)| *rollout == pair.1);
+    let reapplies = world.settings.reapply_on_reboot && may_be_undone && has_finished;
     if safety.turns.contains_key(&pair) || reapplies {
+        return;
+    }
+    // A disabled rollout keeps its nodes cordoned.
+    let claim = format!("/cordon_{}", pair.1);
+    if world.server.nodes[&pair.0].annotations.keys().any(|key| key.ends_with(&claim)) {
+        safety.turns.insert(pair, Turn::default());
         return;
     }
     let was_down = limits::check_start(safety, world, &pair);
