@@ -4,6 +4,7 @@ mod bench_plan;
 mod bench_rollout;
 mod demo;
 mod operator;
+mod playground;
 mod record;
 mod scene;
 mod switch_back;
@@ -22,6 +23,20 @@ enum Cli {
         /// Use three real nodes instead; needs root
         #[arg(long)]
         real: bool,
+        /// Use this build of refit [default: build it]
+        #[arg(long)]
+        refit: Option<PathBuf>,
+    },
+    /// Run the operator over simulated nodes until standard input ends, to try things by hand
+    Up {
+        #[arg(long, default_value = "6")]
+        nodes: usize,
+        /// How long each pod takes to run or to stop, and each node to reboot
+        #[arg(long, default_value = "1s")]
+        pace: refit_api::Duration,
+        /// Use this build of refit [default: build it]
+        #[arg(long)]
+        refit: Option<PathBuf>,
     },
     /// Measure an operator from outside, over simulated nodes
     BenchRollout {
@@ -94,7 +109,8 @@ fn build(profile: &str) -> Result<PathBuf> {
 
 fn main() -> Result<()> {
     match Cli::parse() {
-        Cli::Demo { real } => demo::run(&build("dev")?, real),
+        Cli::Demo { real, refit } => demo::run(&refit.map_or_else(|| build("dev"), Ok)?, real),
+        Cli::Up { nodes, pace, refit } => playground::run(&refit.map_or_else(|| build("dev"), Ok)?, nodes, pace.into()),
         Cli::BenchRollout { subject, arguments } => bench_rollout::run(&subject.program()?, &arguments),
         Cli::BenchPlan { subject, nodes, limit } => bench_plan::run(&subject.program()?, &nodes, &limit),
         Cli::RecordRelease { refit, output } => record::release(&refit, &output),

@@ -51,7 +51,7 @@ spec_structs! {
         pub additional_tolerations: Vec<Toleration>,
         /// Pods that are never evicted: their node waits until they end. Empty selects none.
         pub pod_non_interrupt_labels: Option<LabelSelector>,
-        /// The packages, by name.
+        /// The packages, by name: 2 to 43 lower-case letters, digits and dashes, with a letter at each end.
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         #[schemars(extend("maxProperties" = 100))]
         pub packages: BTreeMap<String, Package>,

@@ -5,13 +5,12 @@ use jiff::Timestamp;
 use refit_api::{Reason, digest};
 use refit_placement::Node;
 
-use super::slots::machine_ids;
 use super::{Pool, outcomes};
 use crate::Rollout;
 use crate::clock::{Clock, to_the_second};
 use crate::cluster::View;
 use crate::compat::ignore_label;
-use crate::stored::{Account, Change, Checkpoint, LostNode, Outcome, Slot};
+use crate::stored::{Account, Change, Checkpoint, LostNode, Outcome, Slot, machine_ids};
 use crate::wait::Wait;
 
 pub(super) enum Deletion {
@@ -69,19 +68,6 @@ fn checkpoint_on_pods(view: &View, node: &str, rollout: &str, slot: &Slot) -> Op
     checkpoints.max_by_key(|(ordered, _)| *ordered).map(|(_, checkpoint)| checkpoint)
 }
 
-/// The Node that the lost node's machine has registered, if it has.
-pub(super) fn returned<'a>(lost: &LostNode, nodes: impl Iterator<Item = &'a Node>) -> Option<&'a Node> {
-    // Machines that were cloned from one image can share a machine ID, so an older node is never taken for it.
-    let is_candidate = |node: &&Node| node.name == lost.name || node.created >= lost.slot.since;
-    let is_the_machine =
-        |node: &&Node| digest(&node.uid) == lost.slot.node || machine_ids(node).any(|id| id == lost.slot.machine);
-    let matches: Vec<_> = nodes.filter(is_candidate).filter(is_the_machine).collect();
-    match matches[..] {
-        [only] => Some(only),
-        _ => matches.into_iter().find(|node| node.name == lost.name),
-    }
-}
-
 /// Takes back the lost nodes that have returned, fails those that are late, and gives up on those that are retried.
 pub(super) fn review(
     account: &mut Account,
@@ -93,7 +79,7 @@ pub(super) fn review(
 ) {
     for mut lost in std::mem::take(&mut account.lost) {
         let is_retried = account.retries.remove(&lost.name);
-        let node = returned(&lost, view.nodes.values().map(|node| &**node));
+        let node = lost.returned(view.nodes.values().map(|node| &**node));
         let node = node.filter(|node| !account.slots.contains_key(&node.name));
         if let Some(node) = node.filter(|_| is_retried || !lost.has_failed) {
             if control_plane_turn.as_ref() == Some(&lost.name) {
@@ -106,11 +92,13 @@ pub(super) fn review(
             continue;
         }
         if is_retried {
+            account.run.take_back_number(lost.slot.number);
             if !lost.has_failed {
                 outcomes::count(&mut account.run, &mut lost.slot, Outcome::Withdrawn);
             }
             continue;
         }
+        lost.is_back = node.is_some();
         if !lost.has_failed && clock.has_passed(deadline(&lost, &pool.rollout)) {
             lost.has_failed = true;
             outcomes::count(&mut account.run, &mut lost.slot, Outcome::Lost);
@@ -127,7 +115,7 @@ fn slot_for_returned(slot: Slot, node: &Node, ticket: u64) -> Slot {
     // The same Node is back only if it was missing from the view, and then it has all that it had.
     let starts_over = slot.checkpoint.is_none() && identity != slot.node;
     let replays = starts_over.then(|| slot.replays.unwrap_or(slot.ticket));
-    Slot { node: identity, ticket, replays, outcome: None, has_open_turn: false, ..slot }
+    Slot { node: identity, ticket, replays, outcome: None, is_counted_early: false, ..slot }
 }
 
 fn deadline(lost: &LostNode, rollout: &Rollout) -> Timestamp {
@@ -136,10 +124,15 @@ fn deadline(lost: &LostNode, rollout: &Rollout) -> Timestamp {
 
 pub(crate) fn wait_of(lost: &LostNode, rollout: &Rollout) -> Wait {
     let (name, until) = (&rollout.name, to_the_second(deadline(lost, rollout)));
-    if lost.has_failed {
-        let message = format!("the Node was deleted in mid-change and is lost; to go on: refit retry {name}");
-        return Wait::new(Reason::NodeLost, message);
+    if !lost.has_failed {
+        let message = format!("the Node was deleted in mid-change, and is lost unless its machine is back by {until}");
+        return Wait::new(Reason::NodeDeleted, message);
     }
-    let message = format!("the Node was deleted in mid-change, and is lost unless its machine is back by {until}");
-    Wait::new(Reason::NodeDeleted, message)
+    let (state, node) = match lost.is_back {
+        true => ("is back too late", String::new()),
+        false if lost.slot.control_plane => ("is lost", format!(" {}", lost.name)),
+        false => ("is lost", String::new()),
+    };
+    let message = format!("the Node was deleted in mid-change and {state}; to go on: refit retry {name}{node}");
+    Wait::new(Reason::NodeLost, message)
 }

@@ -100,6 +100,8 @@ pub(crate) enum Start {
     Resume,
     /// It has failed, and can go on.
     Repair,
+    /// It is a finished node that holds a gate, and someone has it run again. Only the schedule applies.
+    Rerun,
     Fresh,
 }
 

@@ -39,7 +39,10 @@ pub(super) fn close_slots(account: &mut Account, pool: &Pool, view: &View, now: 
         }
         let is_present = view.nodes.get(&name).is_some_and(|node| digest(&node.uid) == slot.node);
         match if is_present { Deletion::Harmless } else { lost::judge_deletion(pool, view, &name, &slot) } {
-            Deletion::Harmless if slot.is_active() => count(&mut account.run, &mut slot, Outcome::Withdrawn),
+            Deletion::Harmless if slot.is_active() => {
+                account.run.take_back_number(slot.number);
+                count(&mut account.run, &mut slot, Outcome::Withdrawn);
+            }
             Deletion::Harmless => {}
             Deletion::AfterSuccess(ended) => {
                 probation::begin(&mut account.run, pool, &name, &slot.node, ended);
@@ -81,20 +84,23 @@ fn follow_turn(account: &mut Account, pool: &Pool, name: &str, member: &Member, 
     }
     // A retried interrupt goes on in its old turn, and the next batch waits for it.
     let is_retried = account.retries.contains(name) && member.outcome.is_none() && !member.has_failed();
-    if is_retried && slot.has_open_turn && member.has_open_turn() {
+    if is_retried && slot.is_counted_early && member.has_open_turn() {
         slot.outcome = None;
         slot.join_batch();
         account.run.note_started(slot.compartment());
     }
     // It has been counted as failed or withdrawn, and has got through after all.
-    if turn.is_some_and(|turn| turn.epoch == account.run.epoch) && success.is_some() && slot.has_open_turn {
+    if turn.is_some_and(|turn| turn.epoch == account.run.epoch) && success.is_some() && slot.is_counted_early {
         account.run.note_started(slot.compartment());
         count(&mut account.run, slot, Outcome::Succeeded);
     }
-    slot.has_open_turn = !slot.is_active() && member.has_open_turn();
-    let is_needed = slot.is_active() || slot.has_open_turn || member.custody.is_unverified();
+    slot.is_counted_early = !slot.is_active() && member.has_open_turn();
+    let is_needed = slot.is_active() || slot.is_counted_early || member.custody.is_unverified();
     if let Some(ended) = success.filter(|_| !is_needed || slot.outcome == Some(Outcome::Succeeded)) {
         probation::begin(&mut account.run, pool, name, &slot.node, ended);
+    }
+    if !is_needed && success.is_none() && turn.is_some_and(|turn| turn.epoch == account.run.epoch) {
+        account.run.take_back_number(slot.number);
     }
     is_needed
 }
@@ -129,7 +135,7 @@ pub(super) fn watch_unverified(cx: &Context, account: &mut Account, pool: &Pool,
             ticket: member.turn.as_ref().map_or(0, |turn| turn.ticket),
             number: member.turn.as_ref().map_or(0, |turn| turn.number),
             outcome: Some(member.outcome.unwrap_or(Outcome::Withdrawn)),
-            has_open_turn: member.has_open_turn(),
+            is_counted_early: member.has_open_turn(),
             ..new_slot(cx, pool, node)
         };
         let Some(left) = room.checked_sub(slot.bytes(&node.name)) else { return };

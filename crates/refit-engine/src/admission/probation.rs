@@ -12,6 +12,7 @@ use refit_placement::Node;
 use super::{Activity, Pool};
 use crate::Rollout;
 use crate::clock::{Clock, whole_seconds};
+use crate::compat::ignore_label;
 use crate::stored::{Account, Outcome, Probation, Run};
 
 pub(super) type Nodes = HashMap<String, Arc<Node>>;
@@ -37,7 +38,7 @@ fn present<'a>(nodes: &'a Nodes, name: &str, probation: &Probation) -> Option<&'
     nodes.get(name).map(|node| &**node).filter(|node| digest(&node.uid) == probation.node)
 }
 
-/// The nodes that have finished in this run and are still there, each with the time at which it did.
+/// The nodes that have finished in this run and are still there and not ignored, each with the time at which it did.
 pub(super) fn finished_nodes<'a>(pool: &Pool, run: &Run, nodes: &'a Nodes) -> Vec<(&'a Node, Timestamp)> {
     let members = pool.nodes().filter(|(_, member)| member.activity == Activity::Finished);
     let members = members.filter_map(|(name, member)| {
@@ -45,7 +46,7 @@ pub(super) fn finished_nodes<'a>(pool: &Pool, run: &Run, nodes: &'a Nodes) -> Ve
         Some((&**nodes.get(name)?, turn.ended?))
     });
     let listed = run.probation.iter().filter_map(|(name, on)| Some((present(nodes, name, on)?, on.finished)));
-    members.chain(listed).collect()
+    members.chain(listed).filter(|(node, _)| ignore_label(node).is_none()).collect()
 }
 
 /// The first node that has been deleted before the gates had passed it.
@@ -69,8 +70,9 @@ pub(super) fn review(account: &mut Account, pool: &Pool, nodes: &Nodes, clock: &
     if pool.rollout.fault.is_some() {
         return;
     }
-    // With no node left to start, there is nothing to hold.
-    let Some(gates) = judging_gates(&pool.rollout).filter(|_| !pool.signals().are_all_finished) else {
+    // An autoscaler may remove the last nodes in their soak. That must not hold the nodes that join later.
+    let is_over = run.is_proven && pool.signals().are_all_finished;
+    let Some(gates) = judging_gates(&pool.rollout).filter(|_| !is_over) else {
         return run.probation.clear();
     };
     for (node, finished) in finished_nodes(pool, run, nodes) {
@@ -79,6 +81,7 @@ pub(super) fn review(account: &mut Account, pool: &Pool, nodes: &Nodes, clock: &
         let has_passed =
             gates.node_conditions.iter().all(|gate| meets(node, gate)) && soak(gates).is_none_or(has_soaked);
         let is_listed = run.probation.get(&node.name).is_some_and(|on| present(nodes, &node.name, on).is_some());
+        run.is_proven |= has_passed;
         if has_passed && is_listed {
             run.probation.remove(&node.name);
         } else if !has_passed && !run.probation.contains_key(&node.name) {

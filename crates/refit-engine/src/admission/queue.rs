@@ -8,12 +8,12 @@ use super::constraints::{Candidate, Constraint, Situation, Verdict};
 use super::gates::{self, Next};
 use super::probation::Nodes;
 use super::room::Room;
-use super::slots::new_slot;
+use super::slots::{enrol, new_slot};
 use super::usage::{self, Level, Place, Usage};
 use super::{Context, Held, NewBatch, Pool, Proposal, QueueReport, Rank, Role, Start, batch};
 use crate::Ledger;
 use crate::cluster::Quorum;
-use crate::stored::{Account, Outcome};
+use crate::stored::Account;
 use crate::wait::Wait;
 
 /// Under `Prefer`, the search for nodes whose pods fit ends after this many that do not.
@@ -128,7 +128,8 @@ impl<'a> Admission<'a> {
     fn resume(&mut self, pool: &'a Pool, index: usize) -> Option<Wait> {
         let mut objection = None;
         for rank in pool.tallies[index].queue.iter().take_while(|rank| rank.start != Start::Fresh) {
-            if self.account(pool).has_active_slot(&rank.node) {
+            let is_outside_schedule = || gates::schedule(&self.gate_facts(pool, index, false)).is_some();
+            if self.account(pool).has_active_slot(&rank.node) || rank.start == Start::Rerun && is_outside_schedule() {
                 continue;
             }
             match self.check(pool, rank) {
@@ -146,17 +147,21 @@ impl<'a> Admission<'a> {
         objection.map(|objection| self.explain(pool, objection))
     }
 
-    fn ask_gates(&mut self, pool: &Pool, compartment: usize, is_first: bool) -> Option<Wait> {
-        let facts = gates::Facts {
+    fn gate_facts<'s>(&'s self, pool: &'s Pool, compartment: usize, is_first_batch: bool) -> gates::Facts<'s> {
+        gates::Facts {
             clock: self.cx.clock,
             pool,
-            account: &self.proposal.ledger.accounts[&pool.rollout.name],
+            account: self.account(pool),
             compartment,
-            is_first_batch: is_first,
+            is_first_batch,
             at_work: self.usage.compartments[compartment].beyond(Level::Held),
             nodes: self.nodes,
             probe: self.cx.probes.get(&pool.rollout.name),
-        };
+        }
+    }
+
+    fn ask_gates(&mut self, pool: &Pool, compartment: usize, is_first: bool) -> Option<Wait> {
+        let facts = self.gate_facts(pool, compartment, is_first);
         let closed = self.cx.checks.gates.iter().find_map(|gate| gate(&facts))?;
         // An approval can be given while another gate holds, but not before its batch is over.
         if closed.next != Next::BatchEnds {
@@ -274,22 +279,7 @@ impl<'a> Admission<'a> {
         let mut slot = new_slot(self.cx, pool, &self.nodes[name]);
         slot.ticket = ledger.tickets;
 
-        let inherited_number = account.inherited.as_mut().and_then(|inherited| inherited.batch.remove(name));
-        let own_number = member.turn_in(account.run.epoch).map(|turn| turn.number);
-        slot.number = own_number.or(inherited_number).unwrap_or_else(|| account.run.take_number(slot.control_plane));
-
-        // A node that has had its outcome in this run is not judged twice, unless someone has asked for that.
-        let outcome = member.turn_in(account.run.epoch).and_then(|turn| turn.outcome);
-        let has_been_judged = outcome == Some(Outcome::Failed) && !account.retries.remove(name);
-        let batches = account.run.batches.entry(slot.compartment().into()).or_default();
-        if rank.start != Start::Fresh {
-            let upstreams_batch = inherited_number.map_or(0, |_| batches.state.current_batch);
-            batches.started = batches.started.max(upstreams_batch).max(1);
-            batches.is_carried_over |= own_number.is_none() && inherited_number.is_none();
-        }
-        if rank.start == Start::Fresh || !has_been_judged {
-            slot.join_batch();
-        }
+        enrol(account, member, rank, &mut slot);
         self.ledger_room = self.ledger_room.saturating_sub(slot.bytes(name));
         account.slots.insert(name.clone(), slot);
     }

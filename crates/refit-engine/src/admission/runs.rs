@@ -75,9 +75,7 @@ pub(super) fn follow_spec(account: &mut Account, pool: &Pool, now: Timestamp) {
         begin(account, pool, if is_rollback { Cause::Rollback } else { Cause::Edit }, now);
     } else if account.run.revision != rollout.revision {
         // Finished nodes do not get another image or variable, but those to come have had no canary for it.
-        for batches in account.run.batches.values_mut().filter(|_| rollout.resets_batches) {
-            (batches.state.last_batch_size, batches.is_carried_over) = (0, true);
-        }
+        account.run.void_permission(rollout.resets_batches);
         account.run.revision.clone_from(&rollout.revision);
     }
     if rollout.is_rolled_back() || rollout.restored.is_none() {
@@ -96,8 +94,14 @@ pub(super) fn follow_completion(account: &mut Account, pool: &Pool, now: Timesta
         if rollout.resets_batches {
             run.reset_batch_state();
         }
-    } else if run.is_complete && pool.queued().any(|rank| rank.finished_in == run.epoch) {
-        // Someone has cleared their state. They keep their numbers, so that no single node becomes number 0.
-        run.begin(Cause::Reset, &now.to_string());
     }
+    // Someone has cleared these nodes' state. They keep their numbers, so that no single node becomes number 0.
+    let reruns = pool.queued().filter(|rank| rank.finished_in == run.epoch).count();
+    if reruns > 0 && run.is_complete {
+        run.begin(Cause::Reset, &now.to_string());
+    } else if reruns > run.reruns {
+        run.change_id(&now.to_string());
+        run.void_permission(rollout.resets_batches);
+    }
+    run.reruns = reruns;
 }

@@ -1,17 +1,11 @@
-//! What a slot records of its node, so that it can go on counting when the node's labels or the Node itself are gone.
+//! A new slot. It records enough to go on counting when the node's labels or the Node itself are gone.
 
-use refit_api::{DEFAULT_COMPARTMENT, digest};
+use refit_api::DEFAULT_COMPARTMENT;
 use refit_placement::Node;
 
-use super::{Context, Custody, Member, Pool, Role};
+use super::{Context, Custody, Member, Pool, Rank, Role, Start};
 use crate::clock::whole_seconds;
-use crate::stored::Slot;
-
-/// The names by which the node's machine is known, the surer one first.
-pub(super) fn machine_ids(node: &Node) -> impl Iterator<Item = String> {
-    let ids = [("provider", &node.provider_id), ("machine", &node.machine_id)];
-    ids.into_iter().filter(|(_, id)| !id.is_empty()).map(|(kind, id)| digest(&format!("{kind} {id}")))
-}
+use crate::stored::{Account, Outcome, Slot, machine_ids};
 
 /// A slot for the node, with no ticket and no number yet, in no batch.
 pub(super) fn new_slot(cx: &Context, pool: &Pool, node: &Node) -> Slot {
@@ -33,4 +27,31 @@ pub(super) fn new_slot(cx: &Context, pool: &Pool, node: &Node) -> Slot {
         peers: peers.map(|other| other.rollout.name.clone()).collect(),
         ..Slot::default()
     }
+}
+
+/// Gives the slot of a node that is admitted its number in the run, and its place in a batch.
+pub(super) fn enrol(account: &mut Account, member: &Member, rank: &Rank, slot: &mut Slot) {
+    let run = &mut account.run;
+    let earlier_turn = member.turn_in(run.epoch);
+    let outcome = earlier_turn.and_then(|turn| turn.outcome);
+    let has_left_unchanged =
+        outcome.is_some_and(|outcome| outcome != Outcome::Succeeded) && !member.custody.is_unverified();
+    let own_number =
+        earlier_turn.map(|turn| turn.number).filter(|number| !has_left_unchanged || run.keeps_number(*number));
+    let upstreams_number = account.inherited.as_mut().and_then(|inherited| inherited.batch.remove(&rank.node));
+    slot.number = own_number.or(upstreams_number).unwrap_or_else(|| run.take_number(slot.control_plane));
+
+    // A node that has failed in this run is not judged twice, unless someone has asked for that.
+    let has_been_judged = outcome == Some(Outcome::Failed) && !account.retries.remove(&rank.node);
+    if rank.start == Start::Fresh || !has_been_judged {
+        slot.join_batch();
+    }
+    if rank.start == Start::Fresh {
+        return;
+    }
+    // No gate was asked, so it opens no new batch. But the gates apply after it.
+    let batches = run.batches.entry(slot.compartment().into()).or_default();
+    let upstreams_batch = upstreams_number.map_or(0, |_| batches.state.current_batch);
+    batches.started = batches.started.max(upstreams_batch).max(1);
+    batches.is_carried_over |= own_number.is_none() && upstreams_number.is_none();
 }

@@ -96,10 +96,12 @@ fn is_same_run(old: &Account, new: &Account) -> bool {
         && old.run.epoch == new.run.epoch
         && old.run.work == new.run.work
         && old.inherited == new.inherited
+        && old.lost == new.lost
 }
 
 fn changed_nodes<'a>(old: &'a Account, new: &'a Account) -> impl Iterator<Item = &'a String> {
     let changed = new.slots.iter().filter(|(node, slot)| old.slots.get(*node) != Some(slot)).map(|(node, _)| node);
     let freed = old.slots.keys().filter(|node| !new.slots.contains_key(*node));
-    changed.chain(freed).chain(old.retries.symmetric_difference(&new.retries))
+    let passed = old.run.probation.keys().filter(|node| !new.run.probation.contains_key(*node));
+    changed.chain(freed).chain(passed).chain(old.retries.symmetric_difference(&new.retries))
 }

@@ -1,31 +1,55 @@
 //! Puts back what was stored on a Node that was deleted in mid-change, once its machine has registered again.
 
-use refit_api::{Flavor, NodeKey, keys};
+use refit_api::{Flavor, NodeKey};
 
 use super::{Context, Draft, cordon};
-use crate::stored::Record;
+use crate::Rollout;
+use crate::compat::ignore_label;
+use crate::stored::{Checkpoint, Record};
 
 /// `identity` is the digest of the new Node's UID, which the ledger has given the lost node's slot.
 pub(super) fn restore(cx: &Context, identity: &str, draft: &mut Draft) {
-    for (owner, account) in &cx.ledger.accounts {
-        let slot = account.slots.get(&draft.stored.name).filter(|slot| slot.node == identity);
-        let Some(checkpoint) = slot.and_then(|slot| slot.checkpoint.as_ref()) else { continue };
+    let node = draft.stored;
+    for rollout in cx.pools.iter().map(|pool| &pool.rollout) {
+        let Some(account) = cx.ledger.accounts.get(&rollout.name) else { continue };
+        let slot = account.slots.get(&node.name).filter(|slot| slot.node == identity);
+        let in_time = slot.and_then(|slot| slot.checkpoint.as_ref());
+        let mut late = account.lost.iter().filter(|lost| lost.has_failed && lost.returned([&**node]).is_some());
+        let late = late.find_map(|lost| lost.slot.checkpoint.as_ref()).filter(|_| ignore_label(node).is_none());
         // It is put back once. What another rollout removes afterwards stays away.
-        let stored = draft.stored.annotations.get(&[keys::RECORD, owner].concat());
-        if Record::parse(stored.map(String::as_str)).is_ok_and(|record| record.turn.is_some()) {
+        let is_restored = || has_turn(Record::parse(node.annotations.get(&rollout.keys.record).map(String::as_str)));
+        match (in_time, late) {
+            (Some(checkpoint), _) if !is_restored() => put_back(cx, checkpoint, draft),
+            // It waits for `refit retry`, and is no more fit for workloads than it was.
+            (None, Some(checkpoint)) if !is_restored() && rollout.is_running() => {
+                cordon_again(checkpoint, rollout, draft)
+            }
+            _ => {}
+        }
+    }
+}
+
+fn has_turn(record: Result<Record, String>) -> bool {
+    record.is_ok_and(|record| record.turn.is_some())
+}
+
+fn put_back(cx: &Context, checkpoint: &Checkpoint, draft: &mut Draft) {
+    let rollouts = cx.pools.iter().map(|pool| &pool.rollout);
+    for rollout in rollouts.filter(|rollout| checkpoint.rollouts().any(|name| name == rollout.name)) {
+        let has_state = |flavor| draft.annotation(rollout.keys.of(flavor, NodeKey::NodeState)).is_some();
+        if has_turn(cx.record(draft, rollout)) || Flavor::ALL.into_iter().any(has_state) {
             continue;
         }
-        for name in checkpoint.rollouts() {
-            let Some(pool) = cx.pools.iter().find(|pool| pool.rollout.name == name) else { continue };
-            let has_state = |flavor| draft.annotation(pool.rollout.keys.of(flavor, NodeKey::NodeState)).is_some();
-            let has_turn = cx.record(draft, &pool.rollout).is_ok_and(|record| record.turn.is_some());
-            if has_turn || Flavor::ALL.into_iter().any(has_state) {
-                continue;
-            }
-            checkpoint.annotations(name).for_each(|(key, value)| draft.annotate(key, Some(value)));
-            if checkpoint.record(name).is_some_and(|record| record.drain.is_some()) {
-                cordon::claim(draft, &pool.rollout);
-            }
-        }
+        checkpoint.annotations(&rollout.name).for_each(|(key, value)| draft.annotate(key, Some(value)));
+        cordon_again(checkpoint, rollout, draft);
+    }
+}
+
+/// A cordon that was someone else's comes back as theirs.
+fn cordon_again(checkpoint: &Checkpoint, rollout: &Rollout, draft: &mut Draft) {
+    if checkpoint.has_foreign_cordon() {
+        draft.set_cordoned(true);
+    } else if checkpoint.record(&rollout.name).is_some_and(|record| record.drain.is_some()) {
+        cordon::claim(draft, rollout);
     }
 }

@@ -7,6 +7,10 @@ use refit_placement::Node;
 use serde::{Deserialize, Serialize};
 
 use super::Record;
+use crate::compat::is_cordoned_by_someone_else;
+
+/// An entry that is no annotation.
+const FOREIGN_CORDON: &str = "foreignCordon";
 
 /// The record and state annotations of every rollout. The others' are there so that a machine which
 /// registers again is not put through the rollouts that it had finished.
@@ -20,7 +24,14 @@ impl Checkpoint {
             let stored = keys_of(rollout).into_iter().filter_map(|key| node.annotations.get_key_value(&key));
             annotations.extend(stored.map(|(key, value)| (key.clone(), value.clone())));
         }
+        if is_cordoned_by_someone_else(node) {
+            annotations.insert(FOREIGN_CORDON.into(), String::new());
+        }
         Self(annotations)
+    }
+
+    pub fn has_foreign_cordon(&self) -> bool {
+        self.0.contains_key(FOREIGN_CORDON)
     }
 
     pub fn rollouts(&self) -> impl Iterator<Item = &str> {

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use refit_api::{DEFAULT_COMPARTMENT, digest};
+use refit_placement::Node;
 
-use super::{Cause, Checkpoint, FORMAT, Outcome, Run, stored_structs};
+use super::{Cause, Checkpoint, FORMAT, Outcome, Retried, RetryScope, Run, retry, stored_structs};
 use crate::digests::Digests;
 
 /// The ConfigMap, in the operator's namespace, and its key.
@@ -65,7 +66,7 @@ stored_structs! {
         /// Once set, the slot is no longer in use. It stays while the node is unverified, to notice its deletion.
         pub outcome: Option<Outcome>,
         /// The outcome has been counted, and yet the turn goes on, as its interrupt is outstanding.
-        pub has_open_turn: bool,
+        pub is_counted_early: bool,
         /// The ticket of the lost turn that this one starts over, as it is not known how far that had come.
         pub replays: Option<u64>,
         /// What to put back on a Node that has registered again.
@@ -79,6 +80,8 @@ stored_structs! {
         pub since: Timestamp,
         /// It was not back in time.
         pub has_failed: bool,
+        /// Its machine has registered since, and waits for `refit retry`.
+        pub is_back: bool,
     }
 
     /// What the upstream operator's status and ConfigMaps said before Refit overwrote them.
@@ -93,17 +96,6 @@ stored_structs! {
         /// The members of its batch that have yet to get a slot, with their numbers.
         pub batch: BTreeMap<String, u32>,
     }
-}
-
-/// What [`Ledger::retry`] has cleared.
-#[derive(Debug, Default)]
-pub struct Retried {
-    /// The nodes that were deleted in mid-change.
-    pub lost: Vec<String>,
-    /// The compartments that had stopped.
-    pub stopped: Vec<String>,
-    /// The finished nodes that were deleted before the gates had passed them.
-    pub gone: Vec<String>,
 }
 
 impl Ledger {
@@ -133,28 +125,9 @@ impl Ledger {
         }
     }
 
-    /// Lifts the rollout's stop, and has the operator try the `failed` nodes again. It also gives up on the
-    /// deleted nodes that `is_named` picks, or takes them back if they have returned. `uids` has those of the
-    /// cluster's nodes.
-    pub fn retry(
-        &mut self,
-        rollout: &str,
-        failed: &[String],
-        uids: &[String],
-        is_named: impl Fn(&str) -> bool,
-    ) -> Retried {
-        let Some(account) = self.accounts.get_mut(rollout) else { return Retried::default() };
-        let present: BTreeSet<_> = uids.iter().map(|uid| digest(uid)).collect();
-        let lost = account.lost.iter().map(|lost| lost.name.clone()).filter(|name| is_named(name));
-        let mut retried = Retried { lost: lost.collect(), ..Retried::default() };
-        let gone = account.run.probation.extract_if(.., |name, on| is_named(name) && !present.contains(&on.node));
-        retried.gone = gone.map(|(name, _)| name).collect();
-        for (name, batches) in account.run.batches.iter_mut().filter(|(_, batches)| batches.state.should_stop) {
-            (batches.state.should_stop, batches.state.consecutive_failures) = (false, 0);
-            retried.stopped.push(name.clone());
-        }
-        account.retries.extend(failed.iter().chain(&retried.lost).cloned());
-        retried
+    /// Has the operator try the `failed` nodes again, and lifts the rollout's stop. `nodes` are all of the cluster's.
+    pub fn retry(&mut self, rollout: &str, failed: &[String], nodes: &[Node], scope: RetryScope) -> Retried {
+        self.accounts.get_mut(rollout).map(|account| retry::apply(account, failed, nodes, scope)).unwrap_or_default()
     }
 
     /// How many more bytes its nodes may take.
@@ -177,7 +150,7 @@ impl Account {
     pub fn begin_run(&mut self, cause: Cause, salt: &str) {
         self.run.begin(cause, salt);
         self.run.restart_numbering();
-        let at_work = self.slots.values_mut().filter(|slot| slot.is_active() || slot.has_open_turn);
+        let at_work = self.slots.values_mut().filter(|slot| slot.is_active() || slot.is_counted_early);
         let mut slots: Vec<_> = at_work.chain(self.lost.iter_mut().map(|lost| &mut lost.slot)).collect();
         slots.sort_by_key(|slot| slot.number);
         for slot in slots {
@@ -202,6 +175,27 @@ impl Account {
         let probation = self.run.probation.keys().chain(&self.retries).map(|name| name.len() + 70);
         slots.map(|(name, slot)| slot.bytes(name)).chain(probation).sum()
     }
+}
+
+impl LostNode {
+    /// The Node that its machine has registered, if it has.
+    pub fn returned<'a>(&self, nodes: impl IntoIterator<Item = &'a Node>) -> Option<&'a Node> {
+        // Machines that were cloned from one image can share a machine ID, so an older node is never taken for it.
+        let is_candidate = |node: &&Node| node.name == self.name || node.created >= self.slot.since;
+        let is_the_machine =
+            |node: &&Node| digest(&node.uid) == self.slot.node || machine_ids(node).any(|id| id == self.slot.machine);
+        let matches: Vec<_> = nodes.into_iter().filter(is_candidate).filter(is_the_machine).collect();
+        match matches[..] {
+            [only] => Some(only),
+            _ => matches.into_iter().find(|node| node.name == self.name),
+        }
+    }
+}
+
+/// The names by which the node's machine is known, the surer one first.
+pub(crate) fn machine_ids(node: &Node) -> impl Iterator<Item = String> {
+    let ids = [("provider", &node.provider_id), ("machine", &node.machine_id)];
+    ids.into_iter().filter(|(_, id)| !id.is_empty()).map(|(kind, id)| digest(&format!("{kind} {id}")))
 }
 
 impl Slot {

@@ -6,16 +6,18 @@
 mod checkpoint;
 mod ledger;
 mod record;
+mod retry;
 mod run;
 
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::checkpoint::Checkpoint;
-pub(crate) use self::ledger::{Account, Inheritance, LostNode, Slot};
-pub use self::ledger::{LEDGER_KEY, LEDGER_NAME, Ledger, Retried};
+pub(crate) use self::ledger::{Account, Inheritance, LostNode, Slot, machine_ids};
+pub use self::ledger::{LEDGER_KEY, LEDGER_NAME, Ledger};
 pub(crate) use self::record::{Attempt, Change, DrainTimes, InterruptOrder, Outcome, PackageRecord, Reapply};
 pub(crate) use self::record::{Record, Turn};
 pub use self::record::{is_readable_record, record_differs, recorded_failure};
+pub use self::retry::{Retried, RetryScope};
 pub(crate) use self::run::{Batches, Cause, Probation, Run};
 
 /// The version of the record's and the ledger's format.

@@ -78,6 +78,8 @@ stored_structs! {
         pub compartment: String,
         pub domain: String,
         pub peers: Vec<String>,
+        /// A package has left the spec in the middle of a step, and no step has begun since.
+        pub is_cut_short: bool,
         /// How many reboots it has ordered.
         pub reboots: u32,
         #[serde(rename = "ending")]

@@ -39,6 +39,12 @@ pub(crate) struct Run {
     /// Every node was finished, and none has started since.
     #[serde(skip_serializing_if = "is_default")]
     pub is_complete: bool,
+    /// Some finished node has passed the gates that judge such nodes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_proven: bool,
+    /// How many nodes that have finished in this run are queued again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reruns: usize,
 
     /// Counts the times that the numbering has started.
     pub epoch: u32,
@@ -103,10 +109,18 @@ impl Run {
         self.change_id(salt);
         self.cause = Some(cause);
         self.waives_gates = cause == Cause::Rollback;
-        self.is_complete = false;
+        (self.is_complete, self.is_proven) = (false, false);
         self.outcomes.clear();
         self.probation.clear();
         self.batches.values_mut().for_each(|batches| batches.started = 0);
+    }
+
+    /// What is still to come is not what was permitted: the waiver ends, and the batches may start small again.
+    pub fn void_permission(&mut self, resets_batches: bool) {
+        self.waives_gates = false;
+        for batches in self.batches.values_mut().filter(|_| resets_batches) {
+            (batches.state.last_batch_size, batches.is_carried_over) = (0, true);
+        }
     }
 
     /// From now on the gates apply in the compartment.
@@ -143,6 +157,18 @@ impl Run {
         if self.zero == Zero::Skipped {
             self.zero = Zero::FirstControlPlaneNode;
         }
+    }
+
+    /// The node that had this number has left without finishing, and without a change that is still to be verified.
+    pub fn take_back_number(&mut self, number: u32) {
+        if number == 0 && self.zero == Zero::FirstControlPlaneNode {
+            self.zero = Zero::Skipped;
+        }
+    }
+
+    /// Whether a node that comes back unchanged may have its earlier number again.
+    pub fn keeps_number(&self, number: u32) -> bool {
+        number > 0 || self.zero == Zero::FirstNode
     }
 
     pub fn take_number(&mut self, is_control_plane: bool) -> u32 {

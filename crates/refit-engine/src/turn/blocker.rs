@@ -22,8 +22,10 @@ pub(crate) enum Yields {
     Always,
 }
 
+type Check = fn(&Facts) -> Option<Wait>;
+
 /// In the order in which they are shown.
-const CHECKS: [(fn(&Facts) -> Option<Wait>, Yields); 9] = [
+const CHECKS: &[(Check, Yields)] = &[
     (paused, Yields::Never),
     (disabled, Yields::Always),
     (fault, Yields::Always),

@@ -8,7 +8,8 @@ use crate::Span;
 use crate::admission::Disruption;
 use crate::clock::to_the_second;
 use crate::cluster::Quorum;
-use crate::compat::{is_claimed, is_cordoned_by_someone_else};
+use crate::compat::{ignore_label, is_claimed, is_cordoned_by_someone_else};
+use crate::stored::Change;
 use crate::wait::{Wait, some_of};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -116,11 +117,20 @@ pub(super) fn is_overdue(facts: &Facts) -> bool {
     is_imminent(facts) && !facts.in_the_way().is_empty() && facts.clock.has_passed(timeout.after(started))
 }
 
+/// Whether the node has had its interrupt, and has yet to be shown to work. Only `refit node ignore` lets it go.
+fn must_stay_out(facts: &Facts) -> bool {
+    let is_unchecked = facts.record.change == Change::Interrupted && !is_imminent(facts) && !facts.is_done();
+    let is_let_go = ignore_label(facts.node).is_some() || !facts.rollout.is_running();
+    facts.record.drain.is_some() && is_unchecked && !is_let_go
+}
+
 /// Takes in what people have done to the drain.
 pub(super) fn review<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
     let mut effects = Vec::new();
     // Whoever lifted the cordon may set their own later. If ours is set again, so is the claim.
-    if !facts.is_cordoned && (facts.record.drain.is_some() || is_claimed(facts.node, facts.rollout)) {
+    if !facts.is_cordoned && must_stay_out(facts) {
+        effects.push(Effect::Cordon);
+    } else if !facts.is_cordoned && (facts.record.drain.is_some() || is_claimed(facts.node, facts.rollout)) {
         effects.push(Effect::DropClaim { ends_drain: !is_imminent(facts) });
     }
     // Another rollout has set it again, and would lift it when its own work is done.

@@ -154,7 +154,10 @@ fn change<'a>(effect: Effect<'a>, facts: &mut Facts<'a>, draft: &mut Draft) {
             show(facts, &package.key, &attempt, restarts);
             facts.record.packages.entry(package.name.clone()).or_default().attempt = Some(attempt);
         }
-        Effect::Drop(package) => _ = facts.record.packages.entry(package).and_modify(|record| record.attempt = None),
+        Effect::Drop(package) => {
+            facts.record.turn.iter_mut().for_each(|turn| turn.is_cut_short |= rollout.package(&package).is_none());
+            facts.record.packages.entry(package).and_modify(|record| record.attempt = None);
+        }
         Effect::PassStage { package, stage, restarts } => pass_stage(facts, package, stage, restarts),
         Effect::DoubtFiles(package) => {
             let files = &mut facts.record.packages.entry(package.name.clone()).or_default().config;
@@ -188,6 +191,7 @@ fn start(facts: &mut Facts, package: &Package, attempt: Attempt) {
     }
     (record.version, record.config) = (package.spec.version.clone(), package.config.clone());
     record.attempt = Some(attempt);
+    facts.record.turn.iter_mut().for_each(|turn| turn.is_cut_short = false);
     (facts.record.change, facts.record.inherited) = (facts.record.change.max(Change::Begun), false);
     set_entry(facts, package, stage, State::InProgress);
 }

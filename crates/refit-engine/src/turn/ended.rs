@@ -12,7 +12,8 @@ use crate::wait::Wait;
 /// Only a node that was changed and has all that it needs has succeeded.
 pub(super) fn outcome_when_done(facts: &Facts) -> Outcome {
     let has_uninstalled = facts.rollout.deleting && facts.rollout.packages.iter().any(|package| package.uninstall);
-    let was_cut_short = facts.is_leaving && !has_uninstalled;
+    let has_lost_its_package = facts.record.turn.as_ref().is_some_and(|turn| turn.is_cut_short);
+    let was_cut_short = facts.is_leaving && !has_uninstalled || has_lost_its_package;
     if facts.record.is_unverified() && !was_cut_short {
         Outcome::Succeeded
     } else if facts.record.turn.is_some() || was_cut_short {

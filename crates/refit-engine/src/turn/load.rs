@@ -128,6 +128,7 @@ fn take_slot(scene: &Scene, record: &mut Record) -> Permit {
         compartment: if compartment == DEFAULT_COMPARTMENT { String::new() } else { compartment.into() },
         domain: slot.domain.clone(),
         peers: slot.peers.clone(),
+        is_cut_short: is_ours && record.turn.as_ref().is_some_and(|turn| turn.is_cut_short),
         reboots: record.turn.as_ref().filter(|_| is_ours).map_or(0, |turn| turn.reboots),
         outcome: None,
         ended: None,

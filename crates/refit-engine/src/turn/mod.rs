@@ -1,7 +1,7 @@
 //! One rollout on one node.
 //!
 //! `phase` has the phases and every transition between them, and each phase has a file that says what is
-//! done in it. They read [`Facts`] and return [`Effect`]s; `effect` alone changes anything.
+//! done in it. They read the [`Facts`] that `load` has made, and return [`Effect`]s for `effect` to apply.
 //!
 //! Nothing is done on the strength of a change that is not stored yet: a decision that patches the node
 //! sends no other request. So a crash between any two requests loses nothing.

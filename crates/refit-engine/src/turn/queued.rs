@@ -54,6 +54,11 @@ fn start(facts: &Facts) -> Start {
         if is_out || is_same_work || !facts.is_disruptive() { Start::Repair } else { Start::Fresh }
     } else if is_out || record.is_unverified() || is_in_upstreams_batch || facts.has_upstream_work() {
         Start::Resume
+    } else if facts
+        .account
+        .is_some_and(|account| account.run.probation.get(&facts.node.name).is_some_and(|on| on.node == facts.identity))
+    {
+        Start::Rerun
     } else {
         Start::Fresh
     }

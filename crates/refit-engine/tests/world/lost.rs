@@ -1,11 +1,12 @@
 //! Nodes that are deleted in their turn.
 
-use serde_json::json;
+use refit_engine::{Resource, RetryScope};
+use serde_json::{Value, json};
 
-use crate::cluster::commands::retry;
+use crate::cluster::commands::{change_ledger, retry};
 use crate::cluster::machines::{boot, delete_node, register};
+use crate::cluster::server::merge;
 use crate::cluster::{Fate, World, rebooting};
-use refit_engine::Resource;
 
 /// Two nodes and a budget of one. The first has gone down in its reboot, and its Node has been deleted.
 fn deleted_in_its_reboot() -> World {
@@ -51,6 +52,8 @@ fn a_machine_that_is_back_too_late_goes_on_after_a_retry_with_no_second_reboot()
     register(&mut world, "n00");
     world.settle();
     assert_eq!(world.summary("r"), "erroring 0/2 NodeLost");
+    assert!(world.status("r").waits[0].message.contains("is back too late"));
+    assert_eq!(world.cordoned(), ["n00"]);
     retry(&mut world, "r");
     world.settle();
     assert_eq!(world.take_done(0), ["kernel post-interrupt"]);
@@ -93,4 +96,74 @@ fn a_machine_that_returns_is_not_put_through_the_rollouts_that_it_had_finished()
     world.settle();
     assert_eq!(world.take_done(0), ["kernel post-interrupt"]);
     assert_eq!([world.summary("early"), world.summary("r")], ["complete 1/1"; 2]);
+}
+
+/// The first node never comes back from its reboot, and its Node is deleted.
+fn lose_the_first(world: &mut World, more: Value) {
+    world.fate = Box::new(|node, work| if (node, work) == ("n00", "boot") { Fate::Hang } else { Fate::Succeed });
+    let mut spec = json!({"rebootTimeout": "10m", "packages": rebooting()});
+    merge(&mut spec, &more);
+    world.apply("r", spec);
+    world.settle();
+    delete_node(world, "n00");
+    world.settle();
+}
+
+fn retry_without_names(world: &mut World) {
+    let nodes: Vec<_> = world.server.nodes.values().cloned().collect();
+    change_ledger(world, |ledger| _ = ledger.retry("r", &[], &nodes, RetryScope::All));
+    world.settle();
+}
+
+#[test]
+fn a_retry_with_no_names_gives_up_a_worker_only_once_it_is_late() {
+    let mut world = World::new(2);
+    lose_the_first(&mut world, json!({"interruptionBudget": {"count": 1}}));
+    retry_without_names(&mut world);
+    assert_eq!(world.summary("r"), "in_progress 0/2 NodeDeleted");
+    world.run(600);
+    retry_without_names(&mut world);
+    assert_eq!(world.summary("r"), "complete 1/1");
+}
+
+#[test]
+fn a_control_plane_node_is_given_up_only_by_name() {
+    let mut world = World::new(3);
+    (0..3).for_each(|index| world.label(index, "node-role.kubernetes.io/control-plane", ""));
+    lose_the_first(&mut world, json!({}));
+    world.run(600);
+    retry_without_names(&mut world);
+    assert_eq!(world.summary("r"), "erroring 0/3 NodeLost");
+    assert!(world.status("r").waits[0].message.ends_with("refit retry r n00"));
+}
+
+#[test]
+fn a_lost_node_halts_the_batches_and_holds_the_gates() {
+    let policy = json!({"default": {"budget": {"count": 3}, "strategy": {"exponential": {}}}});
+    for (spec, summary) in [
+        (json!({"interruptionBudget": {"count": 2}}), "erroring 1/5 NodeLost"),
+        (json!({"deploymentPolicy": "policy", "gates": {"soak": "1m"}}), "erroring 0/5 NodeLost"),
+    ] {
+        let mut world = World::new(5);
+        world.policy(policy.clone());
+        lose_the_first(&mut world, spec);
+        world.run(3600);
+        assert_eq!(world.summary("r"), summary);
+        retry(&mut world, "r");
+        world.run(3600);
+        assert_eq!(world.summary("r"), "complete 4/4");
+    }
+}
+
+#[test]
+fn someone_elses_cordon_comes_back_with_the_machine_and_stays() {
+    let mut world = World::new(1);
+    world.change(0, |node| node.unschedulable = true);
+    world.safety.foreign_cordons.insert("n00".into());
+    lose_the_first(&mut world, json!({}));
+    boot(&mut world, "n00");
+    register(&mut world, "n00");
+    world.settle();
+    assert_eq!(world.summary("r"), "complete 1/1");
+    assert_eq!(world.cordoned(), ["n00"]);
 }

@@ -6,6 +6,7 @@ mod cluster;
 mod holds;
 mod lifecycle;
 mod lost;
+mod permission;
 mod safety;
 mod simulation;
 mod takeover;

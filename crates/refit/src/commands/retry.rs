@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use refit_api::{NodeKey, Progress, Reason};
-use refit_engine::{Retried, recorded_failure, some_of};
+use refit_engine::{Retried, RetryScope, recorded_failure, some_of};
 use refit_placement::Node;
 
 use crate::annotations::{annotation, record};
@@ -18,15 +18,22 @@ pub async fn run(cluster: &Cluster<'_>, name: &str, arguments: &[String]) -> Res
     let named = nodes.iter().filter(|node| patterns.matches(&node.name));
     let failed: Vec<_> =
         named.clone().filter(|node| has_failed(&rollout, node)).map(|node| node.name.clone()).collect();
-    let uids: Vec<_> = nodes.iter().map(|node| node.uid.clone()).collect();
+
     let is_named = |node: &str| patterns.matches(node);
-    let retried = ledger::change(cluster, &rollout, |ledger| ledger.retry(name, &failed, &uids, is_named)).await?;
-    let Retried { lost, stopped, gone } = retried.unwrap_or_default();
+    let scope = if arguments.is_empty() { RetryScope::All } else { RetryScope::Named(&is_named) };
+    let retried = ledger::change(cluster, &rollout, |ledger| ledger.retry(name, &failed, &nodes, scope)).await?;
+    let Retried { returned, given_up, kept, stopped, gone } = retried.unwrap_or_default();
 
     let prefix = if cluster.global.dry_run { "[dry-run] " } else { "" };
     let lines = [
         (&failed, "failed node", "to be tried again"),
-        (&lost, "lost node", "given up, or taken back if the machine has returned"),
+        (&returned, "lost node", "back, and to go on"),
+        (&given_up, "lost node", "given up; a machine that comes back now starts over, reboot included"),
+        (
+            &kept,
+            "lost node",
+            "still waited for, as one that is not late or is of the control plane is given up only by name",
+        ),
         (&gone, "deleted node", "no longer waited for by the gates"),
         (&stopped, "stopped compartment", "to go on"),
     ];

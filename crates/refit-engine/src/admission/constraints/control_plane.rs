@@ -42,7 +42,34 @@ impl Constraint for ControlPlaneFirst {
         let nodes = some_of(unfinished.chain(lost.map(|lost| &lost.name)), 3);
         Wait::new(
             Reason::ControlPlane,
-            format!("the control-plane nodes go first, and these are not finished: {nodes}"),
+            format!("the control-plane nodes go first, one by one, and these are not finished: {nodes}"),
         )
+    }
+}
+
+/// With `controlPlaneFirst`, number 0 takes the step that the other control-plane nodes build on.
+pub(super) struct ZeroFirst;
+
+fn unfinished_zero<'a>(situation: &Situation<'a>, candidate: &Candidate) -> Option<&'a String> {
+    let rollout = &situation.pool.rollout;
+    if !rollout.takes_control_plane_first() || candidate.member.role == Role::Worker || candidate.start != Start::Fresh
+    {
+        return None;
+    }
+    let account = &situation.ledger.accounts[&rollout.name];
+    let mut slots = account.slots.iter().chain(account.lost.iter().map(|lost| (&lost.name, &lost.slot)));
+    slots
+        .find(|(name, slot)| slot.number == 0 && slot.control_plane && **name != candidate.node.name)
+        .map(|(name, _)| name)
+}
+
+impl Constraint for ZeroFirst {
+    fn check(&self, situation: &Situation, candidate: &Candidate) -> Verdict {
+        Verdict::unless(unfinished_zero(situation, candidate).is_some(), Verdict::NotThisNode)
+    }
+
+    fn explain(&self, situation: &Situation, candidate: &Candidate) -> Wait {
+        let node = unfinished_zero(situation, candidate).map_or("", String::as_str);
+        Wait::new(Reason::ControlPlane, format!("control-plane node {node} is number 0, and finishes first"))
     }
 }

@@ -3,7 +3,6 @@
 use refit_api::Reason;
 
 use super::{Candidate, Constraint, Situation, Verdict};
-use crate::admission::lost::returned;
 use crate::stored::LostNode;
 use crate::wait::Wait;
 
@@ -16,7 +15,7 @@ fn owner<'a>(situation: &Situation<'a>, candidate: &Candidate) -> Option<&'a Str
     let may_be_it = |lost: &LostNode| {
         lost.name == node.name && node.provider_id.is_empty() && !lost.has_failed && !lost.slot.machine.is_empty()
     };
-    let is_it = |lost: &LostNode| may_be_it(lost) || returned(lost, std::iter::once(node)).is_some();
+    let is_it = |lost: &LostNode| may_be_it(lost) || lost.returned([node]).is_some();
     situation.ledger.accounts.iter().find(|(_, account)| account.lost.iter().any(is_it)).map(|(name, _)| name)
 }
 

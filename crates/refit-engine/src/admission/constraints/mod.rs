@@ -29,6 +29,7 @@ pub(crate) const ALL: &[&dyn Constraint] = &[
     &max_unavailable::OfCluster,
     &failure_domain::FailureDomain,
     &control_plane::OneAtATime,
+    &control_plane::ZeroFirst,
 ];
 
 pub(crate) trait Constraint {

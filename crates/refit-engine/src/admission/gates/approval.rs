@@ -3,10 +3,23 @@
 use refit_api::Reason;
 
 use super::{Closed, Facts};
+use crate::admission::outcomes::is_batch_open;
+use crate::rollout::Compartment;
 use crate::wait::Wait;
 
-/// The batch after which the compartment waits for `refit approve`.
+/// The batch that can be approved now. One approval is for all compartments, so none may have that batch under way.
 pub(in crate::admission) fn awaited(facts: &Facts) -> Option<u32> {
+    let due = due(facts)?;
+    let (pool, account) = (facts.pool, facts.account);
+    let is_under_way = |(index, compartment): (usize, &Compartment)| {
+        let started = account.run.batches.get(&compartment.name).map_or(0, |batches| batches.started);
+        started <= due && is_batch_open(account, pool, index)
+    };
+    (!pool.rollout.compartments.iter().enumerate().any(is_under_way)).then_some(due)
+}
+
+/// The batch after which the compartment needs an approval that it does not have.
+fn due(facts: &Facts) -> Option<u32> {
     let (rollout, run) = (&facts.pool.rollout, &facts.account.run);
     let started = run.batches.get(&rollout.compartments[facts.compartment].name)?.started;
     let due = facts.spec()?.approve_after_batches.iter().copied().filter(|batch| *batch <= started).max()?;
@@ -16,6 +29,10 @@ pub(in crate::admission) fn awaited(facts: &Facts) -> Option<u32> {
 }
 
 pub(super) fn check(facts: &Facts) -> Option<Closed> {
-    let message = format!("batch {} needs approval: refit approve {}", awaited(facts)?, facts.pool.rollout.name);
-    Some(Wait::new(Reason::ApprovalRequired, message).into())
+    let (batch, name) = (due(facts)?, &facts.pool.rollout.name);
+    let wait = match awaited(facts) {
+        Some(_) => Wait::new(Reason::ApprovalRequired, format!("batch {batch} needs approval: refit approve {name}")),
+        None => Wait::new(Reason::Batch, format!("batch {batch} finishes first, and then needs approval")),
+    };
+    Some(wait.into())
 }

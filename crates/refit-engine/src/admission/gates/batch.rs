@@ -18,6 +18,14 @@ pub(super) fn stop(facts: &Facts) -> Option<Closed> {
     Some(Closed { wait: Wait::new(Reason::RolloutStopped, message), next: Next::BatchEnds })
 }
 
+/// With no policy to judge it, a batch that has lost a node is never over.
+pub(super) fn lost_node(facts: &Facts) -> Option<Closed> {
+    let rollout = &facts.pool.rollout;
+    let lost = facts.account.lost.iter().find(|lost| lost.has_failed)?;
+    let halts = !rollout.is_sliding() && !rollout.goes_on_after_failures();
+    halts.then(|| facts.waits_for_lost(Reason::Batch, &lost.name))
+}
+
 pub(super) fn under_way(facts: &Facts) -> Option<Closed> {
     let Facts { pool, account, .. } = facts;
     let is_at_work = facts.at_work > 0 || is_batch_open(account, pool, facts.compartment);

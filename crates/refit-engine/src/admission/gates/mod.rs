@@ -12,6 +12,7 @@ use refit_api::{Gates, Reason};
 
 pub(super) use self::approval::awaited as awaited_approval;
 pub(crate) use self::prometheus::Probe;
+pub(super) use self::schedule::check as schedule;
 use super::Pool;
 use super::probation::{self, Nodes};
 use crate::clock::Clock;
@@ -25,6 +26,7 @@ pub(crate) type Gate = fn(&Facts) -> Option<Closed>;
 pub(crate) const ALL: &[Gate] = &[
     batch::stop,
     batch::under_way,
+    batch::lost_node,
     schedule::check,
     node_conditions::check,
     approval::check,
@@ -77,8 +79,18 @@ impl Facts<'_> {
         rollout.spec.gates.as_ref().filter(|_| !is_waived)
     }
 
+    fn waits_for_lost(&self, reason: Reason, node: &str) -> Closed {
+        let rollout = &self.pool.rollout.name;
+        let message =
+            format!("node {node} was deleted in mid-change; to go on without it: refit retry {rollout} {node}");
+        Closed { wait: Wait::new(reason, message), next: Next::BatchEnds }
+    }
+
     /// A gate that judges finished nodes does not pass because they are gone.
     fn deleted_node(&self, reason: Reason) -> Option<Closed> {
+        if let Some(lost) = self.account.lost.first() {
+            return Some(self.waits_for_lost(reason, &lost.name));
+        }
         let (node, rollout) = (probation::first_deleted(&self.account.run, self.nodes)?, &self.pool.rollout.name);
         let message = format!("finished node {node} was deleted before it had passed; to go on: refit retry {rollout}");
         Some(Wait::new(reason, message).into())

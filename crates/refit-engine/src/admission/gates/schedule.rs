@@ -5,7 +5,7 @@ use refit_api::{Duration, Opening, Reason};
 use super::{Closed, Facts, Next};
 use crate::wait::Wait;
 
-pub(super) fn check(facts: &Facts) -> Option<Closed> {
+pub(in crate::admission) fn check(facts: &Facts) -> Option<Closed> {
     let needed = Duration::from_secs(facts.account.seconds_per_node());
     let (reason, why, opening) = match facts.pool.rollout.calendar.as_ref()?.opening(facts.clock.now, needed) {
         Opening::Open => return None,

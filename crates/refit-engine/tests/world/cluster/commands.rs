@@ -1,7 +1,7 @@
 //! What Refit's commands write to a cluster.
 
 use refit_api::{Flavor, NodeKey, Spec, keys};
-use refit_engine::{HISTORY_KEYS, Ledger, Resource, history_name};
+use refit_engine::{HISTORY_KEYS, Ledger, Resource, RetryScope, history_name};
 use refit_placement::Node;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -38,23 +38,28 @@ pub fn reset(world: &mut World, rollout: &str) {
 /// The half of a reset that concerns the nodes.
 pub fn forget_state(world: &mut World, rollout: &str) {
     for name in world.server.nodes.keys().cloned().collect::<Vec<_>>() {
-        world.server.change_node(&name, |node| {
-            for key in [NodeKey::NodeState, NodeKey::Status, NodeKey::Version, NodeKey::DrainStart] {
-                for key in Flavor::ALL.map(|flavor| flavor.node_key(key, rollout)) {
-                    node.annotations.remove(&key);
-                    node.labels.remove(&key);
-                }
-            }
-        });
+        forget_state_of(world, rollout, &name);
     }
 }
 
+pub fn forget_state_of(world: &mut World, rollout: &str, node: &str) {
+    world.server.change_node(node, |node| {
+        for key in [NodeKey::NodeState, NodeKey::Status, NodeKey::Version, NodeKey::DrainStart] {
+            for key in Flavor::ALL.map(|flavor| flavor.node_key(key, rollout)) {
+                node.annotations.remove(&key);
+                node.labels.remove(&key);
+            }
+        }
+    });
+}
+
+/// Names every node.
 pub fn retry(world: &mut World, rollout: &str) {
     safety::observe(world, Event::Retried(rollout));
     let is_erroring = |node: &&Node| safety::status_of(world, &node.name, rollout) == Some("erroring");
     let failed: Vec<_> = world.server.nodes.values().filter(is_erroring).map(|node| node.name.clone()).collect();
-    let uids: Vec<_> = world.server.nodes.values().map(|node| node.uid.clone()).collect();
-    change_ledger(world, |ledger| _ = ledger.retry(rollout, &failed, &uids, |_| true));
+    let nodes: Vec<_> = world.server.nodes.values().cloned().collect();
+    change_ledger(world, |ledger| _ = ledger.retry(rollout, &failed, &nodes, RetryScope::Named(&|_| true)));
 }
 
 /// Puts back the last packages that completed, if there are any.

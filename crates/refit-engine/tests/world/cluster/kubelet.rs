@@ -106,7 +106,11 @@ fn run(world: &mut World, work: &Work, before: &Value) -> Value {
     let status = |phase: &str, state: Value| json!({"phase": phase, "containerStatuses": [{"name": "main", "state": state, "restartCount": restarts}]});
     let exit = |code: i32| json!({"terminated": {"exitCode": code}});
     let is_restarted = work.order.rollout.flavor == Flavor::Skyhook || work.reboots();
-    match (world.fate)(&work.node, &work.describe()) {
+    let fate = (world.fate)(&work.node, &work.describe());
+    if matches!(fate, Fate::Fail | Fate::Rejected) {
+        safety::observe(world, Event::Misbehaved(work.rollout()));
+    }
+    match fate {
         Fate::Hang => status("Running", json!({"running": {}})),
         Fate::Fail => status(if is_restarted { "Running" } else { "Failed" }, exit(1)),
         Fate::PullError => status("Pending", json!({"waiting": {"reason": "ImagePullBackOff"}})),

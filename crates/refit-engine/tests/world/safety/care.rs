@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use refit_api::{Stage, keys};
 use refit_engine::{NodePatch, Resource};
+use serde_json::Value;
 
-use super::{Event, Pair, Safety, changes, is_ignored, status_of};
+use super::{Event, Pair, Safety, changes, has_claim, is_ignored, status_of};
 use crate::cluster::World;
 use crate::cluster::kubelet::Work;
 use crate::cluster::machines::Power;
@@ -15,8 +16,8 @@ use crate::cluster::server::{is_finished, is_terminating};
 #[derive(Default)]
 pub struct Care {
     reboots: BTreeMap<Pair, Reboots>,
-    /// The steps of a package that reboots have run, and its checks have not. With the rollout's UID.
-    unverified: BTreeMap<Pair, String>,
+    /// The steps of a package that reboots have run, and its checks have not. With the rollout's UID and the package.
+    unverified: BTreeMap<Pair, (String, String)>,
     /// Deleted in mid-change, and not yet back in their turn.
     pub lost: BTreeSet<Pair>,
     /// Nodes that were uncordoned or given a pod since what the operator last read of them, and when.
@@ -25,6 +26,8 @@ pub struct Care {
     held_up: BTreeMap<String, Timestamp>,
     /// Unverified, and uncordoned by someone else.
     lifted: BTreeSet<Pair>,
+    /// By someone else, whose cordon Refit may put back.
+    cordoned_when_deleted: BTreeSet<String>,
     /// Until when a reboot that has been carried out must be waited for.
     pub rebooting: BTreeMap<String, Timestamp>,
 }
@@ -127,12 +130,18 @@ fn is_being_deleted(world: &World, rollout: &str) -> bool {
 fn check_patch(safety: &mut Safety, world: &World, patch: &NodePatch) {
     let (care, node) = (&mut safety.care, &patch.name);
     care.give_up_lost(|(_, rollout)| is_being_deleted(world, rollout));
-    care.unverified.retain(|(name, rollout), uid| {
+    care.unverified.retain(|(name, rollout), (uid, package)| {
         let is_released = name == node && is_ignored(world, node) || is_being_deleted(world, rollout);
-        !is_released && world.rollout(rollout).is_some_and(|stored| stored["metadata"]["uid"] == *uid)
+        let has_package =
+            |stored: &Value| stored["metadata"]["uid"] == *uid && stored["spec"]["packages"][&*package].is_object();
+        !is_released && world.rollout(rollout).is_some_and(has_package)
     });
     for (rollout, _) in changes(patch, "nodeState") {
         care.lost.remove(&(node.clone(), rollout.into()));
+    }
+    let is_unclaimed = changes(patch, "cordon").all(|(_, claim)| claim.is_none()) && !has_claim(world, node);
+    if patch.unschedulable == Some(true) && is_unclaimed && care.cordoned_when_deleted.contains(node) {
+        safety.foreign_cordons.insert(node.clone());
     }
     if patch.unschedulable != Some(false) {
         return;
@@ -154,7 +163,7 @@ fn check_steps(care: &mut Care, world: &World, work: &Work) {
     let pair = (node.clone(), work.rollout().to_owned());
     let purpose = match order.stages[0] {
         Stage::Apply | Stage::Upgrade => {
-            care.unverified.insert(pair.clone(), order.rollout.uid.clone());
+            care.unverified.insert(pair.clone(), (order.rollout.uid.clone(), package.clone()));
             if world.server.nodes[node].unschedulable && !care.intruded.contains_key(node) {
                 care.lifted.remove(&pair);
             } else {
@@ -220,5 +229,7 @@ fn note_deletion(safety: &mut Safety, world: &World, node: &str) {
     }
     // A Node that registers again is schedulable.
     care.intruded.insert(node.into(), world.now);
-    safety.foreign_cordons.remove(node);
+    if safety.foreign_cordons.remove(node) {
+        care.cordoned_when_deleted.insert(node.into());
+    }
 }

@@ -68,6 +68,7 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
     // With no node left to start, a gate has nothing to hold.
     for (rollout, run) in gates.runs.iter_mut().filter(|(_, run)| !run.canaries.is_empty()) {
         let mut selected = world.server.nodes.values().filter(|node| node.labels.contains_key("pool"));
+        run.canaries.retain(|canary| !is_ignored(world, &canary.node));
         if selected.all(|node| status_of(world, &node.name, rollout) == Some("complete")) {
             run.canaries.clear();
         }
@@ -96,6 +97,8 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
                 run.canaries.retain(|canary| !canary.is_gone && is_selected(world, &canary.node));
             }
         }
+        // Its batch may be over before the node shows it.
+        Event::Misbehaved(rollout) => gates.runs.entry(rollout.into()).or_default().is_fresh = false,
         Event::NodeDeleted(node) => note_deletion(gates, world, node),
         Event::Creating(work) => check_number(safety, world, work),
         _ => {}

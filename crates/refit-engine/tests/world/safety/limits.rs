@@ -122,8 +122,8 @@ fn check_quorum(safety: &Safety, world: &World, work: &Work) {
         return;
     };
     for ((other, unfit), since) in &safety.limits.unfit {
-        let is_excused = *unfit == Unfit::Cordoned && safety.foreign_cordons.contains(&work.node)
-            || *unfit == Unfit::Cordoned && !super::has_claim(world, &work.node);
+        let was_cordoned_too = safety.foreign_cordons.contains(&work.node) || !super::has_claim(world, &work.node);
+        let is_excused = *unfit == Unfit::Cordoned && was_cordoned_too;
         assert!(
             *other == work.node || since > known || is_excused,
             "quorum at risk ({unfit:?}): {other}, {}",

@@ -35,6 +35,8 @@ pub enum Event<'a> {
     Read(&'a str),
     /// Steps or an interrupt have changed a machine.
     Ran(&'a Work),
+    /// A pod of the rollout has failed.
+    Misbehaved(&'a str),
     Booted(&'a str),
     MachineAdded(&'a str),
     /// The Node is about to be deleted.

@@ -47,10 +47,18 @@ impl Situation<'_> {
             Reason::UnmanagedPod | Reason::EmptyDirData => edit("delete the pod, or allow its eviction in drainConfig"),
             Reason::NoPlacement => edit("add room, or set drainConfig.placement to Prefer"),
             Reason::ApprovalRequired => format!("refit approve {name}"),
-            Reason::Soak | Reason::NodeConditionGate if message.contains("refit retry") => {
-                format!("find out why it was deleted, then refit retry {name}{or_roll_back}")
+            Reason::Soak | Reason::NodeConditionGate | Reason::Batch if let Some(at) = message.find("refit retry") => {
+                format!("find out why it was deleted, then {}{or_roll_back}", &message[at..])
+            }
+            Reason::Soak | Reason::NodeConditionGate if let Some(finished) = finished_node(message) => {
+                format!(
+                    "mend node {finished}, or have the gates pass it over: refit node ignore {finished}{or_roll_back}"
+                )
             }
             Reason::PrometheusGate | Reason::NodeConditionGate => format!("mend the cause{or_roll_back}"),
+            Reason::ControlPlane if rollout.status.node_priority.is_empty() => {
+                format!("get the control-plane nodes going: refit status {name}")
+            }
             Reason::Soak => edit("wait, or shorten gates.soak"),
             Reason::Freeze | Reason::OutsideWindow => edit("wait, or change the schedule"),
             Reason::TaintNotTolerated => edit("add to additionalTolerations, or leave the node out in nodeSelectors"),
@@ -80,4 +88,9 @@ impl Situation<'_> {
 /// The namespace and name, where the operator has judged the budget itself.
 fn named_budget(message: &str) -> Option<(&str, &str)> {
     message.strip_prefix("PodDisruptionBudget ")?.split(' ').next()?.split_once('/')
+}
+
+/// The node that holds a gate.
+fn finished_node(message: &str) -> Option<&str> {
+    message.split_once("finished node ")?.1.split(' ').next()
 }

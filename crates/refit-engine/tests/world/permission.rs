@@ -1,0 +1,129 @@
+//! What an approval, a waiver, a passed gate and the number 0 are good for.
+
+use refit_placement::{Effect, Taint};
+use serde_json::{Value, json};
+
+use crate::cluster::commands::{approve, forget_state, forget_state_of, roll_back};
+use crate::cluster::machines::delete_node;
+use crate::cluster::server::merge;
+use crate::cluster::{Fate, World, package, rebooting};
+
+const IGNORE: &str = "skyhook.nvidia.com/ignore";
+
+fn gated(nodes: usize, gates: Value) -> World {
+    let mut world = World::new(nodes);
+    world.safety.allows_reruns = true;
+    world.apply("r", json!({"interruptionBudget": {"count": 1}, "gates": gates, "packages": rebooting()}));
+    world.settle();
+    world
+}
+
+#[test]
+fn a_rollbacks_waiver_does_not_cover_an_edit_that_follows() {
+    let mut world = gated(3, json!({}));
+    world.apply("r", json!({"packages": {"kernel": {"version": "2.0.0"}}}));
+    world.settle();
+    world.fate = Box::new(|_, work| if work == "boot" { Fate::Hang } else { Fate::Succeed });
+    world.apply("r", json!({"gates": {"approveAfterBatches": [1]}}));
+    roll_back(&mut world, "r");
+    world.settle();
+    world.apply("r", json!({"packages": {"kernel": {"image": "example.com/untested"}}}));
+    world.fate = Box::new(|_, _| Fate::Succeed);
+    world.settle();
+    assert_eq!(world.summary("r"), "waiting 1/3 ApprovalRequired");
+}
+
+#[test]
+fn clearing_finished_nodes_voids_the_approval_of_a_run_that_cannot_complete() {
+    let mut world = gated(3, json!({"approveAfterBatches": [1]}));
+    world.label(2, IGNORE, "true");
+    approve(&mut world, "r");
+    world.settle();
+    assert_eq!(world.status("r").complete_nodes, "2/3");
+    world.done.clear();
+    forget_state(&mut world, "r");
+    world.settle();
+    assert_eq!(world.status("r").awaiting_approval, Some(1));
+    assert_eq!(world.done, []);
+}
+
+#[test]
+fn an_approval_is_asked_for_only_once_every_compartment_has_finished_that_batch() {
+    let mut world = World::new(6);
+    let (budget, strategy) = (json!({"count": 1}), json!({"fixed": {}}));
+    let zone =
+        json!({"name": "a", "selector": {"matchLabels": {"zone": "z0"}}, "budget": budget, "strategy": strategy});
+    world.policy(json!({"default": {"budget": budget, "strategy": strategy}, "compartments": [zone]}));
+    world.fate = Box::new(|node, _| if node == "n01" { Fate::Hang } else { Fate::Succeed });
+    let gates = json!({"approveAfterBatches": [1]});
+    world.apply("r", json!({"deploymentPolicy": "policy", "gates": gates, "packages": rebooting()}));
+    world.settle();
+    assert_eq!(world.status("r").complete_nodes, "1/6");
+    assert_eq!(world.status("r").awaiting_approval, None);
+    world.fate = Box::new(|_, _| Fate::Succeed);
+    world.settle();
+    assert_eq!(world.status("r").awaiting_approval, Some(1));
+}
+
+#[test]
+fn a_canary_that_holds_a_gate_can_be_run_again_or_ignored() {
+    let mut world = gated(2, json!({"nodeConditions": [{"type": "GpuOk", "status": "True"}]}));
+    world.done.clear();
+    forget_state_of(&mut world, "r", "n00");
+    world.settle();
+    assert_eq!(world.take_done(0), ["kernel apply+config", "reboot", "kernel post-interrupt"]);
+    assert_eq!(world.summary("r"), "waiting 1/2 NodeConditionGate");
+    world.label(0, IGNORE, "true");
+    world.settle();
+    assert_eq!(world.summary("r"), "complete 2/2");
+}
+
+#[test]
+fn a_lone_canary_that_is_deleted_in_its_soak_holds_the_nodes_that_join() {
+    let mut world = gated(1, json!({"soak": "1h"}));
+    assert_eq!(world.summary("r"), "complete 1/1");
+    delete_node(&mut world, "n00");
+    world.add_node(1);
+    world.run(7200);
+    assert_eq!(world.summary("r"), "waiting 0/1 Soak");
+}
+
+#[test]
+fn a_node_whose_failing_package_leaves_the_spec_has_not_succeeded() {
+    let mut world = World::new(1);
+    world.fate = Box::new(|_, work| if work.contains("post") { Fate::Fail } else { Fate::Succeed });
+    let mut packages = rebooting();
+    merge(&mut packages, &json!({"tuning": package(json!({}))}));
+    world.apply("r", json!({"packages": packages}));
+    world.settle();
+    world.apply("r", json!({"packages": {"kernel": null}}));
+    world.settle();
+    assert_eq!(Vec::from_iter(world.status("r").run.unwrap().outcomes.into_keys()), ["withdrawn"]);
+}
+
+#[test]
+fn a_cordon_that_is_lifted_before_the_checks_have_passed_is_set_again() {
+    let mut world = World::new(1);
+    world.fate = Box::new(|_, work| if work.contains("post") { Fate::Fail } else { Fate::Succeed });
+    world.apply("r", json!({"packages": rebooting()}));
+    world.settle();
+    world.change(0, |node| node.unschedulable = false);
+    world.settle();
+    assert_eq!(world.cordoned(), ["n00"]);
+}
+
+#[test]
+fn number_0_goes_to_the_first_control_plane_node_that_runs() {
+    let mut world = World::new(2);
+    (0..2).for_each(|index| world.label(index, "node-role.kubernetes.io/control-plane", ""));
+    let (order, drain) = (json!({"controlPlaneFirst": true}), json!({"loadBalancerWait": "1m"}));
+    world.apply("r", json!({"updateConfig": order, "drainConfig": drain, "packages": rebooting()}));
+    world.run(10);
+    world.change(0, |node| node.taints.push(Taint::new("busy", "", Effect::NoSchedule)));
+    world.settle();
+    world.change(0, |node| node.taints.clear());
+    world.settle();
+    let numbers: std::collections::BTreeSet<_> =
+        world.orders.values().map(|pod| (pod.order, &*pod.node.name)).collect();
+    assert_eq!(Vec::from_iter(numbers), [(0, "n01"), (1, "n00")]);
+}
