@@ -74,8 +74,8 @@ fn count_turns(account: &mut Account, pool: &Pool) {
         if let Some(outcome) = turn.outcome {
             *run.outcomes.entry(outcome).or_default() += 1;
         }
-        // The gates find the other finished nodes among the members.
-        if let Some(ended) = turn.ended.filter(|_| turn.outcome == Some(Outcome::Succeeded) && !member.counts()) {
+        // Those that have passed are struck off again at once.
+        if let Some(ended) = turn.ended.filter(|_| turn.outcome == Some(Outcome::Succeeded)) {
             probation::begin(run, pool, name, &member.identity, ended);
         }
     }
@@ -103,6 +103,7 @@ fn rebuild_slots(cx: &Context, account: &mut Account, pool: &Pool, view: &View) 
         let number =
             if turn.epoch == account.run.epoch { turn.number } else { account.run.take_number(slot.control_plane) };
         slot.join_batch();
+        account.run.note_started(slot.compartment());
         account.slots.insert(name.clone(), Slot { ticket: turn.ticket, number, ..slot });
     }
 }

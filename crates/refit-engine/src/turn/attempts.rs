@@ -76,8 +76,9 @@ pub(super) fn is_unwanted(facts: &Facts, package: &Package, attempt: &Attempt) -
     if rollout.paused {
         return rollout.flavor.supervises_stages() && attempt.failure.is_none();
     }
-    let is_healthy = pod.is_some_and(|pod| pod.trouble.is_none()) && attempt.failure.is_none();
+    let is_healthy = pod.is_some_and(|pod| pod.started && pod.trouble.is_none()) && attempt.failure.is_none();
     // A healthy pod finishes, although its files have changed or a package that it depends on has new work.
+    // One that has not started may be waiting for a ConfigMap that is gone.
     let is_due = facts.due_needs().any(|need| need.package.name == package.name);
     let is_overtaken = has_other_files(facts, package) || !is_due;
     let is_outdated = attempt.fingerprint != fingerprint(package, facts.settings) || is_overtaken && !is_healthy;

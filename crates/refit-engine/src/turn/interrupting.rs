@@ -90,7 +90,7 @@ fn supervise_reboot(facts: &Facts, order: &InterruptOrder, pod: Option<&PackageP
         false => order.attempt.clone(),
     };
     // The time runs from the pod's creation, so a node that is up and has yet to get one is not late.
-    if pod.is_none() && facts.is_usable() {
+    if pod.is_none() && (facts.is_usable() || facts.may_have_unseen_pod(&attempt)) {
         return attempt;
     }
     let timeout = facts.rollout.reboot_timeout();

@@ -136,6 +136,9 @@ fn check_patch(safety: &mut Safety, world: &World, patch: &NodePatch) {
             |stored: &Value| stored["metadata"]["uid"] == *uid && stored["spec"]["packages"][&*package].is_object();
         !is_released && world.rollout(rollout).is_some_and(has_package)
     });
+    for (rollout, _) in changes(patch, "status").filter(|(_, status)| status.is_none() && is_ignored(world, node)) {
+        care.forget(|pair| pair.0 == *node && pair.1 == rollout);
+    }
     for (rollout, _) in changes(patch, "nodeState") {
         care.lost.remove(&(node.clone(), rollout.into()));
     }
