@@ -19,6 +19,8 @@ pub(crate) struct Member {
     pub group: Group,
     pub activity: Activity,
     pub custody: Custody,
+    /// A step has begun since it was last verified. Unlike its custody, this outlasts `refit node ignore`.
+    pub is_changed: bool,
     pub disruption: Disruption,
     /// As stored on the node.
     pub turn: Option<Turn>,
@@ -156,6 +158,7 @@ impl Member {
                 activity => activity,
             },
             custody: decision.custody,
+            is_changed: facts.record.is_unverified(),
             disruption: decision.disruption,
             turn: decision.stored_turn.clone(),
             outcome: decision.outcome,

@@ -99,7 +99,8 @@ fn follow_turn(account: &mut Account, pool: &Pool, name: &str, member: &Member, 
     if let Some(ended) = success.filter(|_| !is_needed || slot.outcome == Some(Outcome::Succeeded)) {
         probation::begin(&mut account.run, pool, name, &slot.node, ended);
     }
-    if !is_needed && success.is_none() && turn.is_some_and(|turn| turn.epoch == account.run.epoch) {
+    if !is_needed && !member.is_changed && success.is_none() && turn.is_some_and(|turn| turn.epoch == account.run.epoch)
+    {
         account.run.take_back_number(slot.number);
     }
     is_needed

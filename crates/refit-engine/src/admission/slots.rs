@@ -34,8 +34,7 @@ pub(super) fn enrol(account: &mut Account, member: &Member, rank: &Rank, slot: &
     let run = &mut account.run;
     let earlier_turn = member.turn_in(run.epoch);
     let outcome = earlier_turn.and_then(|turn| turn.outcome);
-    let has_left_unchanged =
-        outcome.is_some_and(|outcome| outcome != Outcome::Succeeded) && !member.custody.is_unverified();
+    let has_left_unchanged = outcome.is_some_and(|outcome| outcome != Outcome::Succeeded) && !member.is_changed;
     let own_number =
         earlier_turn.map(|turn| turn.number).filter(|number| !has_left_unchanged || run.keeps_number(*number));
     let upstreams_number = account.inherited.as_mut().and_then(|inherited| inherited.batch.remove(&rank.node));

@@ -61,6 +61,8 @@ pub(super) fn load<'a>(scene: Scene<'a>, record: Result<Record, String>, draft: 
     }
     let hindrance = match malformed {
         _ if !can_act => Some((Activity::Suspended, rollout.fault.clone())),
+        // Its machine is back too late. `refit retry` puts back what it had.
+        _ if record.turn.is_none() && scene.is_lost_machine() => Some((Activity::Idle, None)),
         Some(wait) => Some((Activity::Unreadable, Some(wait))),
         None => None,
     };

@@ -103,6 +103,12 @@ impl<'a> Scene<'a> {
         self.may_get_late_pod() || self.pod_of(attempt).is_none() && is_recent()
     }
 
+    /// Whether the rollout has counted this node's machine as lost.
+    pub fn is_lost_machine(&self) -> bool {
+        let mut lost = self.account.into_iter().flat_map(|account| &account.lost);
+        lost.any(|lost| lost.has_failed && lost.returned([&**self.node]).is_some())
+    }
+
     /// Whether `refit retry` has named the node.
     pub fn is_retried(&self) -> bool {
         self.account.is_some_and(|account| account.retries.contains(&self.node.name))

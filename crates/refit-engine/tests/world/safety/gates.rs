@@ -127,6 +127,8 @@ fn note_deletion(gates: &mut Gates, world: &World, node: &str) {
     gates.go_first.remove(node);
     for run in gates.runs.values_mut() {
         run.started.remove(node);
+        // It may never have taken the step that number 0 takes for all.
+        run.numbers.retain(|number, machine| *number > 0 || *machine != world.machines[node].id);
         for canary in &mut run.canaries {
             canary.followers.remove(node);
             canary.is_gone |=
