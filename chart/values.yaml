@@ -34,6 +34,8 @@ limitRange:
 rbac:
   createSkyhookViewerRole: false
   createSkyhookEditorRole: false
+  # What gates.objects may read, such as {apiGroups: [ceph.rook.io], resources: [cephclusters]}.
+  gateResources: []
 
 metricsService:
   type: ClusterIP

@@ -9,6 +9,8 @@ pub struct Settings {
     pub agent_image: String,
     pub image_pull_secret: Option<String>,
     pub image_pull_policy: Option<String>,
+    /// Of package pods.
+    pub priority_class: Option<String>,
     pub copy_dir_root: String,
     pub agent_log_root: String,
     pub reapply_on_reboot: bool,
@@ -29,6 +31,7 @@ impl Default for Settings {
             agent_image: String::new(),
             image_pull_secret: None,
             image_pull_policy: None,
+            priority_class: None,
             copy_dir_root: "/var/lib/skyhook".into(),
             agent_log_root: "/var/log/skyhook".into(),
             reapply_on_reboot: false,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use refit_placement::{Condition, Labels, Node, Taint};
+use refit_placement::{Condition, Labels, Node, Pod, Taint};
 use serde_json::{Value, json};
 
 use crate::{Object, PodOrder, Resource, Rollout};
@@ -40,7 +40,7 @@ pub enum Action {
     /// Read the node and its pods from the server, in case the watches lag.
     Recheck(String),
     Write(Write),
-    /// Run the rollout's Prometheus gates.
+    /// Ask the rollout's `prometheus` and `objects` gates.
     Probe(Arc<Rollout>),
 }
 
@@ -50,11 +50,24 @@ impl Action {
         match self {
             Self::CreatePod(order) => Some(creation_of(&order.attempt)),
             Self::DeletePod { uid, .. } | Self::Evict { uid, .. } => Some(removal_of(uid)),
+            Self::Write(write) if self.removes_a_pod() => {
+                Some(removal_of(write.body["preconditions"]["uid"].as_str()?))
+            }
             Self::Write(Write { verb: verb @ (Verb::Create | Verb::Delete), key, .. }) => {
                 Some(format!("{verb:?} {key}"))
             }
+            Self::Write(Write { resource: Resource::Pod, key, body, .. }) => Some(format!("patch {key} {body}")),
             _ => None,
         }
+    }
+
+    pub(crate) fn removes_a_pod(&self) -> bool {
+        matches!(
+            self,
+            Self::DeletePod { .. }
+                | Self::Evict { .. }
+                | Self::Write(Write { verb: Verb::Delete, resource: Resource::Pod, .. })
+        )
     }
 }
 
@@ -91,6 +104,12 @@ impl Write {
     pub(crate) fn new(verb: Verb, resource: Resource, key: &str, body: Value) -> Self {
         Self { verb, resource, key: key.into(), body, notices: Vec::new() }
     }
+
+    /// Unlike [`Action::DeletePod`], it can carry notices.
+    pub(crate) fn pod_deletion(pod: &Pod, grace: Option<i64>) -> Self {
+        let options = json!({"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace});
+        Self::new(Verb::Delete, Resource::Pod, &pod.key, options)
+    }
 }
 
 /// An event on a rollout. With a milestone, it is also sent to the rollout's notification targets.
@@ -112,6 +131,10 @@ impl Notice {
     ) -> Self {
         Self { rollout: rollout.clone(), reason, message, warning: milestone == Some(Milestone::Failure), milestone }
     }
+
+    pub(crate) fn warning(rollout: &Arc<Rollout>, reason: &'static str, message: String) -> Self {
+        Self { warning: true, ..Self::new(rollout, reason, message, None) }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
@@ -130,8 +153,10 @@ pub enum Reply {
     Done(Option<Object>),
     /// The node, and the key and UID of each unfinished pod on it.
     Rechecked(Object, Vec<(String, String)>),
-    /// What holds the gate, if anything.
+    /// What holds a Prometheus gate, if anything. No object gate holds.
     Probed(Option<String>),
+    /// What holds an object gate.
+    ObjectHolds(String),
     /// The object has changed, exists already or is gone; a watch will tell.
     Stale,
     /// The server understood, and said no.

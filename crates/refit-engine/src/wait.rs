@@ -53,6 +53,12 @@ pub(crate) fn blocks_a_drain(reason: Reason) -> bool {
     use Reason::*;
     matches!(
         reason,
-        DisruptionBudget | MultipleDisruptionBudgets | EvictionRefused | NonInterruptPod | UnmanagedPod | EmptyDirData
+        DisruptionBudget
+            | MultipleDisruptionBudgets
+            | EvictionRefused
+            | PodStuck
+            | NonInterruptPod
+            | UnmanagedPod
+            | EmptyDirData
     )
 }

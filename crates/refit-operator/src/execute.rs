@@ -5,14 +5,14 @@ use std::sync::Arc;
 use http::Method;
 use k8s_openapi::api::policy::v1::Eviction;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, ObjectMeta, Preconditions};
-use refit_engine::{Action, NodePatch, Outcome, PodOrder, Resource, Verb, Write};
+use refit_engine::{Action, NodePatch, Outcome, PodOrder, Resource, Rollout, Verb, Write};
 use refit_placement::wire;
 use serde_json::json;
 
 use crate::api::{Api, Error, Seeded};
 use crate::metrics::Metrics;
 use crate::notify::Notifier;
-use crate::prometheus;
+use crate::{object_gates, prometheus};
 
 /// The engine expects a create that got no answer to land within 30 seconds or never, so the server must give up sooner.
 const CREATE_TIMEOUT: &str = "20s";
@@ -34,17 +34,12 @@ impl Executor {
             Action::PatchNode(patch) => ("patch_node", &patch.name, self.patch_node(patch).await),
             Action::CreatePod(order) => ("create_pod", &order.node.name, self.create_pod(order).await),
             Action::DeletePod { key, uid, grace } => {
-                let options = json!(delete_options(uid, *grace));
-                let result =
-                    self.api.send(Method::DELETE, &Api::path(Resource::Pod, key), Some(("json", &options))).await;
-                ("delete_pod", key, result.map(|_| Outcome::Done(None)))
+                ("delete_pod", key, self.delete_pod(key, delete_options(uid, *grace)).await)
             }
             Action::Evict { key, uid, grace } => ("evict", key, self.evict(key, delete_options(uid, *grace)).await),
             Action::Recheck(node) => ("recheck", node, self.recheck(node).await),
             Action::Write(write) => ("write", &write.key, self.write(write).await),
-            Action::Probe(rollout) => {
-                return Outcome::Probed(prometheus::hold(&self.api, &self.namespace, rollout).await);
-            }
+            Action::Probe(rollout) => return self.probe(rollout).await,
         };
         let error = match result {
             Ok(outcome) => {
@@ -60,6 +55,8 @@ impl Executor {
             404 if !creates => Outcome::Stale,
             // An eviction's 500 is a verdict too: several budgets, or a webhook that is down.
             429 | 500 if name == "evict" && !error.is_throttling() => Outcome::Refused(error.to_string()),
+            // The webhook's own pods may be among those that the drain has evicted.
+            500 if error.to_string().contains("failed calling webhook") => Outcome::Refused(error.to_string()),
             400..500 if !matches!(error.code(), 401 | 408 | 429) => Outcome::Refused(error.to_string()),
             _ => Outcome::Failed,
         };
@@ -68,6 +65,20 @@ impl Executor {
             _ => tracing::warn!(action = name, target, %error, "a request failed"),
         }
         outcome
+    }
+
+    async fn probe(&self, rollout: &Rollout) -> Outcome {
+        let (queries, objects) =
+            tokio::join!(prometheus::hold(&self.api, &self.namespace, rollout), object_gates::hold(&self.api, rollout));
+        objects.map_or(Outcome::Probed(queries), Outcome::ObjectHolds)
+    }
+
+    async fn delete_pod(&self, key: &str, options: DeleteOptions) -> Result<Outcome, Error> {
+        self.api.send(Method::DELETE, &Api::path(Resource::Pod, key), Some(("json", &json!(options)))).await?;
+        if !key.starts_with(&format!("{}/", self.namespace)) {
+            tracing::info!(pod = key, "deleted");
+        }
+        Ok(Outcome::Done(None))
     }
 
     async fn patch_node(&self, patch: &NodePatch) -> Result<Outcome, Error> {

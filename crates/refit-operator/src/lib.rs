@@ -8,6 +8,7 @@ mod leader;
 mod logging;
 mod metrics;
 mod notify;
+mod object_gates;
 mod options;
 mod outside;
 mod prometheus;

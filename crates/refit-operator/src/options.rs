@@ -21,6 +21,9 @@ pub struct Options {
     #[arg(long, env = "IMAGE_PULL_POLICY", hide_possible_values = true)]
     #[arg(value_parser = ["Always", "IfNotPresent", "Never", ""])]
     image_pull_policy: Option<String>,
+    /// A PriorityClass for package pods; with system-node-critical the kubelet makes room for them
+    #[arg(long, env = "PACKAGE_PRIORITY_CLASS", default_value = "", hide_default_value = true)]
+    package_priority_class: String,
     /// Where packages, flags and history are kept on a host
     #[arg(long, env = "COPY_DIR_ROOT", default_value = "/var/lib/skyhook")]
     copy_dir_root: String,
@@ -145,6 +148,7 @@ impl Options {
             agent_image: self.agent_image.clone(),
             image_pull_secret: given(&self.image_pull_secret),
             image_pull_policy: self.image_pull_policy.as_deref().and_then(given),
+            priority_class: given(&self.package_priority_class),
             copy_dir_root: self.copy_dir_root.clone(),
             agent_log_root: self.agent_log_root.clone(),
             reapply_on_reboot: self.reapply_on_reboot,

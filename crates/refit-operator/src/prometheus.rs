@@ -47,6 +47,12 @@ async fn ask(api: &Api, namespace: &str, gate: &PrometheusGate) -> Result<Vec<St
         .as_array()
         .filter(|_| response.status().is_success() && answer["status"] == "success")
     {
+        Some(series)
+            if series.is_empty()
+                && let Some(warning) = warning(&answer) =>
+        {
+            bail!("the answer may be incomplete: {warning}")
+        }
         Some(series) => {
             Ok(series.iter().map(|one| one.get("metric").map_or("a value".into(), Value::to_string)).collect())
         }
@@ -56,4 +62,9 @@ async fn ask(api: &Api, namespace: &str, gate: &PrometheusGate) -> Result<Vec<St
             answer["error"].as_str().unwrap_or("without a query result")
         ),
     }
+}
+
+/// Thanos and remote reads answer with a warning when a store is down; VictoriaMetrics has a field of its own.
+fn warning(answer: &Value) -> Option<&str> {
+    answer["warnings"][0].as_str().or((answer["isPartial"] == true).then_some("it is marked as partial"))
 }

@@ -1,6 +1,6 @@
 //! A PodDisruptionBudget, cut down to the fields in use.
 
-use crate::{LabelSelector, Pod, wire};
+use crate::{LabelSelector, wire};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct DisruptionBudget {
@@ -19,9 +19,5 @@ impl From<wire::DisruptionBudget> for DisruptionBudget {
 impl DisruptionBudget {
     pub(crate) fn selector(&self) -> Option<&LabelSelector> {
         self.spec.selector.as_ref()
-    }
-
-    pub(crate) fn selects(&self, pod: &Pod) -> bool {
-        self.selector().is_some_and(|selector| selector.matches(&pod.identity.labels))
     }
 }

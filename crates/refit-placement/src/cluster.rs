@@ -10,7 +10,7 @@ use foldhash::{HashMap, HashSet};
 use crate::pod::Demands;
 use crate::spread::SpreadScope;
 use crate::topology::{BySelector, Topology};
-use crate::{Claim, DisruptionBudget, Identity, Labels, Node, Pod, Resources, Volume};
+use crate::{Claim, DisruptionBudget, Identity, LabelSelector, Labels, Node, Pod, Resources, Volume};
 
 /// A node's name with what is on it. Pods may be known before their node, or outlive it.
 #[derive(Debug, Default)]
@@ -118,7 +118,14 @@ impl Cluster {
 
     /// Puts the replacement of one of this cluster's pods in its place: on `node`, or pending if that is empty.
     pub fn rebind(&mut self, pod: &Pod, node: &str) {
-        self.replace_pod(&pod.key, Some(Arc::new(Pod { node: node.into(), terminating: false, ..pod.clone() })));
+        let mut replacement = pod.clone();
+        (replacement.node, replacement.terminating) = (node.into(), false);
+        self.replace_pod(&pod.key, Some(Arc::new(replacement)));
+    }
+
+    /// The same for a replacement that is told apart from the pod before it.
+    pub fn rebind_as_new(&mut self, pod: &Pod, node: &str, now: jiff::Timestamp) {
+        self.rebind(&pod.successor(now), node);
     }
 
     pub fn set_namespace(&mut self, name: &str, labels: Option<Labels>) {
@@ -163,6 +170,19 @@ impl Cluster {
 
     pub fn pods_on(&self, node: &str) -> &[Arc<Pod>] {
         self.slot_of.get(node).map_or(&[], |slot| &self.slots[*slot].pods)
+    }
+
+    /// Those that wait for a node come last.
+    pub fn pods_matching(&self, namespace: &str, selector: &LabelSelector) -> Vec<&Arc<Pod>> {
+        let mut slots = BTreeSet::new();
+        self.topology.visit(selector, |pod| pod.namespace == namespace, |slot, _| _ = slots.insert(slot));
+        let placed = slots.into_iter().flat_map(|slot| &self.slots[slot].pods);
+        let pods = placed.chain(self.pending.iter().filter_map(|key| self.pod(key)));
+        pods.filter(|pod| pod.identity.namespace == namespace && selector.matches(&pod.identity.labels)).collect()
+    }
+
+    pub fn namespace_labels(&self, name: &str) -> Option<&Labels> {
+        self.namespaces.get(name)
     }
 
     pub fn claim(&self, key: &str) -> Option<&Claim> {

@@ -1,6 +1,6 @@
 //! Which pods a drain evicts.
 
-use crate::{Pod, UNSCHEDULABLE_TAINT};
+use crate::Pod;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct DrainRules {
@@ -23,10 +23,15 @@ pub enum Treatment {
 impl DrainRules {
     pub fn treatment(&self, pod: &Pod) -> Treatment {
         // A pod that tolerates the cordon could come straight back.
-        let stays = pod.demands.tolerates_cordon()
-            || pod.demands.tolerations.iter().any(|toleration| toleration.key == UNSCHEDULABLE_TAINT);
+        if pod.tolerates_cordon() || pod.names_cordon() {
+            Treatment::Leave
+        } else {
+            self.treatment_despite_tolerations(pod)
+        }
+    }
+
+    pub fn treatment_despite_tolerations(&self, pod: &Pod) -> Treatment {
         if pod.phase.is_finished()
-            || stays
             || pod.mirror
             || pod.daemon && self.spare_daemon_sets
             || self.spare_kube_system && pod.identity.namespace == "kube-system"

@@ -1,5 +1,7 @@
 //! What the PodDisruptionBudgets say to an eviction.
 
+use std::sync::Arc;
+
 use crate::{Cluster, DisruptionBudget, IntOrString, Phase, Pod, wire};
 
 /// Why the API server would refuse an eviction. Budgets are named `namespace/name`.
@@ -9,7 +11,45 @@ pub enum EvictionHold {
     Ambiguous(Vec<String>),
 }
 
+/// A PodDisruptionBudget with the pods that it selects.
+pub struct BudgetHealth<'a> {
+    /// `namespace/name`.
+    pub key: String,
+    /// How many pods must be Ready.
+    pub desired: usize,
+    /// How many there should be.
+    pub expected: usize,
+    pub pods: Vec<&'a Arc<Pod>>,
+    /// Why its controller cannot work out its status, and so allows nothing.
+    pub failure: Option<&'a str>,
+}
+
 impl Cluster {
+    /// The `namespace/name` of the first budget that selects the pod.
+    pub fn budget_of(&self, pod: &Pod) -> Option<String> {
+        self.budgets_of(&pod.identity).first().map(|budget| format!("{}/{}", budget.namespace, budget.name))
+    }
+
+    /// The budgets that select the pod, by name. It takes a pass over their pods.
+    pub fn budget_health(&self, pod: &Pod) -> Vec<BudgetHealth<'_>> {
+        let health = self.budgets_of(&pod.identity).into_iter().map(|budget| {
+            let (status, pods) = (self.budget_status(budget), self.pods_of(budget));
+            let failure = budget.status.conditions.iter().find(|condition| condition.reason == "SyncFailed");
+            BudgetHealth {
+                key: format!("{}/{}", budget.namespace, budget.name),
+                desired: status.desired_healthy.try_into().unwrap_or(0),
+                expected: status.expected_pods.and_then(|count| count.try_into().ok()).unwrap_or(pods.len()),
+                pods,
+                failure: failure.map(|condition| condition.message.as_str()),
+            }
+        });
+        health.collect()
+    }
+
+    fn pods_of(&self, budget: &DisruptionBudget) -> Vec<&Arc<Pod>> {
+        budget.selector().map(|selector| self.pods_matching(&budget.namespace, selector)).unwrap_or_default()
+    }
+
     pub fn eviction_hold(&self, pod: &Pod) -> Option<EvictionHold> {
         if pod.terminating || pod.phase == Phase::Pending || pod.phase.is_finished() {
             return None;
@@ -33,14 +73,7 @@ impl Cluster {
         if budget.status.disruptions_allowed.is_some() {
             return budget.status.clone();
         }
-        let mut slots = std::collections::HashSet::new();
-        if let Some(selector) = budget.selector() {
-            self.topology.visit(selector, |pod| pod.namespace == budget.namespace, |slot, _| _ = slots.insert(slot));
-        }
-        let placed = slots.iter().flat_map(|slot| &self.slots[*slot].pods);
-        let selected = placed
-            .chain(self.pending.iter().filter_map(|key| self.pod(key)))
-            .filter(|pod| pod.identity.namespace == budget.namespace && budget.selects(pod));
+        let selected = self.pods_of(budget).into_iter();
         let (expected, healthy) = selected.fold((0, 0), |(all, ready), pod| (all + 1, ready + i64::from(pod.ready)));
         let scaled = |value: &IntOrString| match value {
             IntOrString::Int(count) => *count,
@@ -54,6 +87,8 @@ impl Cluster {
             disruptions_allowed: Some(healthy - desired),
             current_healthy: healthy,
             desired_healthy: desired,
+            expected_pods: Some(expected),
+            conditions: Vec::new(),
         }
     }
 }

@@ -77,12 +77,17 @@ impl<'a> Forecast<'a> {
 
     /// Cordons and empties a node, pods included that this forecast had sent there.
     pub fn drain(&mut self, node: &str, rules: &DrainRules) -> Drain {
+        self.drain_where(node, |_, pod| rules.treatment(pod) == Treatment::Evict)
+    }
+
+    /// The same, for the pods that `leaves` picks.
+    pub fn drain_where(&mut self, node: &str, leaves: impl Fn(&Cluster, &Pod) -> bool) -> Drain {
         let mut drain = Drain::default();
         let Some(&slot) = self.cluster.slot_of.get(node) else { return drain };
         self.cordon(node);
         let mut displaced = Vec::new();
         for pod in self.cluster.slots[slot].pods.clone() {
-            if rules.treatment(&pod) != Treatment::Evict {
+            if !leaves(self.cluster, &pod) {
                 continue;
             }
             self.cluster.take_off(slot, &pod);
@@ -104,8 +109,12 @@ impl<'a> Forecast<'a> {
 
     /// Like [`Self::drain`], but leaves no trace if a pod is stranded.
     pub fn try_drain(&mut self, node: &str, rules: &DrainRules) -> Drain {
+        self.try_drain_where(node, |_, pod| rules.treatment(pod) == Treatment::Evict)
+    }
+
+    pub fn try_drain_where(&mut self, node: &str, leaves: impl Fn(&Cluster, &Pod) -> bool) -> Drain {
         let mark = self.changes.len();
-        let drain = self.drain(node, rules);
+        let drain = self.drain_where(node, leaves);
         if !drain.stranded.is_empty() {
             self.undo_to(mark);
         }

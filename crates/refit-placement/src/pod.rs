@@ -3,9 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use crate::labels::has_all;
 use crate::wire::{self, Amounts, Container, PodTerm, Port, Requests, Spread};
-use crate::{Labels, Node, NodeSelector, Owner, Phase, Resources, Taint, Toleration};
+use crate::{Labels, Node, NodeSelector, Owner, Phase, Resources, Taint, Toleration, UNSCHEDULABLE_TAINT};
+
+/// That of `system-cluster-critical`; `system-node-critical` is above it.
+const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
 /// What selectors see of a pod, and who replaces it. Replicas share one.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -51,6 +56,7 @@ pub(crate) struct Demands {
     pub anti_affinity: Vec<PodTerm>,
     pub spread: Vec<Spread>,
     pub unpredictable: Option<Unpredictable>,
+    pub is_critical: bool,
 }
 
 impl Demands {
@@ -91,6 +97,52 @@ pub struct Pod {
     /// The same for claims that end with this pod.
     pub ephemeral_claims: Vec<String>,
     pub(crate) demands: Arc<Demands>,
+    created: Seconds,
+    ready_since: Seconds,
+    /// Most pods are well, and so do not pay for this.
+    trouble: Option<Box<PodTrouble>>,
+}
+
+/// A time as Kubernetes stores it, in a quarter of the room of a `Timestamp`.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+struct Seconds(u32);
+
+impl From<Option<Timestamp>> for Seconds {
+    fn from(time: Option<Timestamp>) -> Self {
+        Self(time.and_then(|time| time.as_second().try_into().ok()).unwrap_or(0))
+    }
+}
+
+impl From<Seconds> for Timestamp {
+    fn from(Seconds(seconds): Seconds) -> Self {
+        Self::from_second(seconds.into()).unwrap_or_default()
+    }
+}
+
+/// What keeps a pod from being Ready, or from being gone.
+#[derive(Debug, Clone, PartialEq)]
+pub enum PodTrouble {
+    Unschedulable,
+    /// A container waits for this reason, such as `CrashLoopBackOff`.
+    Waiting(String),
+    /// It has been deleted, and its grace period ends then.
+    Terminating {
+        deadline: Timestamp,
+        finalizers: Vec<String>,
+    },
+}
+
+fn trouble(metadata: &wire::Meta, status: &wire::PodStatus) -> Option<PodTrouble> {
+    if let Some(deadline) = metadata.deletion_timestamp {
+        return Some(PodTrouble::Terminating { deadline, finalizers: metadata.finalizers.clone() });
+    }
+    if status.conditions.iter().any(|condition| condition.reason == "Unschedulable") {
+        return Some(PodTrouble::Unschedulable);
+    }
+    let containers = status.init_container_statuses.iter().chain(&status.container_statuses);
+    let mut reasons = containers.filter_map(|container| Some(&container.state.waiting.as_ref()?.reason));
+    let is_starting = |reason: &str| ["", "ContainerCreating", "PodInitializing"].contains(&reason);
+    reasons.find(|reason| !is_starting(reason)).cloned().map(PodTrouble::Waiting)
 }
 
 impl Pod {
@@ -100,6 +152,37 @@ impl Pod {
 
     pub fn requests(&self) -> &Resources {
         &self.demands.requests
+    }
+
+    pub(crate) fn successor(&self, now: Timestamp) -> Self {
+        Self { uid: format!("{}+", self.uid), created: Some(now).into(), ..self.clone() }
+    }
+
+    pub fn created(&self) -> Timestamp {
+        self.created.into()
+    }
+
+    pub fn ready_since(&self) -> Option<Timestamp> {
+        self.ready.then(|| self.ready_since.into())
+    }
+
+    pub fn trouble(&self) -> Option<&PodTrouble> {
+        self.trouble.as_deref()
+    }
+
+    /// Whether it has one of the two `system-…-critical` priorities.
+    pub fn is_critical(&self) -> bool {
+        self.demands.is_critical
+    }
+
+    /// Whether the scheduler would put it on a cordoned node.
+    pub fn tolerates_cordon(&self) -> bool {
+        self.demands.tolerates_cordon()
+    }
+
+    /// Whether a toleration names the cordon's taint, rather than covering it among all others.
+    pub fn names_cordon(&self) -> bool {
+        self.demands.tolerations.iter().any(|toleration| toleration.key == UNSCHEDULABLE_TAINT)
     }
 
     /// Whether something starts a replacement elsewhere once this pod is evicted.
@@ -115,7 +198,11 @@ impl From<wire::Pod> for Pod {
         let daemon = metadata.owner_references.iter().any(|owner| owner.kind == "DaemonSet");
         let claims = spec.volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref());
         let ephemeral = spec.volumes.iter().filter(|volume| volume.ephemeral.is_some());
+        let readiness = status.conditions.iter().find(|condition| condition.r#type == "Ready");
         Self {
+            created: metadata.creation_timestamp.into(),
+            ready_since: readiness.and_then(|condition| condition.last_transition_time).into(),
+            trouble: trouble(&metadata, &status).map(Box::new),
             uid: if metadata.uid.is_empty() { key.clone() } else { metadata.uid },
             node: spec.node_name.clone(),
             phase: status.phase,
@@ -155,6 +242,7 @@ fn demands(mut spec: wire::PodSpec, status: &wire::PodStatus, namespace: &str, d
         requests: total(&spec, |container| requested(&container.resources)),
         occupied: total(&spec, |container| occupied(container, status)),
         ports: host_ports(&spec),
+        is_critical: spec.priority.is_some_and(|priority| priority >= CRITICAL_PRIORITY),
         unpredictable: if !matches!(spec.scheduler_name.as_str(), "" | "default-scheduler") {
             Some(Unpredictable::Scheduler(spec.scheduler_name))
         } else if !spec.resource_claims.is_empty() {

@@ -81,6 +81,7 @@ wire_structs! {
     pub(crate) struct PodSpec {
         pub node_name: String,
         pub scheduler_name: String,
+        pub priority: Option<i32>,
         pub node_selector: Labels,
         pub affinity: Affinity,
         pub tolerations: Vec<Toleration>,
@@ -156,7 +157,13 @@ wire_structs! {
         pub init_container_statuses: Vec<ContainerStatus>,
         pub container_statuses: Vec<ContainerStatus>,
     }
-    pub(crate) struct PodCondition { pub r#type: String, pub status: String, pub reason: String }
+    pub(crate) struct PodCondition {
+        pub r#type: String,
+        pub status: String,
+        pub reason: String,
+        #[serde(skip_serializing)]
+        pub last_transition_time: Option<Timestamp>,
+    }
     pub struct ContainerStatus {
         pub name: String,
         #[serde(skip_serializing)]
@@ -191,7 +198,11 @@ wire_structs! {
         pub disruptions_allowed: Option<i64>,
         pub current_healthy: i64,
         pub desired_healthy: i64,
+        pub expected_pods: Option<i64>,
+        #[serde(skip_serializing)]
+        pub conditions: Vec<BudgetCondition>,
     }
+    pub(crate) struct BudgetCondition { pub reason: String, pub message: String }
 
     pub struct Claim { pub metadata: Meta, pub(crate) spec: ClaimSpec, pub(crate) status: ClaimStatus }
     pub(crate) struct ClaimSpec { pub volume_name: String, pub access_modes: Vec<String> }

@@ -132,6 +132,24 @@ fn constrain_packages(packages: &mut Value, flavor: Flavor) {
     }
 }
 
+fn constrain_drain(drain: &mut Value) {
+    rule(drain, "", "!has(self.onTimeout) || self.onTimeout != 'Release' || has(self.timeout)", RELEASE_NEEDS_TIMEOUT);
+    rule(drain, "rules.*", "!has(self.timeout) || self.action == 'Wait'", TIMEOUT_NEEDS_WAIT);
+    rule(drain, "rules.*", "!has(self.order) || self.action != 'Leave'", LEAVE_HAS_NO_ORDER);
+    constrain_selector(at(drain, "rules.*.podSelector"));
+    constrain_selector(at(drain, "rules.*.namespaceSelector"));
+}
+
+fn constrain_gates(gates: &mut Value) {
+    pattern(gates, "prometheus.*.url", &URL);
+    let gate = at(gates, "objects.*");
+    rule(gate, "", "has(self.name) != has(self.labelSelector)", NAME_OR_SELECTOR);
+    pattern(gate, "apiVersion", &API_VERSION);
+    pattern(gate, "namespace", &OBJECT_NAME);
+    pattern(gate, "name", &OBJECT_NAME);
+    constrain_selector(at(gate, "labelSelector"));
+}
+
 /// Guards packages that can be uninstalled against edits that would strand them on the nodes.
 fn constrain_updates(root: &mut Value) {
     let (old, new) = ("oldSelf.spec.packages[p]", "self.spec.packages[p]");
@@ -196,7 +214,9 @@ pub(super) fn constrain_rollout(mut root: Value, flavor: Flavor) -> Value {
     pattern(spec, "updateConfig.maxUnavailable", &LIMIT);
     at(spec, "updateConfig.maxUnavailable")["minimum"] = 1.into();
     pattern(spec, "updateConfig.failureDomain", &LABEL_KEY);
-    pattern(spec, "gates.prometheus.*.url", &URL);
+    constrain_drain(at(spec, "drainConfig"));
+    constrain_gates(at(spec, "gates"));
+    pattern(spec, "verify.allocatable.*", &LABEL_KEY);
     root
 }
 

@@ -96,6 +96,11 @@ impl Flavor {
         self == Self::Skyhook
     }
 
+    /// A pod that tolerates every taint is not evicted.
+    pub fn spares_all_that_tolerate(self) -> bool {
+        self == Self::NodeWright
+    }
+
     /// Taking `interrupt` off a finished package installs it again.
     pub fn reapplies_without_interrupt(self) -> bool {
         self == Self::Skyhook

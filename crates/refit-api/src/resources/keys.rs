@@ -20,7 +20,13 @@ pub const WATCH_CHECK: &str = "refit.dev/watch-check";
 pub const APPROVED: &str = "refit.dev/approved";
 /// Rollout annotation: the revision that a rollback restored.
 pub const ROLLBACK: &str = "refit.dev/rollback";
-/// Deployment annotation: the pod whose replacement the extra replica is.
+/// Label on a pod that a surge has detached from its ReplicaSet: the UID of its Deployment.
+pub const DETACHED_FROM: &str = "refit.dev/detached-from";
+/// Label on such a pod: the `pod-template-hash` that it had.
+pub const TEMPLATE_HASH: &str = "refit.dev/pod-template-hash";
+/// Label on a pod that only pulls images: the name of its rollout.
+pub const PULLS_FOR: &str = "refit.dev/pulls-for";
+/// Deployment annotation: the pod for which an earlier release has raised the replicas. It is only removed.
 pub const SURGE: &str = "refit.dev/surge";
 /// Annotation on a package's ConfigMap: the keys of its latest change, separated by commas.
 pub const CHANGED: &str = "refit.dev/changed";

@@ -2,9 +2,11 @@
 
 mod constraints;
 mod crd;
+mod drain;
 mod duration;
 mod fields;
 mod flavor;
+mod health;
 mod image;
 pub mod keys;
 mod kind;
@@ -22,8 +24,10 @@ mod version;
 mod wording;
 
 pub use crd::crds;
+pub use drain::{DrainAction, DrainConfig, DrainRule, OnTimeout, Placement};
 pub use duration::Duration;
 pub use flavor::{Flavor, NodeKey};
+pub use health::{ConditionGate, Gates, ObjectGate, PrometheusGate, Verify};
 pub use image::ImageRef;
 pub use kind::Kind;
 pub use limit::Limit;

@@ -11,6 +11,7 @@ pub enum Reason {
     ImagePullFailed,
     RebootTimeout,
     DrainTimeout,
+    VerificationFailed,
     NodeStateMalformed,
     RequestRefused,
     InvalidSpec,
@@ -20,13 +21,17 @@ pub enum Reason {
     DisruptionBudget,
     MultipleDisruptionBudgets,
     EvictionRefused,
+    PodStuck,
     NonInterruptPod,
     UnmanagedPod,
     EmptyDirData,
+    DrainReleased,
     NoPlacement,
+    PackageDoesNotFit,
     DependencyUninstalled,
     ApprovalRequired,
     PrometheusGate,
+    ObjectGate,
     NodeConditionGate,
     Freeze,
     OutsideWindow,
@@ -41,12 +46,15 @@ pub enum Reason {
     FailureDomain,
     ControlPlane,
     EarlierRollout,
+    PullingImages,
     LoadBalancerWait,
+    DrainRule,
     Surge,
     PodsTerminating,
     VolumeDetach,
     OtherPackages,
     Rebooting,
+    Verifying,
     StaleView,
     Budget,
     #[default]
@@ -64,6 +72,7 @@ impl Reason {
                 | ImagePullFailed
                 | RebootTimeout
                 | DrainTimeout
+                | VerificationFailed
                 | NodeStateMalformed
                 | RequestRefused
         )
@@ -75,7 +84,16 @@ impl Reason {
         let waits_for_others = matches!(self, FailureDomain | ControlPlane | EarlierRollout | Budget | Batch);
         let passes_by_itself = matches!(
             self,
-            LoadBalancerWait | Surge | PodsTerminating | VolumeDetach | OtherPackages | Rebooting | StaleView
+            PullingImages
+                | LoadBalancerWait
+                | DrainRule
+                | Surge
+                | Verifying
+                | PodsTerminating
+                | VolumeDetach
+                | OtherPackages
+                | Rebooting
+                | StaleView
         );
         !waits_for_others && !passes_by_itself
     }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::fields::{spec_structs, yes};
-use super::{Duration, Schedule};
+use super::{DrainConfig, Duration, Gates, Schedule, Verify};
 use crate::Interrupt;
 
 fn default_priority() -> i64 {
@@ -20,14 +20,6 @@ pub enum Sequencing {
     #[default]
     Node,
     All,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Placement {
-    #[default]
-    Prefer,
-    Require,
-    Ignore,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -75,6 +67,10 @@ spec_structs! {
         pub update_config: Option<UpdateConfig>,
         /// How nodes are drained.
         pub drain_config: Option<DrainConfig>,
+        /// Pull the packages' images before a node is cordoned.
+        pub pre_pull: Option<bool>,
+        /// What a changed node must show before it is uncordoned.
+        pub verify: Option<Verify>,
         /// A node that is not back from a reboot by then has failed. Default 30m.
         pub reboot_timeout: Option<Duration>,
         /// When nodes may start.
@@ -188,63 +184,6 @@ spec_structs! {
         pub failure_domain: Option<String>,
         /// No other node starts until the selected control-plane nodes are finished.
         pub control_plane_first: Option<bool>,
-    }
-
-    pub struct DrainConfig {
-        /// Delete pods instead of evicting them, which passes over PodDisruptionBudgets.
-        pub disable_eviction: Option<bool>,
-        /// Evict pods that have no controller. Default true.
-        pub force: Option<bool>,
-        /// Evict pods that have an `emptyDir`. Default true.
-        pub delete_empty_dir_data: Option<bool>,
-        /// Leave DaemonSet pods. Default true.
-        pub ignore_daemon_sets: Option<bool>,
-        /// Replaces each pod's own grace period.
-        pub grace_period: Option<Duration>,
-        /// After this long the node has failed, and evictions stop. Default none.
-        pub timeout: Option<Duration>,
-        /// Nodes whose pods have nowhere to go are taken last (`Prefer`, the default), or wait (`Require`).
-        pub placement: Option<Placement>,
-        /// Exclude the node from external load balancers this long before evicting.
-        pub load_balancer_wait: Option<Duration>,
-        /// Put a `PreferNoSchedule` taint on nodes still to do, so that pods move once.
-        pub steer_pods: Option<bool>,
-        /// Start the replacement of a one-replica Deployment before evicting it.
-        pub surge: Option<bool>,
-    }
-
-    pub struct Gates {
-        /// Finished nodes stay Ready this long, unbroken.
-        pub soak: Option<Duration>,
-        /// Conditions that every finished node must have.
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        pub node_conditions: Vec<ConditionGate>,
-        /// Queries that must return nothing. An error holds too.
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        pub prometheus: Vec<PrometheusGate>,
-        /// Hold after these batches until `refit approve`.
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        #[schemars(inner(range(min = 1)))]
-        pub approve_after_batches: Vec<u32>,
-    }
-
-    pub struct ConditionGate {
-        #[serde(rename = "type")]
-        pub kind: String,
-        #[schemars(extend("enum" = ["True", "False", "Unknown"]))]
-        pub status: String,
-    }
-
-    pub struct PrometheusGate {
-        /// The server's base URL.
-        pub url: String,
-        /// An instant query.
-        #[schemars(length(min = 1))]
-        pub query: String,
-        /// A bearer token.
-        pub bearer_token_secret_ref: Option<SecretKey>,
-        /// The PEM certificate of the authority to trust.
-        pub ca_secret_ref: Option<SecretKey>,
     }
 
     pub struct Notification {

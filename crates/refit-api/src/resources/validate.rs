@@ -7,7 +7,7 @@ use refit_placement::{Fault, IntOrString, LabelSelector, Quantity, is_label_key}
 use super::spec::glob_matches;
 use super::wording::{self, PACKAGE_NAME};
 use super::{Budget, DEFAULT_COMPARTMENT, Flavor, ImageRef, Package, PackageResources, PolicySpec, Spec, Strategy};
-use super::{Limit, UpdateConfig, Version};
+use super::{DrainConfig, Limit, UpdateConfig, Version};
 
 impl UpdateConfig {
     pub fn limit(&self) -> Result<Option<Limit>, Fault> {
@@ -69,6 +69,10 @@ impl Spec {
             faults.under("spec.updateConfig", config.limit().err());
             let bad_domain = config.failure_domain.as_deref().is_some_and(|key| !is_label_key(key));
             faults.when(bad_domain, "spec.updateConfig.failureDomain", "is not a valid label key");
+        }
+        faults.under("spec.drainConfig", self.drain_config.iter().flat_map(DrainConfig::faults));
+        for (i, gate) in self.gates.iter().flat_map(|gates| &gates.objects).enumerate() {
+            faults.under(&format!("spec.gates.objects[{i}]"), gate.faults());
         }
         faults.under("spec.schedule", self.schedule.as_ref().and_then(|schedule| schedule.calendar().err()));
         for (name, package) in &self.packages {

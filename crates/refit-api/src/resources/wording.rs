@@ -38,6 +38,12 @@ impl Pattern {
     }
 }
 
+pub(super) static API_VERSION: Pattern = Pattern::new(
+    "^([a-z0-9][-.a-z0-9]*/)?v[a-z0-9]+$",
+    "must be a version such as v1, or a group and one, such as apps/v1",
+);
+pub(super) static OBJECT_NAME: Pattern =
+    Pattern::new("^[A-Za-z0-9][-.:_A-Za-z0-9]*$", "must be made of letters, digits and - . : _");
 pub(super) static PACKAGE_NAME: Pattern = Pattern::new(
     "^[a-z][-a-z0-9]{0,41}[a-z]$",
     "a package name has 2 to 43 lower-case letters, digits and dashes, and begins and ends with a letter",
@@ -72,3 +78,7 @@ pub(super) static URL: Pattern = Pattern::new(r"^https?://\S+$", "is not an http
 
 pub(super) static PATTERNS: [&Pattern; 9] =
     [&VERSION, &DURATION, &QUANTITY, &LABEL_KEY, &LABEL_VALUE, &LIMIT, &IMAGE, &SHA, &URL];
+pub(super) const RELEASE_NEEDS_TIMEOUT: &str = "onTimeout: Release needs a timeout";
+pub(super) const TIMEOUT_NEEDS_WAIT: &str = "only a rule with action Wait takes a timeout";
+pub(super) const LEAVE_HAS_NO_ORDER: &str = "a rule with action Leave takes no order";
+pub(super) const NAME_OR_SELECTOR: &str = "give either name or labelSelector";

@@ -109,6 +109,8 @@ pub(crate) enum Start {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
     pub start: Start,
+    /// How often its drain has timed out and been given up.
+    pub releases: u32,
     pub has_protected_pod: bool,
     pub weight: Reverse<i64>,
     pub is_inherited: Reverse<bool>,

@@ -84,7 +84,7 @@ pub(crate) struct Proposal {
     pub batches: Vec<NewBatch>,
     /// The admitted nodes that no rollout had in hand.
     pub starts: Vec<String>,
-    /// The rollouts whose Prometheus gates should be run.
+    /// The rollouts whose `prometheus` and `objects` gates should be asked.
     pub probes: Vec<Arc<Rollout>>,
 }
 

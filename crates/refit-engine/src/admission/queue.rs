@@ -169,7 +169,7 @@ impl<'a> Admission<'a> {
         }
         match closed.next {
             Next::WindowOpens(time) => self.report.next_window = Some(time),
-            Next::AskPrometheus => self.proposal.probes.push(pool.rollout.clone()),
+            Next::Probe => self.proposal.probes.push(pool.rollout.clone()),
             Next::BatchEnds | Next::Unknown => {}
         }
         Some(closed.wait)

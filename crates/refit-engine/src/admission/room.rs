@@ -22,12 +22,12 @@ impl<'a> Room<'a> {
 
     /// Sets room aside for the node's pods only if all of them fit. Returns why they do not.
     pub fn reserve_if_all_fit(&mut self, node: &str, rollout: &Rollout) -> Option<Wait> {
-        misfit(&self.forecast()?.try_drain(node, &rollout.drain_rules()))
+        misfit(&self.forecast()?.try_drain_where(node, rollout.evicts()))
     }
 
     /// Sets room aside for those that fit. Returns why the others do not.
     pub fn reserve_what_fits(&mut self, node: &str, rollout: &Rollout) -> Option<Wait> {
-        misfit(&self.forecast()?.drain(node, &rollout.drain_rules()))
+        misfit(&self.forecast()?.drain_where(node, rollout.evicts()))
     }
 
     /// The same for a node that is drained in any case, which costs nothing until another node asks.
@@ -42,7 +42,7 @@ impl<'a> Room<'a> {
         if let Some(cluster) = self.cluster.take() {
             let forecast = self.forecast.insert(Forecast::new(cluster));
             self.under_way.iter().for_each(|(node, _)| forecast.cordon(node));
-            self.under_way.iter().for_each(|(node, rollout)| _ = forecast.drain(node, &rollout.drain_rules()));
+            self.under_way.iter().for_each(|(node, rollout)| _ = forecast.drain_where(node, rollout.evicts()));
         }
         self.forecast.as_mut()
     }

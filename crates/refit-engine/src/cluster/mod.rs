@@ -1,14 +1,18 @@
 //! The cluster as the watches have shown it.
 
+mod deployment;
 mod object;
 mod ownership;
 mod package_pod;
+mod pull_pod;
 mod quorum;
 mod view;
 
+pub(crate) use deployment::{Deployment, TEMPLATE_HASH};
 pub(crate) use object::{Body, ConfigMap, Custom};
 pub use object::{Object, Resource};
 pub(crate) use ownership::rollout_label;
 pub(crate) use package_pod::{PackagePod, Trouble, last_container};
+pub(crate) use pull_pod::{PULL_CONTAINER, PullPod, PullState};
 pub(crate) use quorum::{Quorum, is_static_control_plane_pod};
 pub(crate) use view::{Touched, View};

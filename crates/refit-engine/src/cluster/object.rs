@@ -1,11 +1,11 @@
 //! The objects that the engine reads, each cut down as it is parsed.
 
 use refit_api::{Kind, Status, keys};
-use refit_placement::{Claim, DisruptionBudget, Labels, Node, Pod, Volume, wire, wire_structs};
+use refit_placement::{Claim, DisruptionBudget, LabelSelector, Labels, Node, Pod, Volume, wire, wire_structs};
 use serde::de::{Deserialize, DeserializeSeed, Deserializer};
 use serde_json::Value;
 
-use super::{PackagePod, rollout_label};
+use super::{Deployment, PackagePod, PullPod, rollout_label};
 use crate::digests::{Digests, digests};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,14 +21,14 @@ pub enum Resource {
     Job,
     Attachment,
     Deployment,
+    /// No longer watched.
     Autoscaler,
 }
 
 impl Resource {
     pub fn all() -> impl Iterator<Item = Self> {
         use Resource::*;
-        let built_in =
-            [Node, Pod, Budget, Claim, Volume, Namespace, ConfigMap, Job, Attachment, Deployment, Autoscaler];
+        let built_in = [Node, Pod, Budget, Claim, Volume, Namespace, ConfigMap, Job, Attachment, Deployment];
         built_in.into_iter().chain(Kind::ALL.map(Custom))
     }
 
@@ -70,7 +70,7 @@ pub struct Object {
 #[allow(clippy::large_enum_variant, reason = "it is boxed, and taken apart as soon as it is stored")]
 pub(crate) enum Body {
     Node(Node),
-    Pod(Pod, Option<PackagePod>),
+    Pod(Pod, Option<PackagePod>, Option<PullPod>),
     Budget(DisruptionBudget),
     Claim(Claim),
     Volume(Volume),
@@ -81,8 +81,7 @@ pub(crate) enum Body {
     Job(Option<String>),
     Attachment(Attachment),
     Deployment(Deployment),
-    /// The key of the Deployment that it scales.
-    Autoscaler(Option<String>),
+    Unused,
 }
 
 /// A rollout or a policy. Its spec is parsed later, so that a bad one is reported rather than lost.
@@ -107,16 +106,6 @@ pub(crate) struct Attachment {
     pub volume: String,
 }
 
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Deployment {
-    pub version: u64,
-    pub replicas: i64,
-    pub ready: i64,
-    pub recreates: bool,
-    /// `<pod key> <pod UID>`.
-    pub surge: Option<String>,
-}
-
 wire_structs! {
     struct Loose { metadata: wire::Meta, spec: Value, status: Value }
     struct Data { metadata: wire::Meta, data: Labels }
@@ -126,14 +115,14 @@ wire_structs! {
         strategy: Reference,
         suspend: bool,
         template: Template,
-        scale_target_ref: Reference,
+        selector: LabelSelector,
         node_name: String,
         source: Reference,
     }
     struct Template { spec: Binding }
     struct Binding { node_name: String }
-    struct Reference { r#type: String, kind: String, name: String, persistent_volume_name: String }
-    struct WorkloadStatus { ready_replicas: i64, conditions: Vec<refit_placement::Condition> }
+    struct Reference { r#type: String, persistent_volume_name: String }
+    struct WorkloadStatus { conditions: Vec<refit_placement::Condition> }
 }
 
 impl Object {
@@ -144,7 +133,7 @@ impl Object {
 
     pub(crate) fn from_pod(pod: Pod, package: Option<PackagePod>) -> Self {
         let (key, uid) = (pod.key.clone(), pod.uid.clone());
-        Self { resource: Resource::Pod, key, version: 0, uid, body: Box::new(Body::Pod(pod, package)) }
+        Self { resource: Resource::Pod, key, version: 0, uid, body: Box::new(Body::Pod(pod, package, None)) }
     }
 }
 
@@ -163,8 +152,8 @@ impl<'de> DeserializeSeed<'de> for Resource {
         let mut object = match self {
             Self::Node => read!(wire::Node, |node| Body::Node(node.into())),
             Self::Pod => read!(wire::Pod, |pod| {
-                let package = PackagePod::read(&pod);
-                Body::Pod(pod.into(), package)
+                let (package, pull) = (PackagePod::read(&pod), PullPod::read(&pod));
+                Body::Pod(pod.into(), package, pull)
             }),
             Self::Budget => read!(wire::DisruptionBudget, |budget| Body::Budget(budget.into())),
             Self::Claim => read!(wire::Claim, |claim| Body::Claim(claim.into())),
@@ -187,7 +176,7 @@ impl<'de> DeserializeSeed<'de> for Resource {
             }
         };
         match &*object.body {
-            Body::Pod(Pod { key, .. }, _) | Body::Claim(Claim { key, .. }) => object.key.clone_from(key),
+            Body::Pod(Pod { key, .. }, ..) | Body::Claim(Claim { key, .. }) => object.key.clone_from(key),
             Body::Custom(custom) => object.key.clone_from(&custom.meta.name),
             _ => {}
         }
@@ -209,18 +198,16 @@ impl Workload {
             Resource::Attachment => {
                 Body::Attachment(Attachment { node: spec.node_name, volume: spec.source.persistent_volume_name })
             }
-            Resource::Autoscaler => {
-                let target = spec.scale_target_ref;
-                Body::Autoscaler(
-                    (target.kind == "Deployment").then(|| format!("{}/{}", metadata.namespace, target.name)),
-                )
-            }
+            Resource::Autoscaler => Body::Unused,
             _ => Body::Deployment(Deployment {
                 version: metadata.version(),
                 replicas: spec.replicas.unwrap_or(1),
-                ready: status.ready_replicas,
+                selector: spec.selector,
                 recreates: spec.strategy.r#type == "Recreate",
                 surge: metadata.annotations.get(keys::SURGE).cloned(),
+                namespace: metadata.namespace,
+                name: metadata.name,
+                uid: metadata.uid,
             }),
         }
     }

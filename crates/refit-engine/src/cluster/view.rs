@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use refit_api::Kind;
+use refit_api::{Kind, keys};
 use refit_placement::{Cluster, Node, Pod};
 
-use super::object::{Attachment, Deployment};
-use super::{Body, ConfigMap, Custom, Object, PackagePod, Resource};
+use super::object::Attachment;
+use super::{Body, ConfigMap, Custom, Deployment, Object, PackagePod, PullPod, Resource};
 
 /// What a change concerns.
 pub(crate) enum Touched {
     Nothing,
     Node(String),
-    /// The pod before and after; and whether it is a package's.
+    /// The pod before and after; and its node, if it is one of Refit's own.
     Pod([Option<Arc<Pod>>; 2], Option<String>),
     /// Whether pods fit.
     Room,
@@ -36,11 +36,13 @@ pub(crate) struct View {
     /// By name; all are in the operator's namespace.
     pub config_maps: BTreeMap<String, ConfigMap>,
     pub deployments: HashMap<String, Deployment>,
-    /// The keys of the Deployments that have an extra replica of ours.
-    pub surged: BTreeMap<String, String>,
-    pub autoscalers: HashMap<String, String>,
+    /// The keys of the Deployments that have an extra replica from an earlier release.
+    pub surged: BTreeSet<String>,
+    /// The keys of the pods that a surge has detached.
+    pub detached: BTreeSet<String>,
     pub jobs: HashMap<String, String>,
     pub package_pods: ByNode<PackagePod>,
+    pub pull_pods: ByNode<PullPod>,
     pub attachments: ByNode<Attachment>,
     /// Replies to writes overtake the watch, which must then not turn the clock back.
     written: HashMap<(Resource, String), (String, u64)>,
@@ -103,21 +105,9 @@ impl View {
         }
         match *body {
             Body::Node(node) => return self.store_node(node),
-            Body::Pod(pod, package) => {
-                let old = self.package_pods.remove(&key);
-                // Anyone can put the labels on a pod, so they count only in the operator's namespace.
-                let package = package.filter(|_| pod.identity.namespace == namespace);
-                let home = package.as_ref().map(|_| pod.node.clone());
-                if let Some(mut package) = package {
-                    let before =
-                        old.as_ref().filter(|(_, old)| old.uid == package.uid).and_then(|(_, old)| old.stuck_since);
-                    package.stuck_since = package.is_stuck().then(|| before.unwrap_or(now));
-                    self.package_pods.insert(&pod.node, &key, package);
-                }
-                let home = home.or(old.map(|(node, _)| node));
-                let pods = [self.cluster.set_pod(&key, Some(pod)), self.cluster.pod(&key).cloned()];
-                return if pods[0] == pods[1] && home.is_none() { Touched::Nothing } else { Touched::Pod(pods, home) };
-            }
+            // Anyone can put the labels on a pod, so they count only in the operator's namespace.
+            Body::Pod(pod, ..) if pod.identity.namespace != namespace => return self.store_pod(pod, None, None, now),
+            Body::Pod(pod, package, pull) => return self.store_pod(pod, package, pull, now),
             Body::Budget(budget) => self.cluster.set_budget(&key, Some(budget)),
             Body::Claim(claim) => self.cluster.set_claim(&key, Some(claim)),
             Body::Volume(volume) => self.cluster.set_volume(&key, Some(volume)),
@@ -130,8 +120,8 @@ impl View {
             Body::ConfigMap(map) if map.meta.namespace == namespace => {
                 _ = self.config_maps.insert(map.meta.name.clone(), map)
             }
-            Body::ConfigMap(_) => return Touched::Nothing,
-            Body::Job(None) | Body::Autoscaler(None) => return self.remove(resource, &key),
+            Body::ConfigMap(_) | Body::Unused => return Touched::Nothing,
+            Body::Job(None) => return self.remove(resource, &key),
             Body::Job(Some(node)) => {
                 self.jobs.insert(key, node.clone());
                 return Touched::Node(node);
@@ -143,14 +133,40 @@ impl View {
             }
             Body::Deployment(deployment) => {
                 match &deployment.surge {
-                    Some(pod) => self.surged.insert(key.clone(), pod.clone()),
+                    Some(_) => self.surged.insert(key.clone()),
                     None => self.surged.remove(&key),
                 };
                 self.deployments.insert(key.clone(), deployment);
             }
-            Body::Autoscaler(Some(target)) => _ = self.autoscalers.insert(key.clone(), target),
         }
         touched(resource, &key)
+    }
+
+    fn store_pod(&mut self, pod: Pod, package: Option<PackagePod>, pull: Option<PullPod>, now: Timestamp) -> Touched {
+        let key = pod.key.clone();
+        let (old, old_pull) = (self.package_pods.remove(&key), self.pull_pods.remove(&key));
+        let is_own = package.is_some() || pull.is_some() || old.is_some() || old_pull.is_some();
+        let home = is_own.then(|| pod.node.clone());
+        if let Some(mut package) = package {
+            let before = old.filter(|(_, old)| old.uid == package.uid).and_then(|(_, old)| old.stuck_since);
+            package.stuck_since = package.is_stuck().then(|| before.unwrap_or(now));
+            self.package_pods.insert(&pod.node, &key, package);
+        }
+        pull.into_iter().for_each(|pull| self.pull_pods.insert(&pod.node, &key, pull));
+        match pod.identity.labels.contains_key(keys::DETACHED_FROM) {
+            true => self.detached.insert(key.clone()),
+            false => self.detached.remove(&key),
+        };
+        let pods = [self.cluster.set_pod(&key, Some(pod)), self.cluster.pod(&key).cloned()];
+        if pods[0] == pods[1] && home.is_none() { Touched::Nothing } else { Touched::Pod(pods, home) }
+    }
+
+    /// The Deployment of a pod that a surge has detached.
+    pub fn detached_from(&self, pod: &Pod) -> Option<&Deployment> {
+        let uid = pod.identity.labels.get(keys::DETACHED_FROM)?;
+        self.deployments
+            .values()
+            .find(|deployment| deployment.uid == *uid && deployment.namespace == pod.identity.namespace)
     }
 
     fn store_node(&mut self, mut node: Node) -> Touched {
@@ -185,7 +201,9 @@ impl View {
         match resource {
             Resource::Node => self.set_node(key, None),
             Resource::Pod => {
-                let home = self.package_pods.remove(key).map(|(node, _)| node);
+                self.detached.remove(key);
+                let pulled_on = self.pull_pods.remove(key).map(|(node, _)| node);
+                let home = self.package_pods.remove(key).map(|(node, _)| node).or(pulled_on);
                 return Touched::Pod([self.cluster.set_pod(key, None), None], home);
             }
             Resource::Budget => self.cluster.set_budget(key, None),
@@ -197,7 +215,7 @@ impl View {
             Resource::Job => return node(self.jobs.remove(key)),
             Resource::Attachment => return node(self.attachments.remove(key).map(|(node, _)| node)),
             Resource::Deployment => _ = (self.deployments.remove(key), self.surged.remove(key)),
-            Resource::Autoscaler => _ = self.autoscalers.remove(key),
+            Resource::Autoscaler => return Touched::Nothing,
         }
         touched(resource, key)
     }
@@ -210,7 +228,7 @@ fn name_of(key: &str) -> &str {
 fn touched(resource: Resource, key: &str) -> Touched {
     match resource {
         Resource::Node => Touched::Node(key.into()),
-        Resource::Budget | Resource::Deployment | Resource::Autoscaler => Touched::Evictions,
+        Resource::Budget | Resource::Deployment => Touched::Evictions,
         Resource::Custom(_) => Touched::Custom,
         Resource::ConfigMap => Touched::ConfigMap(name_of(key).into()),
         _ => Touched::Room,

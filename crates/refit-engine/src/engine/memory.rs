@@ -9,7 +9,7 @@ use super::currency::Currency;
 use crate::admission::gates::Probe;
 use crate::clock::Clock;
 use crate::task::{creation_of, removal_of};
-use crate::turn::Requests;
+use crate::turn::{Removal, Requests};
 use crate::wait::is_budgets_refusal;
 use crate::{Action, Lane, Task};
 
@@ -33,6 +33,9 @@ struct LaneState {
 
 /// A request whose effect only a watch will show.
 struct Sent {
+    answered: Timestamp,
+    /// How often it has been sent.
+    count: u32,
     again_at: Timestamp,
     refusal: Option<String>,
 }
@@ -119,8 +122,9 @@ impl Memory {
     pub fn remember(&mut self, action: &Action, refusal: Option<String>, now: Timestamp) {
         // Pods that race for a budget's last disruption lose all the time, and soon get their turn.
         let pause = if refusal.as_deref().is_some_and(is_budgets_refusal) { PATIENCE / 5 } else { PATIENCE };
-        self.sent
-            .extend(action.fingerprint().map(|fingerprint| (fingerprint, Sent { again_at: now + pause, refusal })));
+        let Some(fingerprint) = action.fingerprint() else { return };
+        let count = self.sent.get(&fingerprint).map_or(0, |sent| sent.count) + 1;
+        self.sent.insert(fingerprint, Sent { answered: now, count, again_at: now + pause, refusal });
     }
 
     pub fn succeeded(&mut self, lane: &Lane, now: Timestamp) {
@@ -191,7 +195,8 @@ impl Requests for Memory {
         self.node_lanes.get(node)?.refusal.as_deref()
     }
 
-    fn eviction_refusal(&self, pod_uid: &str) -> Option<&str> {
-        self.sent.get(&removal_of(pod_uid))?.refusal.as_deref()
+    fn last_removal(&self, pod_uid: &str) -> Option<Removal<'_>> {
+        let sent = self.sent.get(&removal_of(pod_uid))?;
+        Some(Removal { answered: sent.answered, count: sent.count, refusal: sent.refusal.as_deref() })
     }
 }

@@ -7,7 +7,7 @@ mod pace;
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use refit_api::{Kind, keys};
+use refit_api::{Kind, Reason, keys};
 
 use self::memory::Memory;
 use self::pace::WRITE_INTERVAL;
@@ -18,6 +18,7 @@ use crate::fleet::Fleet;
 use crate::node::vanished_rollouts;
 use crate::stored::{Account, Record};
 use crate::task::Reply;
+use crate::wait::Wait;
 use crate::{Action, Gauges, LEDGER_NAME, Lane, NodePatch, Object, Resource, Settings, Task, Write};
 use crate::{manifest, report, upkeep};
 
@@ -246,21 +247,15 @@ impl Engine {
                 self.memory.remember(action, None, now);
             }
             Reply::Rechecked(node, pods) => self.take_recheck(lane, node, &pods, now),
-            Reply::Probed(hold) => {
-                if let Lane::Probe(name) = lane
-                    && let Some(probe) = self.memory.probes.get_mut(name)
-                {
-                    (probe.is_answered, probe.hold) = (true, hold);
-                }
-                self.memory.succeeded(lane, now);
-            }
+            Reply::Probed(hold) => self.take_probe(lane, hold.map(|hold| Wait::new(Reason::PrometheusGate, hold)), now),
+            Reply::ObjectHolds(hold) => self.take_probe(lane, Some(Wait::new(Reason::ObjectGate, hold)), now),
             // What it was to create or remove has been, and the watch will show it.
             Reply::Stale if action.fingerprint().is_some() => {
                 self.memory.succeeded(lane, now);
                 self.memory.remember(action, None, now);
             }
             // A refused eviction is that pod's own matter: the rest of the node's work goes on.
-            Reply::Refused(refusal) if matches!(action, Action::Evict { .. } | Action::DeletePod { .. }) => {
+            Reply::Refused(refusal) if action.removes_a_pod() => {
                 self.memory.succeeded(lane, now);
                 self.memory.remember(action, Some(refusal), now);
             }
@@ -284,6 +279,15 @@ impl Engine {
         if self.fleet.view.knows(&object) {
             self.fleet.observe(object, now);
         }
+    }
+
+    fn take_probe(&mut self, lane: &Lane, hold: Option<Wait>, now: Timestamp) {
+        if let Lane::Probe(name) = lane
+            && let Some(probe) = self.memory.probes.get_mut(name)
+        {
+            (probe.is_answered, probe.hold) = (true, hold);
+        }
+        self.memory.succeeded(lane, now);
     }
 
     fn take_recheck(&mut self, lane: &Lane, node: Object, pods: &[(String, String)], now: Timestamp) {

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use refit_api::Reason;
-use refit_placement::Pod;
+use refit_placement::{Cluster, Pod};
 
 use crate::Ledger;
 use crate::admission::{Pool, Unavailability};
 use crate::cluster::{Touched, View, is_static_control_plane_pod};
+use crate::rollout::Handling;
 use crate::stored::Account;
 
 #[derive(Default)]
@@ -21,7 +22,7 @@ pub(crate) struct Dirty {
 
 impl Dirty {
     pub fn mark_all_nodes(&mut self, view: &View) {
-        self.nodes.extend(view.nodes.keys().chain(view.package_pods.nodes()).cloned());
+        self.nodes.extend(view.nodes.keys().chain(view.package_pods.nodes()).chain(view.pull_pods.nodes()).cloned());
     }
 
     /// Whether a control-plane node may go on depends on all the others.
@@ -44,12 +45,15 @@ impl Dirty {
                 self.admission = true;
             }
             Touched::Pod(pods, package_node) => {
-                let matters =
-                    |pod: &Pod| holders.contains_key(&pod.node) || pools.iter().any(|p| p.rollout.protects(pod));
                 for pod in pods.iter().flatten() {
-                    if matters(pod) {
+                    if holders.contains_key(&pod.node) || pools.iter().any(|pool| matters(pool, &view.cluster, pod)) {
                         self.nodes.insert(pod.node.clone());
-                        self.admission |= !view.surged.is_empty();
+                    }
+                    // It may be the replacement that a detached pod waits for.
+                    let detached = view.detached.iter().filter_map(|key| view.cluster.pod(key));
+                    for waiting in detached.filter(|waiting| waiting.identity.namespace == pod.identity.namespace) {
+                        self.nodes.insert(waiting.node.clone());
+                        self.admission = true;
                     }
                     if is_static_control_plane_pod(pod) {
                         self.mark_control_plane(view);
@@ -60,7 +64,7 @@ impl Dirty {
             }
             Touched::Room => self.room |= has_unplaced(),
             Touched::Evictions => {
-                self.admission |= !view.surged.is_empty();
+                self.admission |= !view.surged.is_empty() || !view.detached.is_empty();
                 self.nodes.extend(holders.keys().filter(|node| waits_for_eviction(pools, node)).cloned());
             }
             Touched::Custom => self.rollouts = true,
@@ -83,6 +87,19 @@ impl Dirty {
             }
         }
     }
+}
+
+/// Whether the pod concerns the pool although its node is not held.
+fn matters(pool: &Pool, cluster: &Cluster, pod: &Pod) -> bool {
+    let rollout = &pool.rollout;
+    let lacks_room = || {
+        let wait = pool.members.get(&pod.node).and_then(|member| member.shown.wait.as_ref());
+        wait.is_some_and(|wait| wait.reason == Reason::PackageDoesNotFit)
+    };
+    rollout.protects(pod)
+        || rollout.may_wait_for_pods() && matches!(Handling::of(rollout, cluster, pod), Handling::Wait(..))
+        || pod.daemon && pool.unverified.contains(&pod.node)
+        || rollout.packages.iter().any(|package| !package.requests.is_empty()) && lacks_room()
 }
 
 fn waits_for_eviction(pools: &[Pool], node: &str) -> bool {

@@ -88,6 +88,8 @@ impl Fleet {
         let old = std::mem::replace(&mut self.ledger, ledger);
         self.ledger_fault = None;
         self.dirty.mark_ledger(&old, &self.ledger, &self.view);
+        // A node whose turn has ended may have been ahead of one whose pods stay.
+        self.dirty.mark(Touched::Evictions, &self.view, &self.pools, &self.unavailability);
         if admission::is_behind(&old, &self.pools) != admission::is_behind(&self.ledger, &self.pools) {
             self.dirty.mark_all_nodes(&self.view);
         }

@@ -7,6 +7,7 @@ use refit_api::{Entry, Interrupt};
 use serde::Deserialize;
 
 use super::{PodOrder, agent_image, node_metadata};
+use crate::Settings;
 use crate::cluster::last_container;
 use crate::rollout::Package;
 
@@ -14,8 +15,9 @@ pub(super) const ROOT_VOLUME: &str = "root-mount";
 pub(super) const FILES_VOLUME: &str = "package-config";
 const ROOT_MOUNT: &str = "/root";
 const FILES_MOUNT: &str = "/skyhook-package/configmaps";
-/// An interrupt's CPU request and limit, and its memory request and limit.
-const INTERRUPT_RESOURCES: [&str; 4] = ["500m", "500m", "256Mi", "256Mi"];
+/// The CPU request and limit, and the memory request and limit, of the interrupt of a package that gives none.
+/// It requests nothing, so that it fits wherever the package's steps did.
+const INTERRUPT_RESOURCES: [&str; 4] = ["0", "500m", "0", "256Mi"];
 /// Needs only `sh`, `mkdir` and `cp`. The mounted folders are made of links, which cannot be copied twice.
 const COPY: &str = r#"set -e; to="/root$SKYHOOK_DIR"; mkdir -p "$to"; cd /skyhook-package
 for entry in *; do
@@ -43,9 +45,9 @@ fn interrupt_container(order: &PodOrder, package: Option<&Package>, interrupt: &
         name: "interrupt".into(),
         args: Some(vec!["interrupt".into(), ROOT_MOUNT.into(), copy_dir(order), Payload::new(interrupt).encode()]),
         env: Some(env),
-        resources: Some(resources(INTERRUPT_RESOURCES.map(String::from))),
+        resources: Some(resources(package.and_then(amounts).unwrap_or(INTERRUPT_RESOURCES.map(String::from)))),
         volume_mounts: Some(vec![root_mount()]),
-        ..privileged(order, agent_image(package, &order.settings), "IfNotPresent")
+        ..privileged(order, agent_image(package, &order.settings), false)
     }
 }
 
@@ -53,18 +55,17 @@ fn interrupt_container(order: &PodOrder, package: Option<&Package>, interrupt: &
 fn step_containers(order: &PodOrder, package: Option<&Package>) -> Vec<Container> {
     let PodOrder { rollout, entry, .. } = order;
     let Some(package) = package else { return Vec::new() };
-    let amounts = package.spec.resources.as_ref().and_then(|resources| resources.amounts().ok()?);
-    let step = |image: &str, pull_policy: &str| Container {
-        resources: amounts.clone().map(resources),
+    let step = |image: &str, may_have_moved: bool| Container {
+        resources: amounts(package).map(resources),
         volume_mounts: Some(step_mounts(order, package)),
-        ..privileged(order, image, pull_policy)
+        ..privileged(order, image, may_have_moved)
     };
     let mut containers = vec![Container {
         name: format!("{}-init", entry.name),
         command: Some(vec!["/bin/sh".into()]),
         args: Some(vec!["-c".into(), COPY.into()]),
         env: Some(vec![variable("SKYHOOK_DIR", copy_dir(order))]),
-        ..step(&package.image(), if package.sha.is_empty() { "Always" } else { "IfNotPresent" })
+        ..step(&package.image(), package.sha.is_empty() && !order.is_pulled)
     }];
     let fixed = agent_env(order, format!("{}-{}-{}", rollout.name, rollout.uid, rollout.generation));
     let own = package.spec.env.iter().filter(|own| fixed.iter().all(|fixed| fixed.name != own.name));
@@ -78,22 +79,31 @@ fn step_containers(order: &PodOrder, package: Option<&Package>) -> Vec<Container
             name,
             args: Some(vec![mode, ROOT_MOUNT.into(), copy_dir(order)]),
             env: Some(env.clone()),
-            ..step(agent_image(Some(package), &order.settings), "IfNotPresent")
+            ..step(agent_image(Some(package), &order.settings), false)
         }));
     }
     containers
 }
 
-fn privileged(order: &PodOrder, image: &str, default_pull_policy: &str) -> Container {
+fn privileged(order: &PodOrder, image: &str, may_have_moved: bool) -> Container {
     Container {
         image: Some(image.into()),
-        image_pull_policy: Some(order.settings.image_pull_policy.as_deref().unwrap_or(default_pull_policy).into()),
+        image_pull_policy: Some(pull_policy(&order.settings, may_have_moved)),
         security_context: Some(SecurityContext { privileged: Some(true), ..SecurityContext::default() }),
         ..Container::default()
     }
 }
 
-fn resources([cpu, cpu_limit, memory, memory_limit]: [String; 4]) -> ResourceRequirements {
+/// `may_have_moved` is for a package's tag.
+pub(super) fn pull_policy(settings: &Settings, may_have_moved: bool) -> String {
+    settings.image_pull_policy.as_deref().unwrap_or(if may_have_moved { "Always" } else { "IfNotPresent" }).into()
+}
+
+fn amounts(package: &Package) -> Option<[String; 4]> {
+    package.spec.resources.as_ref()?.amounts().ok()?
+}
+
+pub(super) fn resources([cpu, cpu_limit, memory, memory_limit]: [String; 4]) -> ResourceRequirements {
     let amounts = |cpu, memory| Some([("cpu".into(), Quantity(cpu)), ("memory".into(), Quantity(memory))].into());
     ResourceRequirements { requests: amounts(cpu, memory), limits: amounts(cpu_limit, memory_limit), claims: None }
 }

@@ -4,6 +4,8 @@ mod config_map;
 mod containers;
 mod node_metadata;
 mod pod;
+mod pull_pod;
+mod surge;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Serialize;
@@ -12,6 +14,8 @@ use serde_json::Value;
 pub(crate) use self::config_map::{history, ledger, package_files};
 pub use self::pod::PodOrder;
 pub(crate) use self::pod::{NOT_READY_TAINT, OWN_TAINTS, agent_image, fingerprint};
+pub(crate) use self::pull_pod::pull_pod;
+pub(crate) use self::surge::{detach, reattach};
 use crate::Rollout;
 
 fn owned_by(rollout: &Rollout) -> Option<Vec<OwnerReference>> {

@@ -33,6 +33,8 @@ pub struct PodOrder {
     pub(crate) entry: Entry,
     pub(crate) attempt: String,
     pub(crate) config_map: Option<String>,
+    /// `prePull` has just fetched the package's image, so the registry need not be asked again.
+    pub(crate) is_pulled: bool,
 }
 
 /// Changes when a live pod no longer matches its package or the operator's settings.
@@ -78,22 +80,17 @@ impl PodOrder {
         let last = init_containers.pop();
         let reboots = self.interrupt.as_ref().is_some_and(|(interrupt, _)| interrupt.is_reboot());
         let grace = package.and_then(|package| package.spec.graceful_shutdown).filter(|_| self.interrupt.is_none());
-        let pull_secret = settings.image_pull_secret.clone().map(|name| core::LocalObjectReference { name });
         let spec = PodSpec {
-            node_name: Some(node.name.clone()),
             restart_policy: Some(
                 if rollout.flavor.supervises_stages() && !reboots { "Never" } else { "OnFailure" }.into(),
             ),
             host_pid: Some(true),
-            host_network: Some(true),
-            automount_service_account_token: Some(false),
             termination_grace_period_seconds: grace.map(|grace| grace.secs()),
-            image_pull_secrets: Some(Vec::from_iter(pull_secret)),
-            tolerations: Some(self.tolerations().into_iter().map(as_written).collect()),
             volumes: Some(volumes),
             init_containers: Some(init_containers),
             containers: Vec::from_iter(last),
-            ..PodSpec::default()
+            priority_class_name: settings.priority_class.clone(),
+            ..on_node(rollout, settings, node)
         };
         let metadata = ObjectMeta {
             name: Some(self.name()),
@@ -154,21 +151,33 @@ impl PodOrder {
         }
         annotations
     }
+}
 
-    fn tolerations(&self) -> Vec<Toleration> {
-        let Self { rollout, settings, node, .. } = self;
-        let present = node.taints.iter().filter(|taint| settings.is_runtime_taint(taint)).cloned();
-        let runtime =
-            settings.runtime_taints(rollout.flavor).into_iter().chain(present).map(|t| Toleration::of_taint(&t));
-        let own = rollout.spec.additional_tolerations.iter().flat_map(|toleration| toleration.portable(&node.taints));
-        let mut unique = Vec::new();
-        for toleration in OWN_TAINTS.map(Toleration::of_key).into_iter().chain(runtime).chain(own) {
-            if !unique.contains(&toleration) {
-                unique.push(toleration);
-            }
-        }
-        unique
+/// What all of a rollout's pods on a node have in common.
+pub(super) fn on_node(rollout: &Rollout, settings: &Settings, node: &Node) -> PodSpec {
+    let pull_secret = settings.image_pull_secret.clone().map(|name| core::LocalObjectReference { name });
+    PodSpec {
+        node_name: Some(node.name.clone()),
+        // No network plugin need work for it, and no service mesh adds a sidecar.
+        host_network: Some(true),
+        automount_service_account_token: Some(false),
+        image_pull_secrets: Some(Vec::from_iter(pull_secret)),
+        tolerations: Some(tolerations(rollout, settings, node).into_iter().map(as_written).collect()),
+        ..PodSpec::default()
     }
+}
+
+fn tolerations(rollout: &Rollout, settings: &Settings, node: &Node) -> Vec<Toleration> {
+    let present = node.taints.iter().filter(|taint| settings.is_runtime_taint(taint)).cloned();
+    let runtime = settings.runtime_taints(rollout.flavor).into_iter().chain(present).map(|t| Toleration::of_taint(&t));
+    let own = rollout.spec.additional_tolerations.iter().flat_map(|toleration| toleration.portable(&node.taints));
+    let mut unique = Vec::new();
+    for toleration in OWN_TAINTS.map(Toleration::of_key).into_iter().chain(runtime).chain(own) {
+        if !unique.contains(&toleration) {
+            unique.push(toleration);
+        }
+    }
+    unique
 }
 
 fn as_written(Toleration { key, operator, value, effect, toleration_seconds }: Toleration) -> core::Toleration {

@@ -8,7 +8,12 @@ use refit_placement::{Effect, Taint};
 use super::Draft;
 use crate::turn::{Decision, Facts};
 
+/// The annotations that keep the autoscalers away.
 const SHIELDS: [&str; 2] = ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
+/// The labels that keep NVSentinel and medik8s' node health checks from repairing the node.
+/// NVSentinel's other opt-out, `nvsentinel.dgxc.nvidia.com/managed`, would also take its monitors off the node.
+const NO_REPAIRS: [(&str, &str); 2] =
+    [("k8saas.nvidia.com/ManagedByNVSentinel", "false"), ("remediation.medik8s.io/exclude-from-remediation", "true")];
 const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// Tells Refit's lifecycle conditions from another tool's.
 const REASON: &str = "RefitRollout";
@@ -42,12 +47,18 @@ pub(super) fn update(draft: &mut Draft, decisions: &[Option<Decision>]) {
     let mut replaced: Replaced = noted.unwrap_or_default();
     for key in SHIELDS {
         let present = draft.annotation(key);
-        if let Some(value) = mark(&mut replaced, key, is_maintained, present, present == Some("true")) {
+        if let Some(value) = mark(&mut replaced, (key, "true"), is_maintained, present, present == Some("true")) {
             draft.annotate(key, value.as_deref());
         }
     }
+    for (key, wanted) in NO_REPAIRS {
+        let present = draft.label(key);
+        if let Some(value) = mark(&mut replaced, (key, wanted), is_maintained, present, present == Some(wanted)) {
+            draft.set_label(key, value.as_deref());
+        }
+    }
     let present = draft.label(NO_LOAD_BALANCERS);
-    if let Some(value) = mark(&mut replaced, NO_LOAD_BALANCERS, excludes, present, present.is_some()) {
+    if let Some(value) = mark(&mut replaced, (NO_LOAD_BALANCERS, "true"), excludes, present, present.is_some()) {
         draft.set_label(NO_LOAD_BALANCERS, value.as_deref());
     }
     draft.annotate(keys::MARKS, (!replaced.is_empty()).then(|| serde_json::json!(replaced).to_string()).as_deref());
@@ -68,17 +79,17 @@ type Replaced = BTreeMap<String, Option<String>>;
 /// The value that the key must get, if it must change. One that someone else has changed since is left alone.
 fn mark(
     replaced: &mut Replaced,
-    key: &str,
+    (key, value): (&str, &str),
     is_wanted: bool,
     present: Option<&str>,
     is_in_force: bool,
 ) -> Option<Option<String>> {
     if !is_wanted {
-        return replaced.remove(key).filter(|_| present == Some("true"));
+        return replaced.remove(key).filter(|_| present == Some(value));
     }
     if is_in_force {
         return None;
     }
     replaced.insert(key.into(), present.map(String::from));
-    Some(Some("true".into()))
+    Some(Some(value.into()))
 }

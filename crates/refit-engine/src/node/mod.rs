@@ -170,6 +170,8 @@ fn hold_back_later_rollouts<'a>(
 fn decide_deleted(cx: &Context, name: &str) -> Decision {
     let has_slot = cx.ledger.accounts.values().any(|account| account.slots.contains_key(name));
     let pods = cx.view.package_pods.on(name).filter(|pod| !pod.is_upstreams() && !has_slot);
-    let actions = pods.map(|pod| Action::DeletePod { key: pod.key.clone(), uid: pod.uid.clone(), grace: Some(0) });
+    let pulls = cx.view.pull_pods.on(name).map(|pod| (&pod.key, &pod.uid));
+    let pods = pods.map(|pod| (&pod.key, &pod.uid)).chain(pulls);
+    let actions = pods.map(|(key, uid)| Action::DeletePod { key: key.clone(), uid: uid.clone(), grace: Some(0) });
     Decision { actions: actions.collect(), members: vec![None; cx.pools.len()], holder: None }
 }

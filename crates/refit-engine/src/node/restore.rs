@@ -17,7 +17,7 @@ pub(super) fn restore(cx: &Context, identity: &str, draft: &mut Draft) {
         let mut late = account.lost.iter().filter(|lost| lost.has_failed && lost.returned([&**node]).is_some());
         let late = late.find_map(|lost| lost.slot.checkpoint.as_ref()).filter(|_| ignore_label(node).is_none());
         // It is put back once. What another rollout removes afterwards stays away.
-        let is_restored = || has_turn(Record::parse(node.annotations.get(&rollout.keys.record).map(String::as_str)));
+        let is_restored = || has_turn(Record::of(node, &rollout.name));
         match (in_time, late) {
             (Some(checkpoint), _) if !is_restored() => put_back(cx, checkpoint, draft),
             // It waits for `refit retry`, and is no more fit for workloads than it was.

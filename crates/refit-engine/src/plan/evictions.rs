@@ -4,13 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+use jiff::Timestamp;
 use refit_api::Reason;
-use refit_placement::{Cluster, EvictionHold, Forecast, Identity, Owner, Pod, Refusal, Resources, Treatment};
+use refit_placement::{Cluster, EvictionHold, Forecast, Identity, Owner, Pod, Refusal, Resources};
 
 use super::{Batch, Finding, Move, Plan};
 use crate::admission::Pool;
+use crate::clock::Clock;
 use crate::fleet::Fleet;
-use crate::turn::{held_by_budget, unevictable};
+use crate::rollout::Handling;
+use crate::turn::held_by_budget;
 use crate::{Resource, Rollout};
 
 /// How many of a batch's nodes are tried alone, to see whether a smaller batch would do.
@@ -72,9 +75,9 @@ impl Evictions {
                 continue;
             };
             let crowded: Vec<_> = batch.nodes.iter().filter(|node| pool.report.unplaced.contains_key(*node)).collect();
-            let rules = pool.rollout.drain_rules();
-            let mut fits_alone =
-                |node: &&String| Forecast::new(&mut fleet.view.cluster).drain(node, &rules).stranded.is_empty();
+            let mut fits_alone = |node: &&String| {
+                Forecast::new(&mut fleet.view.cluster).drain_where(node, pool.rollout.evicts()).stranded.is_empty()
+            };
             if crowded.iter().take(TRIED_ALONE).any(&mut fits_alone) {
                 let room = (batch.nodes.len() - crowded.len()).max(1);
                 self.smaller_batch = Some(self.smaller_batch.map_or(room, |least| least.min(room)));
@@ -82,25 +85,34 @@ impl Evictions {
         }
     }
 
-    pub fn drain(&mut self, fleet: &mut Fleet, nodes: &BTreeSet<String>, plan: &mut Plan) {
+    pub fn drain(&mut self, fleet: &mut Fleet, nodes: &BTreeSet<String>, now: Timestamp, plan: &mut Plan) {
         let nodes: Vec<_> = nodes.iter().filter_map(|node| Some((node, holder(fleet, node)?))).collect();
         if nodes.is_empty() {
             return;
         }
         let mut leaving = Vec::new();
         for (node, rollout) in &nodes {
-            let rules = rollout.drain_rules();
-            for pod in fleet.view.cluster.pods_on(node).iter().filter(|pod| rules.treatment(pod) == Treatment::Evict) {
-                self.judge(pod, rollout, plan);
+            let cluster = &fleet.view.cluster;
+            for pod in cluster.pods_on(node).iter().filter(|pod| rollout.evicts()(cluster, pod)) {
+                self.judge(cluster, now, pod, rollout, plan);
                 leaving.extend((!pod.is_replaced() || pod.terminating).then(|| pod.key.clone()));
             }
         }
         let mut forecast = Forecast::new(&mut fleet.view.cluster);
         let drains: Vec<_> =
-            nodes.iter().map(|(node, rollout)| (*node, forecast.drain(node, &rollout.drain_rules()))).collect();
+            nodes.iter().map(|(node, rollout)| (*node, forecast.drain_where(node, rollout.evicts()))).collect();
         drop(forecast);
         for (node, drain) in &drains {
             for moved in drain.moves.iter().filter(|moved| moved.pod.node == **node) {
+                // It tolerates the cordon. The engine must see it come back, to stop evicting it.
+                if fleet.view.nodes.get(&moved.to).is_some_and(|to| to.unschedulable) {
+                    fleet.view.cluster.rebind_as_new(&moved.pod, &moved.to, now);
+                    fleet.dirty.nodes.insert(moved.to.clone());
+                    self.warn(plan, &moved.pod, "ToleratesCordon", || {
+                        "its replacement may land on a cordoned node, and stay through the interrupt".into()
+                    });
+                    continue;
+                }
                 plan.moves.push(Move {
                     pod: moved.pod.key.clone(),
                     from: (*node).clone(),
@@ -133,7 +145,7 @@ impl Evictions {
         leaving.iter().for_each(|key| fleet.forget(Resource::Pod, key));
     }
 
-    fn judge(&mut self, pod: &Pod, rollout: &Rollout, plan: &mut Plan) {
+    fn judge(&mut self, cluster: &Cluster, now: Timestamp, pod: &Pod, rollout: &Rollout, plan: &mut Plan) {
         if pod.terminating {
             return;
         }
@@ -146,7 +158,7 @@ impl Evictions {
                 && pod.phase != refit_placement::Phase::Pending
                 && !(surges && matches!(hold, EvictionHold::Exhausted(_)))
         };
-        if let Some(wait) = hold.filter(applies).map(|hold| held_by_budget(pod, hold)) {
+        if let Some(wait) = hold.filter(applies).map(|hold| held_by_budget(cluster, &Clock::at(now), pod, hold)) {
             plan.blockers.push(Finding::of_pod(&pod.node, &pod.key, wait.reason.into(), wait.message));
         }
         if pod.identity.controller.is_none() {
@@ -155,6 +167,10 @@ impl Evictions {
             *self.evicted.entry(pod.identity.clone()).or_default() += 1;
         }
         if let Some(batch) = plan.batches.last_mut() {
+            if let Handling::Wait(_, timeout) = Handling::of(rollout, cluster, pod) {
+                let limit = timeout.map(|timeout| format!(", for up to {timeout}")).unwrap_or_default();
+                batch.note_hold(Reason::DrainRule, &format!("pod {} may run to its end{limit}", pod.key));
+            }
             if surges {
                 batch.note_hold(Reason::Surge, "one-replica Deployments get a replacement first");
             }
@@ -177,14 +193,15 @@ impl Evictions {
 
     /// Reports the pods that a drain would wait for, and takes them as ended. Returns whether there were any.
     pub fn clear(&self, fleet: &mut Fleet, rollout: &Rollout, node: &str, plan: &mut Plan) -> bool {
-        let rules = rollout.drain_rules();
-        let stuck = fleet.view.cluster.pods_on(node).iter().filter_map(|pod| {
-            let blocker = match rules.treatment(pod) {
+        let cluster = &fleet.view.cluster;
+        let stuck = cluster.pods_on(node).iter().filter_map(|pod| {
+            let blocker = match Handling::of(rollout, cluster, pod) {
                 _ if pod.terminating => None,
                 _ if rollout.protects(pod) => {
                     Some((Reason::NonInterruptPod, "matches podNonInterruptLabels, so the node waits until it ends"))
                 }
-                treatment => Some(unevictable(treatment)?),
+                Handling::Block(reason, cause) => Some((reason, cause)),
+                _ => return None,
             };
             Some((pod.key.clone(), blocker))
         });

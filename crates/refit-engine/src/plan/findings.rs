@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use refit_api::Reason;
+
 use super::{Batch, Finding, Plan};
+use crate::admission::Pool;
 use crate::fleet::Fleet;
 use crate::report::Survey;
 use crate::some_of;
@@ -18,6 +21,7 @@ pub(super) fn warnings(fleet: &Fleet) -> Vec<Finding> {
         let (rollout, name) = (&pool.rollout, &pool.rollout.name);
         let unlimited = rollout.spec.warnings().into_iter().filter(|_| fleet.settings.max_unavailable.is_none());
         warnings.extend(unlimited.map(|warning| Finding::new("NoLimit", format!("{name}: {warning}"))));
+        warnings.extend(unknown_to_verify(fleet, pool));
         if pool.size() == 0 {
             warnings.push(Finding::new("NoNodes", format!("{name} selects no node")));
         } else if rollout.takes_control_plane_first() && pool.control_plane.is_empty() {
@@ -26,6 +30,20 @@ pub(super) fn warnings(fleet: &Fleet) -> Vec<Finding> {
         }
     }
     warnings
+}
+
+/// What `verify` names and no selected node has. It may be misspelt, unless the packages bring it.
+fn unknown_to_verify(fleet: &Fleet, pool: &Pool) -> Option<Finding> {
+    let verify = pool.rollout.spec.verify.as_ref()?;
+    let nodes = || pool.nodes().filter_map(|(name, _)| fleet.view.nodes.get(name));
+    let resources = verify.allocatable.iter().filter(|name| nodes().all(|node| node.allocatable.get(name) == 0));
+    let conditions = verify.node_conditions.iter().map(|condition| &condition.kind);
+    let conditions = conditions.filter(|kind| nodes().all(|node| node.condition(kind).is_none()));
+    let unknown = Some(some_of(resources.chain(conditions), 5)).filter(|unknown| !unknown.is_empty())?;
+    Some(Finding::new(
+        "UnknownToVerify",
+        format!("{} verifies what none of its nodes has now: {unknown}", pool.rollout.name),
+    ))
 }
 
 /// Nodes that are in no batch are skipped; or blocked, if it is only their turn that never comes.
@@ -43,7 +61,8 @@ pub(super) fn note_the_rest(fleet: &Fleet, placed: &BTreeSet<(String, String)>, 
                     ..Finding::new("AlreadyComplete", "it has all the packages".into())
                 },
             };
-            if member.rank.is_some() || member.has_failed() {
+            let lacks_room = member.shown.wait.as_ref().is_some_and(|wait| wait.reason == Reason::PackageDoesNotFit);
+            if member.rank.is_some() || member.has_failed() || lacks_room {
                 blocked.push(node.clone());
                 plan.blockers.push(finding);
             } else {

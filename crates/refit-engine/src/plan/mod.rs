@@ -9,6 +9,7 @@ mod rehearsal;
 mod report;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use refit_api::{Kind, Placement, Reason, Stage};
@@ -22,8 +23,9 @@ use crate::admission::{Checks, Pool, constraints};
 use crate::clock::{Clock, earliest};
 use crate::cluster::Body;
 use crate::fleet::Fleet;
+use crate::turn::waits_for_another_node;
 use crate::wait::Wait;
-use crate::{Action, Object, Resource, Settings};
+use crate::{Action, Object, Resource, Rollout, Settings, Verb};
 
 /// Spare room costs a pass over the nodes, so only this many batches show it.
 const BATCHES_WITH_SPARE: usize = 200;
@@ -36,8 +38,6 @@ pub struct Planner {
     gates: &'static [Gate],
     /// The blockers that have been reported and taken out of the way.
     cleared: BTreeSet<Obstacle>,
-    /// The keys of the PodDisruptionBudgets.
-    budgets: Vec<String>,
     plan: Plan,
     evictions: Evictions,
     /// Each rollout with the nodes that are in its batches.
@@ -57,8 +57,8 @@ impl Planner {
     pub fn new(settings: Settings, now: Timestamp) -> Self {
         // A plan knows only the rollouts that it was given, and must leave the others' cordons in place.
         let fleet = Fleet::new(settings, |_, _, _| Vec::new());
-        let (cleared, budgets, plan, evictions, placed, holds) = Default::default();
-        Self { fleet, now, gates: gates::FORESEEABLE, cleared, budgets, plan, evictions, placed, holds }
+        let (cleared, plan, evictions, placed, holds) = Default::default();
+        Self { fleet, now, gates: gates::FORESEEABLE, cleared, plan, evictions, placed, holds }
     }
 
     /// Adds an object of the cluster, or a rollout to plan. A later one replaces an earlier one of its name.
@@ -71,7 +71,6 @@ impl Planner {
             }
             object.uid = format!("{} {}", object.uid, object.version);
         }
-        self.budgets.extend((object.resource == Resource::Budget).then(|| object.key.clone()));
         self.fleet.observe(object, self.now);
     }
 
@@ -79,7 +78,6 @@ impl Planner {
     pub fn run(mut self) -> Result<Plan, String> {
         // Budgets are judged once, as the snapshot has them, since each recovers between two evictions.
         self.evictions = Evictions::new(&self.fleet.view.cluster);
-        self.budgets.iter().for_each(|key| self.fleet.forget(Resource::Budget, key));
         self.work();
         for Pool { rollout, .. } in &self.fleet.pools {
             if let Some(fault) = &rollout.fault {
@@ -168,20 +166,21 @@ impl Planner {
                             has_stepped |= order.stages[0] != Stage::PostInterrupt;
                             rehearsal::run_pod(&mut self.fleet, &order, self.now);
                         }
-                        Action::DeletePod { key, .. }
-                            if self.fleet.view.package_pods.on(&node).any(|pod| pod.key == key) =>
-                        {
+                        Action::Write(write) if write.verb == Verb::Create => {
+                            rehearsal::pull_images(&mut self.fleet, write, self.now)
+                        }
+                        Action::DeletePod { key, .. } if rehearsal::is_own_pod(&self.fleet, &node, &key) => {
                             self.fleet.forget(Resource::Pod, &key);
                         }
                         // The first eviction empties the whole node.
-                        Action::Evict { .. } | Action::DeletePod { .. } if !draining.contains(&node) => {
+                        action if action.removes_a_pod() && !draining.contains(&node) => {
                             draining.insert(node.clone());
                         }
                         _ => {}
                     }
                 }
             }
-            self.evictions.drain(&mut self.fleet, &draining, &mut self.plan);
+            self.evictions.drain(&mut self.fleet, &draining, self.now, &mut self.plan);
             self.fleet.dirty.nodes.extend(draining);
             let measures = has_stepped && self.plan.batches.len() <= BATCHES_WITH_SPARE;
             if let Some(batch) = self.plan.batches.last_mut().filter(|_| measures) {
@@ -190,36 +189,56 @@ impl Planner {
         }
     }
 
-    /// Gets the nodes that are stuck in their turn going again. Returns whether there were any.
-    fn unstick(&mut self) -> bool {
+    /// The nodes that are in their turn and do nothing, each with its rollout and its wait.
+    fn stuck(&self) -> Vec<(Arc<Rollout>, String, Wait)> {
         let mut stuck = Vec::new();
         for pool in &self.fleet.pools {
             for (node, _) in self.fleet.ledger.accounts[&pool.rollout.name].active_slots() {
-                let member = pool.members.get(node).filter(|member| member.has_open_turn());
-                let wait = |wait: Option<Wait>| wait.unwrap_or(Wait::new(Reason::Batch, "the node does not finish"));
-                stuck
-                    .extend(member.map(|member| (pool.rollout.clone(), node.clone(), wait(member.shown.wait.clone()))));
+                let Some(member) = pool.members.get(node).filter(|member| member.has_open_turn()) else { continue };
+                let wait = member.shown.wait.clone().unwrap_or(Wait::new(Reason::Batch, "the node does not finish"));
+                stuck.push((pool.rollout.clone(), node.clone(), wait));
             }
         }
+        stuck
+    }
+
+    /// Gets those nodes going again. Returns whether there were any.
+    fn unstick(&mut self) -> bool {
+        let stuck = self.stuck();
         let mut wake = None;
         for (rollout, node, wait) in &stuck {
             let has_no_boot_id = self.fleet.view.nodes.get(node).is_some_and(|node| node.boot_id.is_empty());
             match wait.reason {
                 Reason::LoadBalancerWait => {
-                    self.plan
-                        .batches
-                        .last_mut()
-                        .into_iter()
-                        .for_each(|batch| batch.note_hold(wait.reason, &wait.message));
+                    self.note_hold(wait.reason, &wait.message);
                     wake = earliest(wake, self.fleet.next_alarm()).or(Some(self.now + SECOND));
+                }
+                Reason::Verifying => {
+                    self.note_hold(wait.reason, "each node must pass verify before it is uncordoned");
+                    rehearsal::meet_conditions(&mut self.fleet, rollout, node, self.now);
+                    wake = earliest(wake, Some(self.now + SECOND));
                 }
                 Reason::NodeNotReady if has_no_boot_id => rehearsal::reboot(&mut self.fleet, node, self.now),
                 _ if self.evictions.clear(&mut self.fleet, rollout, node, &mut self.plan) => {}
+                Reason::DrainRule => {
+                    self.evictions.drain(&mut self.fleet, &[node.clone()].into(), self.now, &mut self.plan)
+                }
+                Reason::DisruptionBudget if waits_for_another_node(wait) => {
+                    self.note_hold(
+                        wait.reason,
+                        "pods that stay on their nodes share a budget, so those nodes take turns",
+                    );
+                }
                 _ => self.give_up_on(node, wait),
             }
+            self.fleet.dirty.nodes.insert(node.clone());
         }
         self.now = self.now.max(wake.unwrap_or(self.now));
         !stuck.is_empty()
+    }
+
+    fn note_hold(&mut self, reason: Reason, message: &str) {
+        self.plan.batches.last_mut().into_iter().for_each(|batch| batch.note_hold(reason, message));
     }
 
     /// The plan goes on as if the node had never been there.

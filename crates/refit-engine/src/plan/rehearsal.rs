@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use refit_placement::{Identity, Node, Phase, Pod};
+use refit_placement::{Condition, Identity, Node, Phase, Pod};
 use serde::de::DeserializeSeed;
+use serde_json::json;
 
 use crate::cluster::PackagePod;
 use crate::fleet::Fleet;
-use crate::turn::Requests;
-use crate::{Object, PodOrder, Verb, upkeep};
+use crate::turn::{Removal, Requests};
+use crate::{Object, PodOrder, Rollout, Verb, Write, upkeep};
 
 /// With no watches and no network, the view is never stale and no request is ever late.
 pub(super) struct Immediate;
@@ -39,7 +40,7 @@ impl Requests for Immediate {
         None
     }
 
-    fn eviction_refusal(&self, _: &str) -> Option<&str> {
+    fn last_removal(&self, _: &str) -> Option<Removal<'_>> {
         None
     }
 }
@@ -83,5 +84,26 @@ pub(super) fn store_files(fleet: &mut Fleet, now: Timestamp) {
     for write in upkeep::package_files(fleet).into_iter().filter(|write| write.verb != Verb::Delete) {
         let object = write.resource.deserialize(&write.body).expect("the engine reads what it writes");
         fleet.observe(object, now);
+    }
+}
+
+pub(super) fn pull_images(fleet: &mut Fleet, mut pod: Write, now: Timestamp) {
+    pod.body["status"] = json!({"phase": "Succeeded"});
+    fleet.observe(pod.resource.deserialize(&pod.body).expect("the engine reads what it writes"), now);
+}
+
+pub(super) fn is_own_pod(fleet: &Fleet, node: &str, key: &str) -> bool {
+    fleet.view.package_pods.on(node).any(|pod| pod.key == key)
+        || fleet.view.pull_pods.on(node).any(|pod| pod.key == key)
+}
+
+/// Gives a node that is being verified the conditions that its packages are meant to bring about.
+pub(super) fn meet_conditions(fleet: &mut Fleet, rollout: &Rollout, name: &str, now: Timestamp) {
+    for wanted in rollout.spec.verify.iter().flat_map(|verify| &verify.node_conditions) {
+        change_node(fleet, name, now, |node| {
+            node.conditions.retain(|condition| condition.r#type != wanted.kind);
+            let (r#type, status) = (wanted.kind.clone(), wanted.status.clone());
+            node.conditions.push(Condition { r#type, status, ..Condition::default() });
+        });
     }
 }

@@ -90,20 +90,26 @@ impl Batch {
 
 /// The gates that stand after `earlier` batches. A plan cannot know how they will fall.
 pub(super) fn gates(rollout: &Rollout, earlier: u32) -> Vec<Hold> {
-    let Some(gates) = rollout.spec.gates.as_ref().filter(|_| earlier > 0) else { return Vec::new() };
+    let Some(gates) = rollout.spec.gates.as_ref() else { return Vec::new() };
     let conditions = some_of(gates.node_conditions.iter().map(|gate| format!("{}={}", gate.kind, gate.status)), 5);
     let queries = some_of(gates.prometheus.iter().map(|gate| &gate.query), 2);
+    let objects =
+        gates.objects.iter().map(|gate| format!("{} {}", gate.kind, gate.name.as_deref().unwrap_or("(by label)")));
+    let objects = some_of(objects, 3);
     let holds = [
         (Reason::Soak, gates.soak.map(|soak| format!("finished nodes must stay Ready for {soak}"))),
         (Reason::NodeConditionGate, (!conditions.is_empty()).then(|| format!("finished nodes must have {conditions}"))),
         (Reason::PrometheusGate, (!queries.is_empty()).then(|| format!("these must return nothing: {queries}"))),
+        (Reason::ObjectGate, (!objects.is_empty()).then(|| format!("these must pass: {objects}"))),
         (
             Reason::ApprovalRequired,
             gates.approve_after_batches.contains(&earlier).then(|| format!("refit approve {}", rollout.name)),
         ),
     ];
+    let can_go_first = |reason| matches!(reason, Reason::PrometheusGate | Reason::ObjectGate);
     holds
         .into_iter()
+        .filter(|(reason, _)| earlier > 0 || gates.before_first_batch == Some(true) && can_go_first(*reason))
         .filter_map(|(reason, message)| Some(Hold { reason: reason.to_string(), message: message? }))
         .collect()
 }

@@ -9,7 +9,7 @@ use crate::{Milestone, Notice};
 /// A fleet-wide failure must not become a flood.
 const MOST_PER_WRITE: usize = 3;
 /// Holds that are part of a gentle drain: worth an event, but no notification.
-const GENTLE: [Reason; 3] = [Reason::LoadBalancerWait, Reason::Surge, Reason::VolumeDetach];
+const GENTLE: [Reason; 4] = [Reason::LoadBalancerWait, Reason::DrainRule, Reason::Surge, Reason::VolumeDetach];
 
 /// A sliding window has no batches to speak of, so only its start is told.
 pub(crate) fn of_batch(pool: &Pool, NewBatch { nodes, is_first, .. }: &NewBatch) -> Vec<Notice> {
@@ -42,15 +42,16 @@ pub(super) fn of_status(pool: &Pool, old: &Status, new: &Status) -> Vec<Notice> 
     let is_news = |wait: &&Wait| (wait.reason.is_notable() || GENTLE.contains(&wait.reason)) && !is_known(wait);
     notices.extend(new.waits.iter().filter(is_news).take(MOST_PER_WRITE).map(|wait| of_wait(pool, wait)));
     if let Some(blocked) = new.condition("DeletionBlocked").filter(|_| old.condition("DeletionBlocked").is_none()) {
-        notices
-            .push(Notice { warning: true, ..Notice::new(rollout, "DeletionBlocked", blocked.message.clone(), None) });
+        notices.push(Notice::warning(rollout, "DeletionBlocked", blocked.message.clone()));
     }
     notices
 }
 
 fn of_wait(pool: &Pool, wait: &Wait) -> Notice {
     use Reason::*;
-    let is_of_drain = wait.reason == DrainTimeout || GENTLE.contains(&wait.reason) || blocks_a_drain(wait.reason);
+    let is_of_drain = matches!(wait.reason, DrainTimeout | DrainReleased)
+        || GENTLE.contains(&wait.reason)
+        || blocks_a_drain(wait.reason);
     let fails =
         wait.reason.is_failure() || matches!(wait.reason, InvalidSpec | DeploymentPolicyNotFound | RolloutStopped);
     let reason = match (is_of_drain, fails) {

@@ -1,20 +1,22 @@
 //! A Skyhook or NodeWright with its policy, checked and ready to be acted on.
 
 mod compartment;
+mod handling;
 mod package;
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::EnvVarSource;
-use refit_api::{Calendar, DrainConfig, Duration, Flavor, Growth, Kind, Limit};
+use refit_api::{Calendar, DrainAction, DrainConfig, Duration, Flavor, Growth, Kind, Limit};
 use refit_api::{NodeKey, Pace, PolicySpec, Reason, Spec, digest, keys, safe_name};
-use refit_placement::{DrainRules, Pod, is_label_key};
+use refit_placement::{Cluster, Pod, is_label_key};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 pub use self::compartment::compartments_of;
 pub(crate) use self::compartment::{Compartment, Matches, claimant, has_match, matches, precedence};
+pub(crate) use self::handling::{Handling, Wave, is_package_pod};
 pub(crate) use self::package::Package;
 use crate::cluster::{Custom, View, rollout_label};
 use crate::wait::Wait;
@@ -239,13 +241,14 @@ impl Rollout {
         self.spec.reboot_timeout.filter(|timeout| !timeout.is_zero()).unwrap_or(Duration::from_secs(30 * 60))
     }
 
-    pub(crate) fn drain_rules(&self) -> DrainRules {
-        DrainRules {
-            spare_kube_system: self.flavor.spares_kube_system(),
-            spare_daemon_sets: self.drain.ignore_daemon_sets.unwrap_or(true),
-            evict_unmanaged: self.drain.force.unwrap_or(true),
-            evict_empty_dir: self.drain.delete_empty_dir_data.unwrap_or(true),
-        }
+    /// Picks the pods that its drains take off a node.
+    pub(crate) fn evicts(&self) -> impl Fn(&Cluster, &Pod) -> bool {
+        |cluster, pod| Handling::of(self, cluster, pod).leaves()
+    }
+
+    /// Whether it matters to a queued node which pods are on it.
+    pub(crate) fn may_wait_for_pods(&self) -> bool {
+        self.drain.rules.iter().any(|rule| rule.action == DrainAction::Wait)
     }
 
     /// `<rollout>-<package>-<version>`, unless that name is not valid or is someone else's.

@@ -1,6 +1,7 @@
 //! One package of a rollout, with what is worked out from its spec.
 
 use refit_api::{ImageRef, Interrupt, NodeState, Version};
+use refit_placement::Quantity;
 
 use crate::digests::{Digests, digests};
 
@@ -15,6 +16,8 @@ pub(crate) struct Package {
     pub sha: String,
     pub config: Digests,
     pub uninstall: bool,
+    /// CPU in millicores and memory in bytes, if the spec gives them.
+    pub requests: Vec<(&'static str, i128)>,
 }
 
 impl Package {
@@ -34,6 +37,7 @@ impl Package {
                 .into(),
             config: digests(&spec.config_map),
             uninstall: spec.can_uninstall() && (deleting || spec.is_marked_for_uninstall()),
+            requests: requests(spec).unwrap_or_default(),
             spec: spec.clone(),
         }
     }
@@ -49,4 +53,10 @@ impl Package {
     pub fn reboots(&self) -> bool {
         self.spec.interrupt.as_ref().is_some_and(Interrupt::is_reboot)
     }
+}
+
+fn requests(spec: &refit_api::Package) -> Option<Vec<(&'static str, i128)>> {
+    let [cpu, _, memory, _] = spec.resources.as_ref()?.amounts().ok()??;
+    let [cpu, memory] = [cpu, memory].map(|text| text.parse().map_or(0, Quantity::millis));
+    Some(vec![("cpu", cpu), ("memory", memory / 1000)])
 }

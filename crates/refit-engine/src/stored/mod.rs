@@ -14,9 +14,9 @@ use serde::de::DeserializeOwned;
 pub(crate) use self::checkpoint::Checkpoint;
 pub(crate) use self::ledger::{Account, Inheritance, LostNode, Slot, machine_ids};
 pub use self::ledger::{LEDGER_KEY, LEDGER_NAME, Ledger};
+pub(crate) use self::record::{Arrivals, Baseline, Record, Release, Turn};
 pub(crate) use self::record::{Attempt, Change, DrainTimes, InterruptOrder, Outcome, PackageRecord, Reapply};
-pub(crate) use self::record::{Record, Turn};
-pub use self::record::{is_readable_record, record_differs, recorded_failure};
+pub use self::record::{is_readable_record, record_differs, recorded_failure, was_released};
 pub use self::retry::{Retried, RetryScope};
 pub(crate) use self::run::{Batches, Cause, Probation, Run};
 

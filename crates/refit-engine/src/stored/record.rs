@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use refit_api::{Interrupt, Stage};
+use refit_api::{Interrupt, Stage, keys};
+use refit_placement::Node;
 use serde::{Deserialize, Serialize};
 
 use super::{FORMAT, is_default, stored_structs};
@@ -60,6 +61,29 @@ stored_structs! {
         pub reapply: Option<Reapply>,
         /// The upstream operator left work under way, and Refit has started none since.
         pub inherited: bool,
+        /// Digests of the names of the images that `prePull` has put on the node for this change.
+        pub pulled: BTreeSet<String>,
+        /// The kubelet has refused the pod that pulls them.
+        pub skips_pull: bool,
+        pub baseline: Option<Baseline>,
+        pub release: Option<Release>,
+    }
+
+    /// What `verify` compares the node with. It is taken before the change, and kept until the node is verified.
+    pub(crate) struct Baseline {
+        /// Those that had a Ready pod here, as `namespace/name`.
+        pub daemon_sets: BTreeSet<String>,
+        pub allocatable: BTreeMap<String, i64>,
+        /// When the packages were finished.
+        pub compared_since: Option<Timestamp>,
+    }
+
+    /// The last time that a drain timed out and the node was given back.
+    pub(crate) struct Release {
+        pub count: u32,
+        pub time: Timestamp,
+        pub work: String,
+        pub cause: String,
     }
 
     /// The node's side of an admission. The ledger frees a slot only once the turn has ended here,
@@ -137,6 +161,15 @@ stored_structs! {
     pub(crate) struct DrainTimes {
         pub cordoned: Timestamp,
         pub emptied: Option<Timestamp>,
+        /// By workload.
+        pub arrivals: BTreeMap<String, Arrivals>,
+    }
+
+    /// The pods of one workload that have landed on the node in spite of its cordon.
+    pub(crate) struct Arrivals {
+        pub rounds: u32,
+        /// Digests of the UIDs of those that were last seen.
+        pub pods: BTreeSet<String>,
     }
 }
 
@@ -145,6 +178,11 @@ impl Record {
         let Some(text) = annotation else { return Ok(Self::default()) };
         let record: Self = super::parse(text, |record: &Self| record.format)?;
         Ok(Self { format: 0, ..record })
+    }
+
+    /// As it is stored on the node.
+    pub fn of(node: &Node, rollout: &str) -> Result<Self, String> {
+        Self::parse(node.annotations.get(&[keys::RECORD, rollout].concat()).map(String::as_str))
     }
 
     pub fn into_annotation(self) -> Option<String> {
@@ -185,6 +223,11 @@ impl InterruptOrder {
 /// Whether the operator can use this record annotation.
 pub fn is_readable_record(annotation: &str) -> bool {
     Record::parse(Some(annotation)).is_ok()
+}
+
+/// Whether the node of this record annotation was given back when its drain timed out.
+pub fn was_released(annotation: &str) -> bool {
+    Record::parse(Some(annotation)).is_ok_and(|record| record.release.is_some() && !record.has_open_turn())
 }
 
 /// The failure that a record annotation holds.

@@ -3,7 +3,7 @@
 use refit_api::Reason;
 use refit_placement::Taint;
 
-use super::Facts;
+use super::{Facts, drain, fit};
 use crate::compat::ignore_label;
 use crate::manifest::OWN_TAINTS;
 use crate::wait::Wait;
@@ -35,6 +35,8 @@ const CHECKS: &[(Check, Yields)] = &[
     (untolerated_taint, Yields::IfUnchanged),
     (not_ready, Yields::IfUnchanged),
     (control_plane_first, Yields::IfUnchanged),
+    (drain::release::pause, Yields::Always),
+    (fit::misfit, Yields::IfUnchanged),
 ];
 
 pub(super) fn of(facts: &Facts) -> Option<Blocker> {

@@ -8,15 +8,17 @@ use crate::admission::Disruption;
 use crate::digests::changed_keys;
 use crate::node::{Draft, cordon};
 use crate::rollout::Package;
-use crate::stored::{Attempt, Change, DrainTimes, InterruptOrder, Outcome, PackageRecord};
+use crate::stored::{Arrivals, Attempt, Baseline, Change, DrainTimes, InterruptOrder, Outcome, PackageRecord, Release};
 use crate::wait::Wait;
-use crate::{Action, Span};
+use crate::{Action, Notice, Span};
 
 pub(crate) enum Effect<'a> {
     // These leave the node as it is.
     Request(Action),
     Wait(Wait),
     AskForSlot,
+    /// It is published once the node's patch is stored.
+    Announce(Notice),
     Signal(Disruption),
     /// Something that took from then until now, for the metrics.
     Time(Span, jiff::Timestamp),
@@ -25,6 +27,10 @@ pub(crate) enum Effect<'a> {
     EndTurn(Outcome),
     /// The host is known to be as it should.
     Verify,
+    SetBaseline(Option<Baseline>),
+    /// Digests of images' names.
+    NotePulled(Vec<String>),
+    SkipPull,
 
     Cordon,
     Uncordon,
@@ -33,6 +39,8 @@ pub(crate) enum Effect<'a> {
         ends_drain: bool,
     },
     SetEmptied(bool),
+    NoteArrivals(String, Arrivals),
+    SetRelease(Option<Release>),
     Annotate(NodeKey, Option<String>),
 
     /// Begins the first of the attempt's stages.
@@ -96,6 +104,7 @@ pub(super) fn apply<'a>(effects: Vec<Effect<'a>>, facts: &mut Facts<'a>, draft: 
             Effect::Wait(wait) => output.wait = Some(wait),
             Effect::AskForSlot => output.wants_slot = true,
             Effect::Signal(disruption) => output.disruption = Some(disruption),
+            Effect::Announce(notice) => draft.announce(notice),
             Effect::Time(span, began) => draft.time(span, began),
             effect => {
                 change(effect, facts, draft);
@@ -125,7 +134,18 @@ fn change<'a>(effect: Effect<'a>, facts: &mut Facts<'a>, draft: &mut Draft) {
                 (turn.outcome, turn.ended) = (Some(outcome), Some(now));
             }
         }
-        Effect::Verify => (facts.record.change, facts.record.inherited) = (Change::None, false),
+        Effect::Verify => {
+            let record = &mut facts.record;
+            (record.change, record.inherited, record.baseline) = (Change::None, false, None);
+            (record.pulled, record.skips_pull) = Default::default();
+        }
+        Effect::SetBaseline(baseline) => facts.record.baseline = baseline,
+        Effect::NotePulled(images) => facts.record.pulled.extend(images),
+        Effect::SkipPull => facts.record.skips_pull = true,
+        Effect::NoteArrivals(workload, arrivals) => {
+            _ = facts.record.drain.as_mut().map(|times| times.arrivals.insert(workload, arrivals))
+        }
+        Effect::SetRelease(release) => facts.record.release = release,
         Effect::Cordon => {
             cordon::claim(draft, rollout);
             facts.record.drain.get_or_insert(DrainTimes { cordoned: now, ..DrainTimes::default() });
@@ -172,7 +192,12 @@ fn change<'a>(effect: Effect<'a>, facts: &mut Facts<'a>, draft: &mut Draft) {
             facts.phase = Phase::Interrupting(order);
         }
         Effect::PassInterrupt(order) => order.sharers.iter().for_each(|key| pass_interrupt(facts, key)),
-        Effect::Request(_) | Effect::Wait(_) | Effect::AskForSlot | Effect::Signal(_) | Effect::Time(..) => {}
+        Effect::Request(_)
+        | Effect::Wait(_)
+        | Effect::AskForSlot
+        | Effect::Announce(_)
+        | Effect::Signal(_)
+        | Effect::Time(..) => {}
     }
 }
 

@@ -2,6 +2,7 @@
 
 use refit_api::Reason;
 
+use super::drain::Drain;
 use super::facts::Permit;
 use super::{Effect, Facts, blocker, drain, steps};
 use crate::compat::is_claimed;
@@ -47,6 +48,9 @@ pub(super) fn begin<'a>(facts: &Facts<'a>, outcome: Outcome) -> Vec<Effect<'a>> 
     }
     if facts.is_done() || is_stranded(facts) && !facts.is_in_mid_change() {
         effects.push(Effect::Verify);
+    }
+    if let (Outcome::Withdrawn, Drain::Abandoned(timeout)) = (outcome, &facts.drain) {
+        effects.extend(drain::release::begin(facts, timeout));
     }
     effects.extend(release(facts, outcome));
     effects

@@ -1,20 +1,20 @@
 //! All that a phase decides by: the scene, what is stored on the node, and what follows from both.
 
 use std::cell::OnceCell;
-use std::sync::Arc;
 
 use jiff::Timestamp;
 use refit_api::{NodeState, Stage};
-use refit_placement::{Pod, Treatment};
 
 use super::blocker::{self, Blocker};
-use super::drain::{self, Drain};
+use super::drain::{self, Drain, Occupants};
 use super::load::Stored;
+use super::preparing::{self, Pull};
+use super::verifying::{self, Proof};
 use super::{Phase, Scene};
 use crate::admission::Custody;
 use crate::compat::{ignore_label, is_claimed};
 use crate::need::{Need, needs};
-use crate::stored::{Attempt, InterruptOrder, Outcome, Record};
+use crate::stored::{Attempt, Change, InterruptOrder, Outcome, Record};
 
 /// Whether the node may begin something new.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,8 +44,10 @@ pub(crate) struct Facts<'a> {
     /// The rollout is going, or has let the node go. It gets nothing more.
     pub is_leaving: bool,
     pub blocker: Option<Blocker>,
+    pub pull: Pull,
+    pub proof: Proof,
     pub drain: Drain,
-    in_the_way: OnceCell<Vec<(&'a Arc<Pod>, Treatment)>>,
+    occupants: OnceCell<Occupants<'a>>,
 }
 
 impl<'a> std::ops::Deref for Facts<'a> {
@@ -70,7 +72,9 @@ impl<'a> Facts<'a> {
             is_leaving: false,
             blocker: None,
             drain: Drain::NotNeeded,
-            in_the_way: OnceCell::new(),
+            pull: Pull::NotNeeded,
+            proof: Proof::NotDue,
+            occupants: OnceCell::new(),
         }
     }
 
@@ -81,12 +85,19 @@ impl<'a> Facts<'a> {
         let is_member = self.is_selected || is_kept;
         self.needs = if is_member { needs(self.rollout, &self.state, &self.record) } else { Vec::new() };
         self.is_leaving = !is_member || self.rollout.deleting && self.needs.is_empty();
+        self.occupants.take();
+        self.pull = preparing::state(self);
+        self.proof = verifying::proof(self);
         self.blocker = blocker::of(self);
         self.drain = drain::state(self);
     }
 
-    /// Nothing is needed, and nothing of the rollout's may still change the host.
     pub fn is_done(&self) -> bool {
+        self.has_finished_its_packages() && !self.proof.is_missing()
+    }
+
+    /// Nothing is needed, and nothing of the rollout's may still change the host.
+    pub fn has_finished_its_packages(&self) -> bool {
         let mut steps = self.pods.iter().filter(|pod| !pod.is_upstreams() && !pod.is_interrupt());
         // A kubelet that is away ends a deleted pod when it returns.
         let has_live_step = steps.any(|pod| pod.is_live() && (self.is_usable() || !pod.terminating));
@@ -121,18 +132,14 @@ impl<'a> Facts<'a> {
         };
         let is_unfinished =
             |need: &Need| need.stage == Stage::PostInterrupt || need.interrupt.is_some() && is_begun(need);
-        self.phase.order().is_some() || self.record.is_unverified() && self.needs.iter().any(is_unfinished)
+        let owes_proof = self.record.change == Change::Interrupted && self.record.baseline.is_some();
+        self.phase.order().is_some()
+            || owes_proof
+            || self.record.is_unverified() && self.needs.iter().any(is_unfinished)
     }
 
-    /// The pods that a drain must see gone, by name.
-    pub fn in_the_way(&self) -> &[(&'a Arc<Pod>, Treatment)] {
-        self.in_the_way.get_or_init(|| {
-            let rules = self.rollout.drain_rules();
-            let pods = self.scene.view.cluster.pods_on(&self.node.name).iter().map(|pod| (pod, rules.treatment(pod)));
-            let mut pods: Vec<_> = pods.filter(|(_, treatment)| *treatment != Treatment::Leave).collect();
-            pods.sort_by_key(|(pod, _)| &pod.key);
-            pods
-        })
+    pub fn occupants(&self) -> &Occupants<'a> {
+        self.occupants.get_or_init(|| Occupants::of(self))
     }
 }
 

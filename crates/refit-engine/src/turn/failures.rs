@@ -4,6 +4,8 @@ use jiff::SignedDuration;
 use refit_api::{Duration, Reason, digest};
 
 use super::drain::{self, Drain};
+use super::preparing::Pull;
+use super::verifying::Proof;
 use super::{Facts, steps, timing};
 use crate::cluster::{PackagePod, Trouble};
 use crate::manifest::agent_image;
@@ -17,16 +19,19 @@ pub(super) fn of<'f>(facts: &'f Facts) -> Option<&'f Wait> {
         let has_tries_left = facts.rollout.flavor.supervises_stages() && !is_exhausted(facts, attempt);
         attempt.failure.as_ref().is_some_and(|failure| !has_tries_left || failure.reason != Reason::StageFailed)
     };
-    match (facts.attempts().find(is_final), &facts.drain) {
-        (Some(attempt), _) => attempt.failure.as_ref(),
-        (None, Drain::TimedOut(wait)) => Some(wait),
-        (None, _) => None,
+    match (facts.attempts().find(is_final), &facts.pull, &facts.drain, &facts.proof) {
+        (Some(attempt), ..) => attempt.failure.as_ref(),
+        (_, Pull::Failed(_, wait), ..) | (_, _, Drain::TimedOut(wait), _) | (.., Proof::Failed(wait)) => Some(wait),
+        _ => None,
     }
 }
 
 /// Whether anything that has gone wrong is still wrong.
 pub(super) fn remain(facts: &Facts) -> bool {
-    facts.attempts().any(|attempt| attempt.failure.is_some()) || drain::is_overdue(facts)
+    facts.attempts().any(|attempt| attempt.failure.is_some())
+        || matches!(facts.pull, Pull::Failed(..))
+        || drain::has_failed(facts)
+        || facts.proof.is_missing()
 }
 
 /// Under a policy a failed node gives up its slot, once it has done all else that it needs one for.

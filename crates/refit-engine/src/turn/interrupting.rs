@@ -187,7 +187,7 @@ fn wait_out<'a>(facts: &Facts<'a>, order: &InterruptOrder, called_off: Timestamp
 fn must_recall(facts: &Facts, order: &InterruptOrder, pod: &PackagePod) -> bool {
     let is_between_tries = order.attempt.failure.is_some() && pod.trouble.is_some();
     let can_be_recalled = pod.is_live() && !pod.terminating && !pod.of_job && (!pod.started || is_between_tries);
-    let is_in_service = !facts.node.unschedulable || !facts.in_the_way().is_empty();
+    let is_in_service = !facts.node.unschedulable || !facts.occupants().allow_an_interrupt();
     can_be_recalled && (is_in_service || matches!(facts.drain, Drain::Withheld(Some(_)) | Drain::Waiting(_)))
 }
 

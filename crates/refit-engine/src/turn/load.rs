@@ -35,6 +35,7 @@ pub(super) fn has_traces(scene: &Scene) -> bool {
         || node.annotations.contains_key(&keys.record)
         || node.condition(&keys.not_ready).is_some()
         || !scene.pods.is_empty()
+        || scene.pull_pods().next().is_some()
         || scene.slot().is_some()
 }
 

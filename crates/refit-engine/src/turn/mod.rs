@@ -13,12 +13,13 @@ mod drain;
 mod draining;
 mod effect;
 mod ended;
-mod evictions;
 mod facts;
 mod failures;
+mod fit;
 mod interrupting;
 mod load;
 mod phase;
+mod preparing;
 mod queued;
 mod reapply;
 mod scene;
@@ -29,13 +30,15 @@ mod verifying;
 
 use refit_api::Reason;
 
+pub(crate) use self::drain::{held_by_budget, waits_for_another_node};
 pub(crate) use self::effect::Effect;
 use self::effect::Output;
-pub(crate) use self::evictions::{held_by_budget, unevictable};
 pub(crate) use self::facts::Facts;
 pub(crate) use self::phase::Phase;
-pub(crate) use self::scene::{Neighbours, Requests, Scene};
+use self::preparing::Pull;
+pub(crate) use self::scene::{Neighbours, Removal, Requests, Scene};
 pub(crate) use self::steps::new_attempt;
+use self::verifying::Proof;
 use crate::Action;
 use crate::admission::{Activity, Custody, Disruption, Rank};
 use crate::node::Draft;
@@ -94,15 +97,17 @@ pub(crate) fn decide<'a>(scene: Scene<'a>, record: Result<Record, String>, draft
 /// Takes in what has happened, follows the transitions, and does the work of the phase that they lead to.
 fn advance(facts: &mut Facts, draft: &mut Draft, output: &mut Output) -> Activity {
     let is_being_retried = facts.is_retried() && failures::of(facts).is_some();
-    for review in [crate::compat::upstream_results, attempts::review, interrupting::review, drain::review] {
+    for review in
+        [crate::compat::upstream_results, attempts::review, interrupting::review, preparing::review, drain::review]
+    {
         effect::apply(review(facts), facts, draft, output);
     }
     while let Some(next) = phase::next(facts) {
         effect::apply(phase::enter(next, facts), facts, draft, output);
     }
-    effect::apply(phase::work(facts), facts, draft, output);
-    effect::apply(strays::delete(facts), facts, draft, output);
-    effect::apply(waits(facts), facts, draft, output);
+    for act in [verifying::review, phase::work, strays::delete, preparing::clean_up, waits] {
+        effect::apply(act(facts), facts, draft, output);
+    }
     match &facts.phase {
         _ if is_being_retried || failures::of(facts).is_some() => Activity::Failed,
         Phase::Ended(_) if ended::can_retire(facts) => Activity::Retired,
@@ -120,7 +125,13 @@ fn waits<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
         let is_rebooting = blocker.wait.reason == Reason::NodeNotReady && facts.awaits_reboot();
         waits.extend((!is_rebooting).then(|| blocker.wait.clone()));
     }
-    if facts.needs.is_empty() && facts.phase.order().is_none() && !facts.is_done() {
+    if let Pull::Failed(_, wait) = &facts.pull {
+        waits.push(wait.clone());
+    }
+    if let Proof::Pending(wait) | Proof::Failed(wait) = &facts.proof {
+        waits.push(wait.clone());
+    }
+    if facts.needs.is_empty() && facts.phase.order().is_none() && !facts.has_finished_its_packages() {
         waits.push(Wait::new(Reason::PodsTerminating, "its package pods have yet to stop"));
     }
     if let Some(refusal) = facts.requests.refusal(&facts.node.name) {

@@ -1,14 +1,14 @@
 //! A node's phases, and every transition between them.
 //!
 //! ```text
-//! Queued -> Draining -> Applying -> Interrupting -> Verifying -> Ended(outcome)
+//! Queued -> Preparing -> Draining -> Applying -> Interrupting -> Verifying -> Ended(outcome)
 //! ```
 //!
 //! A package with no interrupt needs only `Applying`. Packages that depend on one with an interrupt take
 //! the node round again. A pause or any other blocker holds it in the phase that it is in.
 
 use super::drain::Drain;
-use super::{Effect, Facts, applying, draining, ended, failures, interrupting, queued, verifying};
+use super::{Effect, Facts, applying, draining, ended, failures, interrupting, preparing, queued, verifying};
 use crate::stored::{InterruptOrder, Outcome, Record};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -16,6 +16,8 @@ use crate::stored::{InterruptOrder, Outcome, Record};
 pub(crate) enum Phase {
     /// It has work to do, and no slot.
     Queued,
+    /// Its images are pulled, while it is still in service.
+    Preparing,
     /// It is cordoned, or about to be, and its pods are evicted.
     Draining,
     /// Its packages' steps run.
@@ -28,7 +30,7 @@ pub(crate) enum Phase {
 }
 
 impl Phase {
-    /// The phase that a stored record is in; [`next`] then tells `Draining`, `Applying` and `Verifying` apart.
+    /// The phase that a stored record is in; [`next`] then tells the other phases of a turn from `Applying`.
     pub fn take_from(record: &mut Record) -> Self {
         match (record.interrupt.take(), &record.turn) {
             (Some(order), _) => Self::Interrupting(order),
@@ -52,16 +54,7 @@ pub(super) fn next(facts: &Facts) -> Option<Phase> {
         Queued if ended::must_withdraw(facts) => Ended(Outcome::Withdrawn),
         Queued => return None,
 
-        Draining | Applying | Verifying if facts.is_done() => Ended(ended::outcome_when_done(facts)),
-        Draining | Applying | Verifying if !facts.record.has_open_turn() => Queued,
-        Draining | Applying | Verifying if failures::ends_the_turn(facts) => Ended(Outcome::Failed),
-        Draining | Applying | Verifying if ended::must_withdraw(facts) => Ended(Outcome::Withdrawn),
-        Draining | Applying | Verifying if facts.drain.is_under_way() => Draining,
-        Draining | Applying | Verifying => match applying::interrupt_to_order(facts) {
-            Some(Ok(order)) if facts.drain == Drain::Done => Interrupting(order),
-            _ if verifying::is_owed(facts) => Verifying,
-            _ => Applying,
-        },
+        Preparing | Draining | Applying | Verifying => within_the_turn(facts),
 
         Interrupting(order) if interrupting::is_proven(facts, order) => Verifying,
         Interrupting(order) if interrupting::can_abandon(facts, order) => Applying,
@@ -77,6 +70,25 @@ pub(super) fn next(facts: &Facts) -> Option<Phase> {
     };
     let changes = next != facts.phase || matches!(next, Ended(_)) && facts.record.is_unverified();
     changes.then_some(next)
+}
+
+/// In these phases nothing is under way that binds the node, so the facts alone say where it stands.
+fn within_the_turn(facts: &Facts) -> Phase {
+    use Phase::*;
+    match &facts.drain {
+        _ if facts.is_done() => Ended(ended::outcome_when_done(facts)),
+        _ if !facts.record.has_open_turn() => Queued,
+        _ if failures::ends_the_turn(facts) => Ended(Outcome::Failed),
+        _ if ended::must_withdraw(facts) => Ended(Outcome::Withdrawn),
+        _ if facts.pull.is_needed() && facts.attempts().next().is_none() => Preparing,
+        Drain::Abandoned(_) if facts.attempts().next().is_none() => Ended(Outcome::Withdrawn),
+        drain if drain.is_under_way() => Draining,
+        _ => match applying::interrupt_to_order(facts) {
+            Some(Ok(order)) => Interrupting(order),
+            _ if verifying::is_owed(facts) => Verifying,
+            _ => Applying,
+        },
+    }
 }
 
 /// What a transition stores.
@@ -95,6 +107,7 @@ pub(super) fn enter<'a>(next: Phase, facts: &Facts<'a>) -> Vec<Effect<'a>> {
 pub(super) fn work<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
     match &facts.phase {
         Phase::Queued => queued::work(facts),
+        Phase::Preparing => preparing::work(facts),
         Phase::Draining => draining::work(facts),
         Phase::Applying => applying::work(facts),
         Phase::Interrupting(order) => interrupting::work(facts, order),

@@ -25,7 +25,8 @@ pub(super) fn rank(facts: &Facts) -> Rank {
     let affinity = facts.rollout.spec.node_affinity.as_ref();
     Rank {
         start: start(facts),
-        has_protected_pod: facts.is_disruptive() && !drain::protected_pods(facts).is_empty(),
+        releases: drain::release::last(facts).map_or(0, |release| release.count),
+        has_protected_pod: facts.is_disruptive() && drain::would_wait_for_pods(facts),
         weight: Reverse(affinity.map_or(0, |affinity| affinity.weight(&node.name, &node.labels))),
         is_inherited: Reverse(facts.record.inherited),
         finished_in: turn.filter(|turn| turn.outcome == Some(Outcome::Succeeded)).map_or(0, |turn| turn.epoch),

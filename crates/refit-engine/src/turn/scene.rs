@@ -7,7 +7,7 @@ use refit_placement::Node;
 
 use crate::admission::Signals;
 use crate::clock::Clock;
-use crate::cluster::{PackagePod, View};
+use crate::cluster::{PackagePod, PullPod, View};
 use crate::manifest::NOT_READY_TAINT;
 use crate::stored::{Account, Attempt, Slot};
 use crate::{Ledger, Rollout, Settings};
@@ -25,7 +25,15 @@ pub(crate) trait Requests {
     /// A patch of this version of the node is on its way.
     fn is_being_patched(&self, node: &Node) -> bool;
     fn refusal(&self, node: &str) -> Option<&str>;
-    fn eviction_refusal(&self, pod_uid: &str) -> Option<&str>;
+    fn last_removal(&self, pod_uid: &str) -> Option<Removal<'_>>;
+}
+
+/// The last answer to the eviction or deletion of a pod that is still there.
+pub(crate) struct Removal<'a> {
+    pub answered: Timestamp,
+    /// How often it has been asked for.
+    pub count: u32,
+    pub refusal: Option<&'a str>,
 }
 
 /// What the other rollouts have on the node.
@@ -73,6 +81,11 @@ impl<'a> Scene<'a> {
 
     pub fn pod_of(&self, attempt: &Attempt) -> Option<&'a PackagePod> {
         self.pods.iter().copied().find(|pod| pod.attempt.as_ref() == Some(&attempt.id))
+    }
+
+    pub fn pull_pods(&self) -> impl Iterator<Item = &'a PullPod> + use<'a> {
+        let rollout = &self.rollout.name;
+        self.view.pull_pods.on(&self.node.name).filter(move |pod| pod.rollout == *rollout)
     }
 
     /// Ready; or alive, for a rollout that names the not-ready taint because it is what makes nodes Ready.

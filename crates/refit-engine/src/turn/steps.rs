@@ -22,7 +22,8 @@ pub(crate) fn new_attempt(scene: &Scene, purpose: &str, stages: Vec<Stage>, fing
 
 /// The steps that are due and have no attempt yet.
 pub(super) fn unstarted<'f, 'a>(facts: &'f Facts<'a>) -> Vec<&'f Need<'a>> {
-    let due = facts.due_needs().filter(|need| !need.stage.is_interrupt());
+    // With an image missing, the node stays as it is.
+    let due = facts.due_needs().filter(|need| !need.stage.is_interrupt() && !facts.pull.is_needed());
     let mut unstarted: Vec<_> = due.filter(|need| facts.record.attempt(&need.package.name).is_none()).collect();
     if facts.rollout.spec.serial {
         unstarted.truncate(usize::from(facts.record.attempts().next().is_none()));
@@ -118,6 +119,10 @@ pub(super) fn create_pod<'a>(
         settings: facts.settings.clone(),
         attempt: attempt.id.clone(),
         config_map: with_files.map(|package| facts.rollout.config_map_name(facts.view, package)),
+        is_pulled: facts
+            .rollout
+            .package(&entry.name)
+            .is_some_and(|package| facts.record.pulled.contains(&digest(&package.image()))),
         entry,
     })))
 }

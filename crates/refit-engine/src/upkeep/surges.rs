@@ -1,27 +1,34 @@
-//! Takes back the extra replica that a drain has given a Deployment.
+//! Undoes a surge whose drain has ended without the eviction.
 
 use refit_api::keys;
 use serde_json::json;
 
+use crate::cluster::View;
 use crate::fleet::Fleet;
-use crate::{Resource, Verb, Write};
+use crate::{Resource, Verb, Write, manifest};
 
-/// It goes once its pod is evicted, or once nothing drains that pod's node.
 pub(super) fn writes(Fleet { view, unavailability, .. }: &Fleet) -> Vec<Write> {
-    let mut writes = Vec::new();
-    for (key, mark) in &view.surged {
-        let pod = mark.split_once(' ').and_then(|(key, uid)| view.cluster.pod(key).filter(|pod| pod.uid == uid));
-        if pod.is_some_and(|pod| !pod.terminating && unavailability.holders.contains_key(&pod.node)) {
-            continue;
+    let pods = view.detached.iter().filter_map(|key| view.cluster.pod(key));
+    let abandoned = pods.filter(|pod| !pod.terminating && !unavailability.holders.contains_key(&pod.node));
+    let writes = abandoned.map(|pod| {
+        let replicas = view.detached_from(pod).map(|deployment| deployment.replicas_in(&view.cluster));
+        // Its own ReplicaSet may be gone by now, and then nothing else would end it.
+        match replicas.is_some_and(|replicas| replicas.iter().any(|replica| replica.ready)) {
+            true => Write::pod_deletion(pod, None),
+            false => manifest::reattach(pod),
         }
-        let deployment = &view.deployments[key];
-        let metadata = json!({"resourceVersion": deployment.version.to_string(), "annotations": {keys::SURGE: null}});
-        let mut patch = json!({"metadata": metadata});
-        // Any other count is someone's choice since.
-        if deployment.replicas == 2 {
-            patch["spec"] = json!({"replicas": 1});
-        }
-        writes.push(Write::new(Verb::MergePatch, Resource::Deployment, key, patch));
+    });
+    writes.chain(view.surged.iter().map(|key| lower_replicas(view, key))).collect()
+}
+
+/// Takes back the second replica that an earlier release has given a Deployment.
+fn lower_replicas(view: &View, key: &str) -> Write {
+    let deployment = &view.deployments[key];
+    let metadata = json!({"resourceVersion": deployment.version.to_string(), "annotations": {keys::SURGE: null}});
+    let mut patch = json!({"metadata": metadata});
+    // Any other count is someone's choice since.
+    if deployment.replicas == 2 {
+        patch["spec"] = json!({"replicas": 1});
     }
-    writes
+    Write::new(Verb::MergePatch, Resource::Deployment, key, patch)
 }

@@ -228,30 +228,6 @@ fn marks_go_and_what_was_there_stays() {
 }
 
 #[test]
-fn a_surge_is_given_back_after_a_crash_and_spares_an_autoscaled_deployment() {
-    for autoscaled in [false, true] {
-        let mut world = one_by_one(1, json!({"drainConfig": {"surge": true}}));
-        world.server.put(
-            Resource::Deployment,
-            "shop/solo",
-            json!({"spec": {"replicas": 1}, "status": {"readyReplicas": 1}}),
-        );
-        let target = json!({"kind": "Deployment", "name": if autoscaled { "solo" } else { "other" }});
-        world.server.put(Resource::Autoscaler, "shop/hpa", json!({"spec": {"scaleTargetRef": target}}));
-        let metadata = json!({
-            "labels": {"pod-template-hash": "h"},
-            "ownerReferences": [{"kind": "ReplicaSet", "name": "solo-h", "controller": true}],
-        });
-        world.add_pod("solo", "n00", json!({"metadata": metadata}));
-        assert_eq!(after(&mut world, 60), if autoscaled { "complete 1/1" } else { "in_progress 0/1 Surge" });
-        world.server.patch(Resource::Deployment, "shop/solo", &json!({"status": {"readyReplicas": 2}}));
-        world.restart();
-        assert_eq!(after(&mut world, 60), "complete 1/1");
-        assert_eq!(world.server.get(Resource::Deployment, "shop/solo").unwrap()["spec"]["replicas"], 1);
-    }
-}
-
-#[test]
 fn a_node_that_its_package_breaks_keeps_its_place() {
     for flavor in Flavor::ALL {
         let mut world = World::new(2);

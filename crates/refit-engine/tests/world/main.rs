@@ -3,6 +3,7 @@
 
 mod batches;
 mod cluster;
+mod drains;
 mod holds;
 mod lifecycle;
 mod lost;
@@ -10,6 +11,7 @@ mod permission;
 mod safety;
 mod simulation;
 mod takeover;
+mod verification;
 
 /// The simulation spends much of its time allocating.
 #[global_allocator]

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use refit_api::{NodeKey, Progress, Reason};
-use refit_engine::{Retried, RetryScope, recorded_failure, some_of};
+use refit_engine::{Retried, RetryScope, recorded_failure, some_of, was_released};
 use refit_placement::Node;
 
 use crate::annotations::{annotation, record};
@@ -59,5 +59,6 @@ fn has_failed(rollout: &Rollout, node: &Node) -> bool {
     let cannot_be_retried = rollout.status.waits.iter().any(|wait| {
         matches!(wait.reason, Reason::NodeStateMalformed | Reason::RequestRefused) && wait.nodes.contains(&node.name)
     });
-    has_recorded_failure || is_erroring && !cannot_be_retried
+    let is_released = record(node, name).is_some_and(|(_, text)| was_released(text));
+    has_recorded_failure || is_released || is_erroring && !cannot_be_retried
 }

@@ -3,7 +3,7 @@
 mod approval;
 mod batch;
 mod node_conditions;
-mod prometheus;
+mod probe;
 mod schedule;
 mod soak;
 
@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use refit_api::{Gates, Reason};
 
 pub(super) use self::approval::awaited as awaited_approval;
-pub(crate) use self::prometheus::Probe;
+pub(crate) use self::probe::Probe;
 pub(super) use self::schedule::check as schedule;
 use super::Pool;
 use super::probation::{self, Nodes};
@@ -31,7 +31,7 @@ pub(crate) const ALL: &[Gate] = &[
     node_conditions::check,
     approval::check,
     soak::check,
-    prometheus::check,
+    probe::check,
 ];
 /// Those that can be told beforehand, which are all that a plan has.
 pub(crate) const FORESEEABLE: &[Gate] = &[batch::stop, batch::under_way, schedule::check];
@@ -60,7 +60,7 @@ pub(crate) struct Closed {
 pub(crate) enum Next {
     BatchEnds,
     WindowOpens(Timestamp),
-    AskPrometheus,
+    Probe,
     Unknown,
 }
 
@@ -72,11 +72,14 @@ impl From<Wait> for Closed {
 
 impl Facts<'_> {
     /// The spec's `gates`, if they apply. They stand between batches, so the first batch passes.
-    /// So does a rollback, which is the way out of a gate, and the uninstall of a rollout that is deleted.
     fn spec(&self) -> Option<&Gates> {
+        self.unwaived_spec().filter(|_| !self.is_first_batch)
+    }
+
+    /// A rollback passes them, as it is the way out of a gate. So does the uninstall of a rollout that is deleted.
+    fn unwaived_spec(&self) -> Option<&Gates> {
         let rollout = &self.pool.rollout;
-        let is_waived = self.is_first_batch || self.account.run.waives_gates || rollout.deleting;
-        rollout.spec.gates.as_ref().filter(|_| !is_waived)
+        rollout.spec.gates.as_ref().filter(|_| !self.account.run.waives_gates && !rollout.deleting)
     }
 
     fn waits_for_lost(&self, reason: Reason, node: &str) -> Closed {

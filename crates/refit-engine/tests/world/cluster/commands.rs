@@ -1,7 +1,7 @@
 //! What Refit's commands write to a cluster.
 
 use refit_api::{Flavor, NodeKey, Spec, keys};
-use refit_engine::{HISTORY_KEYS, Ledger, Resource, RetryScope, history_name};
+use refit_engine::{HISTORY_KEYS, Ledger, Resource, RetryScope, history_name, was_released};
 use refit_placement::Node;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -56,7 +56,11 @@ pub fn forget_state_of(world: &mut World, rollout: &str, node: &str) {
 /// Names every node.
 pub fn retry(world: &mut World, rollout: &str) {
     safety::observe(world, Event::Retried(rollout));
-    let is_erroring = |node: &&Node| safety::status_of(world, &node.name, rollout) == Some("erroring");
+    let is_released = |node: &Node| {
+        node.annotations.get(&[keys::RECORD, rollout].concat()).is_some_and(|record| was_released(record))
+    };
+    let is_erroring =
+        |node: &&Node| safety::status_of(world, &node.name, rollout) == Some("erroring") || is_released(node);
     let failed: Vec<_> = world.server.nodes.values().filter(is_erroring).map(|node| node.name.clone()).collect();
     let nodes: Vec<_> = world.server.nodes.values().cloned().collect();
     change_ledger(world, |ledger| _ = ledger.retry(rollout, &failed, &nodes, RetryScope::Named(&|_| true)));

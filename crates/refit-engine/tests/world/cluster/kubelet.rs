@@ -1,6 +1,6 @@
 //! What a kubelet and the agent make of the pods on a machine.
 
-use refit_api::{Flavor, Stage};
+use refit_api::{Flavor, Stage, keys};
 use refit_engine::{PodOrder, Resource};
 use serde_json::{Value, json};
 
@@ -85,6 +85,9 @@ pub fn tick(world: &mut World, key: &str) -> bool {
         world.server.change(Resource::Pod, key, |pod| pod["status"] = json!({"phase": "Running"}));
         return true;
     }
+    if pod["metadata"]["labels"][keys::PULLS_FOR].is_string() {
+        return pull(world, key, &name.to_owned());
+    }
     // A kubelet runs no pod that was made for another machine of its name.
     let is_its_own = pod["metadata"]["annotations"]["machine"] == world.machines[name].id;
     let Some(order) = world.orders.get(key).filter(|_| is_its_own && !is_finished(pod)) else { return false };
@@ -96,6 +99,27 @@ pub fn tick(world: &mut World, key: &str) -> bool {
         world.server.change(Resource::Pod, key, |pod| pod["status"] = status);
     }
     changes
+}
+
+fn pull(world: &mut World, key: &str, node: &str) -> bool {
+    let waiting = |reason: &str| json!({"phase": "Pending", "containerStatuses": [{"name": "image-0", "state": {"waiting": {"reason": reason}}}]});
+    let status = match (world.fate)(node, "pull") {
+        Fate::Hang => waiting("ContainerCreating"),
+        Fate::Fail | Fate::PullError => waiting("ImagePullBackOff"),
+        Fate::Rejected => json!({"phase": "Failed", "reason": "OutOfpods"}),
+        Fate::Succeed | Fate::NoReboot => json!({"phase": "Succeeded"}),
+    };
+    let pod = world.server.get(Resource::Pod, key).unwrap();
+    if pod["status"] == status || is_finished(pod) {
+        return false;
+    }
+    let rollout = pod["metadata"]["labels"][keys::PULLS_FOR].as_str().unwrap().to_owned();
+    safety::observe(
+        world,
+        if status["phase"] == "Pending" { Event::Misbehaved(&rollout) } else { Event::Pulled(node) },
+    );
+    world.server.change(Resource::Pod, key, |pod| pod["status"] = status);
+    true
 }
 
 /// Runs the pod's containers once more, and returns its status.

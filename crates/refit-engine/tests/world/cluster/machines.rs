@@ -7,7 +7,7 @@ use refit_engine::Resource;
 use refit_placement::{Labels, wire};
 use serde_json::{Value, json};
 
-use super::{Fate, World};
+use super::{Fate, World, tenants};
 use crate::safety::{self, Event};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -85,6 +85,7 @@ pub fn delete_node(world: &mut World, name: &str) {
 pub fn power_off(world: &mut World, name: &str) {
     world.machines.get_mut(name).unwrap().power = Power::Down;
     world.set_condition(name, "Ready", false);
+    tenants::stop_daemon(world, name);
     safety::look_at_nodes(world);
 }
 

@@ -5,9 +5,10 @@ pub mod kubelet;
 pub mod machines;
 pub mod operator;
 pub mod server;
+pub mod tenants;
 pub mod workloads;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use refit_api::{Flavor, Kind, NodeState, Status};
@@ -19,6 +20,7 @@ use serde_json::{Value, json};
 pub use self::kubelet::{Fate, Oracle};
 use self::machines::Machine;
 use self::server::{Server, merge};
+use self::tenants::Tenant;
 use crate::safety::Safety;
 
 pub const LEDGER: &str = "skyhook/refit-ledger";
@@ -42,6 +44,7 @@ pub struct World {
     pub refuses_pods: bool,
     /// The size of the ReplicaSet `web`.
     pub replicas: usize,
+    pub tenants: BTreeSet<Tenant>,
     /// By the key of its pod.
     pub orders: BTreeMap<String, PodOrder>,
     /// Each node with `<package> <stages>`, or with its interrupt, as they succeed.
@@ -50,6 +53,8 @@ pub struct World {
     pub batches: Option<Vec<Vec<String>>>,
     pub notices: Vec<Notice>,
     pub writes: usize,
+    /// The key of each pod whose eviction was asked for, in order.
+    pub evictions: Vec<String>,
     /// Print what happens.
     pub traces: bool,
 }
@@ -88,11 +93,13 @@ impl World {
             alert: None,
             refuses_pods: false,
             replicas: 0,
+            tenants: BTreeSet::new(),
             orders: BTreeMap::new(),
             done: Vec::new(),
             batches: Some(Vec::new()),
             notices: Vec::new(),
             writes: 0,
+            evictions: Vec::new(),
             traces: false,
         };
         (0..nodes).for_each(|index| world.add_node(index));
@@ -133,8 +140,12 @@ impl World {
         self.server.put(Resource::Pod, &format!("shop/{pod}"), object);
     }
 
+    /// The pods that an interrupt must not find there.
     pub fn workloads_on(&self, node: &str) -> usize {
-        self.server.pods_on(node).filter(|(key, _)| key.starts_with("shop/")).count()
+        let stays = |pod: &Value| {
+            Tenant::Daemon.owns(pod) || Tenant::Pinned.owns(pod) || pod["metadata"]["labels"]["stays"].is_string()
+        };
+        self.server.pods_on(node).filter(|(key, pod)| key.starts_with("shop/") && !stays(pod)).count()
     }
 
     pub fn resource(&self, rollout: &str) -> Resource {

@@ -1,12 +1,12 @@
 //! The operator's shell: it feeds the engine from the watches, and carries its requests to the server.
 
 use jiff::Timestamp;
-use refit_engine::{Action, NodePatch, Object, Outcome, PodOrder, Resource, Task, Write};
+use refit_engine::{Action, NodePatch, Object, Outcome, PodOrder, Resource, Task, Verb, Write};
 use serde_json::{Value, json};
 
 use super::kubelet::Work;
 use super::server::{Event, is_finished};
-use super::{LEDGER, World, workloads};
+use super::{LEDGER, World, tenants, workloads};
 use crate::safety;
 
 fn show(world: &mut World, resource: Resource, event: Event) {
@@ -39,9 +39,17 @@ pub fn execute(world: &mut World, Task { lane, action }: &Task) -> Outcome {
             safety::observe(world, safety::Event::PodDeleted(key));
             remove_pod(world, key, uid, *grace)
         }
-        Action::Evict { key, uid, grace } => remove_pod(world, key, uid, *grace),
+        Action::Evict { key, uid, grace } => {
+            world.evictions.push(key.clone());
+            safety::observe(world, safety::Event::Evicting(key));
+            tenants::intercept_eviction(world, key)
+                .map_or_else(|| remove_pod(world, key, uid, *grace), Outcome::Refused)
+        }
         Action::Recheck(node) => recheck(world, node),
         Action::Write(request) => write(world, request),
+        Action::Probe(rollout) if rollout.spec.gates.as_ref().is_some_and(|gates| gates.prometheus.is_empty()) => {
+            world.alert.clone().map_or(Outcome::Probed(None), Outcome::ObjectHolds)
+        }
         Action::Probe(_) => Outcome::Probed(world.alert.clone()),
     };
     if world.traces {
@@ -70,6 +78,7 @@ fn patch_node(world: &mut World, patch: &NodePatch) -> Outcome {
         return Outcome::Stale;
     }
     safety::observe(world, safety::Event::Patching(patch));
+    world.notices.extend(patch.notices.iter().cloned());
     Outcome::Done(world.server.change_node(&patch.name, |node| patch.apply(node)))
 }
 
@@ -125,6 +134,11 @@ fn recheck(world: &mut World, name: &str) -> Outcome {
 }
 
 fn write(world: &mut World, write: &Write) -> Outcome {
+    if (write.verb, write.resource) == (Verb::Create, Resource::Pod) {
+        let mut write = write.clone();
+        write.body["metadata"]["creationTimestamp"] = json!(world.now);
+        return world.server.write(&write);
+    }
     let logs_batches = write.key == LEDGER && world.batches.is_some();
     let before = logs_batches.then(|| accounts(world));
     let outcome = world.server.write(write);

@@ -3,8 +3,8 @@
 use refit_engine::Resource;
 use serde_json::{Value, json};
 
-use super::World;
 use super::server::is_terminating;
+use super::{World, tenants};
 
 const BUDGET: &str = "shop/web";
 
@@ -28,18 +28,27 @@ pub fn protect(world: &mut World) {
     world.server.put(Resource::Budget, BUDGET, json!({"spec": spec, "status": {"disruptionsAllowed": 0}}));
 }
 
-/// Replaces one missing replica, or else brings the budget's status up to date. Returns whether it did either.
+/// Lets one controller take one step. Returns whether any had one to take.
 pub fn reconcile(world: &mut World) -> bool {
+    reconcile_web(world) || tenants::reconcile(world)
+}
+
+/// Where a scheduler would put a pod.
+pub fn emptiest_node(world: &World) -> Option<String> {
+    let nodes = world.server.nodes.values().filter(|node| node.is_ready() && !node.unschedulable);
+    nodes.min_by_key(|node| world.workloads_on(&node.name)).map(|node| node.name.clone())
+}
+
+/// Replaces one missing replica, or else brings the budget's status up to date.
+fn reconcile_web(world: &mut World) -> bool {
     if world.replicas == 0 {
         return false;
     }
-    if replicas(world).count() < world.replicas {
-        let nodes = world.server.nodes.values().filter(|node| node.is_ready() && !node.unschedulable);
-        let emptiest = nodes.min_by_key(|node| world.workloads_on(&node.name)).map(|node| node.name.clone());
-        if let Some(node) = emptiest {
-            add_replica(world, &node);
-            return true;
-        }
+    if replicas(world).count() < world.replicas
+        && let Some(node) = emptiest_node(world)
+    {
+        add_replica(world, &node);
+        return true;
     }
     let Some(budget) = world.server.get(Resource::Budget, BUDGET) else { return false };
     let healthy = replicas(world).filter(|pod| pod["status"]["phase"] == "Running").count();

@@ -4,6 +4,7 @@
 //! Skyhook's public annotations. They never read Refit's records or its ledger.
 
 mod care;
+mod drains;
 mod gates;
 mod limits;
 
@@ -12,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use refit_engine::NodePatch;
 
+pub use self::drains::Drains;
 pub use self::gates::{Gates, has_package};
 pub use self::limits::Limits;
 use crate::cluster::World;
@@ -19,6 +21,8 @@ use crate::cluster::kubelet::Work;
 
 /// What has happened this recently may not have reached the operator.
 const WATCH_LAG: SignedDuration = SignedDuration::from_secs(6);
+/// The longest time from a decision to the arrival of its request.
+const LONGEST_REQUEST: SignedDuration = SignedDuration::from_secs(30);
 /// The longest time from a node's admission to its start.
 const START_LAG: SignedDuration = SignedDuration::from_secs(65);
 
@@ -31,6 +35,10 @@ pub enum Event<'a> {
     Creating(&'a Work),
     /// The operator deletes this pod without an eviction.
     PodDeleted(&'a str),
+    /// The operator asks for this pod's eviction.
+    Evicting(&'a str),
+    /// The node has pulled its images, or has refused to.
+    Pulled(&'a str),
     /// The operator reads the node and its pods from the server.
     Read(&'a str),
     /// Steps or an interrupt have changed a machine.
@@ -85,6 +93,7 @@ pub struct Safety {
     pub budget: Option<usize>,
     pub limits: Limits,
     pub gates: Gates,
+    pub drains: Drains,
     pub foreign_cordons: BTreeSet<String>,
     /// Each version of a package reboots a machine once; a test that runs one again turns this off.
     pub allows_reruns: bool,
@@ -124,6 +133,7 @@ pub fn observe(world: &mut World, event: Event) {
         }
     }
     care::observe(&mut safety, world, event);
+    drains::observe(&mut safety, world, event);
     limits::observe(&mut safety, world, event);
     gates::observe(&mut safety, world, event);
     follow_turns(&mut safety, world, event);

@@ -1,10 +1,9 @@
 //! Once the faults stop, every rollout completes and is true of its hosts. Once they are deleted, nothing is left.
 
-use refit_engine::Resource;
-
 use super::faults;
 use super::history::History;
 use crate::cluster::server::is_terminating;
+use crate::cluster::tenants::{self, Tenant};
 use crate::cluster::{World, commands, name};
 use crate::safety::{self, has_package};
 
@@ -78,6 +77,5 @@ fn clean_up(world: &mut World, rollouts: &[&str]) {
     assert!(are_gone, "a deletion never ends");
     world.run(60);
     assert_eq!(world.leftovers(), [""; 0], "leftovers");
-    let replicas = world.server.get(Resource::Deployment, "shop/solo").map(|solo| &solo["spec"]["replicas"]);
-    assert!(replicas.is_none_or(|replicas| replicas == 1), "a surge was not given back");
+    assert!(tenants::pods(world, Tenant::Solo).count() <= 1, "a surge was not given back");
 }

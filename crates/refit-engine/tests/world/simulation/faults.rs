@@ -35,6 +35,8 @@ pub enum Fault {
     SomeoneUncordons,
     /// By name, or from a scheduler that has yet to see the cordon.
     PodLands,
+    /// A webhook refuses to evict it, until someone mends the node.
+    PodRefusesEviction,
     StepsMisbehave,
     PackagePodIsDeleted,
     StaticPodFails,
@@ -150,9 +152,14 @@ fn strike_node(history: &mut History, fault: Fault, node: &str) {
             safety::observe(world, Event::Intruded(node));
             world.add_pod(&format!("late{}", world.server.version), node, json!({}));
         }
+        Fault::PodRefusesEviction => {
+            safety::observe(world, Event::Intruded(node));
+            world.add_pod(&format!("stubborn-{node}"), node, json!({"metadata": {"labels": {"refuse": ""}}}));
+        }
         Fault::StepsMisbehave => {
             let fate = rng.choice([Fate::Fail, Fate::Fail, Fate::Hang, Fate::PullError, Fate::Rejected]).unwrap();
-            let (place, work) = (rng.choice([node, ""]).unwrap().to_owned(), rng.choice(["", "post", "boot"]).unwrap());
+            let (place, work) =
+                (rng.choice([node, ""]).unwrap().to_owned(), rng.choice(["", "", "post", "boot", "daemon"]).unwrap());
             world.say(format_args!("{fate:?} for {work:?} on {place:?}"));
             world.fate = Box::new(
                 move |at, what| if at.starts_with(&place) && what.contains(work) { fate } else { Fate::Succeed },
@@ -244,6 +251,7 @@ pub fn tend(history: &mut History) {
 pub fn mend_node(history: &mut History, node: &str) {
     let History { world, rng, .. } = history;
     world.say(format_args!("{node} is mended"));
+    world.server.remove(Resource::Pod, &format!("shop/stubborn-{node}"));
     let is_up = world.machines[node].power == Power::Up;
     match world.server.nodes.get(node) {
         None if is_up && rng.u8(..4) > 0 => machines::register(world, node),

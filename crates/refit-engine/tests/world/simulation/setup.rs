@@ -3,10 +3,12 @@
 use fastrand::Rng;
 use jiff::SignedDuration;
 use refit_api::Flavor;
-use refit_engine::{Resource, Settings};
+use refit_engine::Settings;
 use serde_json::{Value, json};
+use strum::IntoEnumIterator;
 
 use crate::cluster::server::merge;
+use crate::cluster::tenants::{self, Tenant};
 use crate::cluster::{World, machines, name, package, workloads};
 use crate::safety::{self, Event};
 
@@ -113,6 +115,10 @@ fn gates(world: &mut World, rng: &mut Rng) -> Value {
     if rng.u8(..6) == 0 {
         spec["gates"]["prometheus"] = json!([{"url": "http://p", "query": "q"}]);
     }
+    if rng.u8(..8) == 0 {
+        spec["gates"]["objects"] = json!([{"apiVersion": "v1", "kind": "Node", "name": "spare", "expression": "true"}]);
+        spec["gates"]["beforeFirstBatch"] = rng.bool().into();
+    }
     if rng.u8(..6) == 0 {
         let from = world.now + SignedDuration::from_secs(rng.i64(-70..30));
         let until = from + SignedDuration::from_secs(200);
@@ -126,17 +132,31 @@ fn drains(world: &mut World, rng: &mut Rng) -> Value {
     if rng.u8(..3) == 0 {
         workloads::protect(world);
     }
-    if rng.u8(..4) > 0 {
-        return json!({});
+    let mut spec = json!({});
+    if rng.u8(..6) == 0 {
+        world.safety.drains.pulls_first = true;
+        spec["prePull"] = true.into();
     }
-    let deployment = json!({"spec": {"replicas": 1}, "status": {"readyReplicas": 2}});
-    world.server.put(Resource::Deployment, "shop/solo", deployment);
-    let metadata = json!({
-        "labels": {"pod-template-hash": "h"},
-        "ownerReferences": [{"kind": "ReplicaSet", "name": "solo-h", "controller": true}],
+    if rng.u8(..6) == 0 {
+        tenants::add(world, Tenant::Daemon);
+        world.safety.drains.verifies_daemons = true;
+        spec["verify"] = json!({"daemonSets": true, "allocatable": ["cpu"], "timeout": "2m"});
+    }
+    if rng.u8(..4) > 0 {
+        return spec;
+    }
+    for tenant in Tenant::iter().filter(|tenant| *tenant != Tenant::Daemon) {
+        if rng.bool() {
+            tenants::add(world, tenant);
+        }
+    }
+    (world.safety.drains.surges, world.safety.drains.batch_timeout) = (true, Some(SignedDuration::from_secs(90)));
+    let rule = json!({"podSelector": {"matchLabels": {"app": "batch"}}, "action": "Wait", "timeout": "90s"});
+    spec["drainConfig"] = json!({
+        "steerPods": true, "loadBalancerWait": "1s", "surge": true, "rules": [rule],
+        "timeout": "2m", "onTimeout": if rng.bool() { "Release" } else { "Fail" },
     });
-    world.add_pod("solo", &name(0), json!({"metadata": metadata}));
-    json!({"drainConfig": {"steerPods": true, "loadBalancerWait": "1s", "surge": true, "timeout": "2m"}})
+    spec
 }
 
 /// A package `tuning`, whose file restarts a service, and a package `kernel`, which reboots.

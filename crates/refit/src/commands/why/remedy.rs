@@ -31,6 +31,19 @@ impl Situation<'_> {
             Reason::ImagePullFailed => edit("correct the image, or the operator's IMAGE_PULL_SECRET"),
             Reason::RebootTimeout => format!("bring the node back; if it never went down, {retry}"),
             Reason::DrainTimeout => format!("let the pods be evicted, then {retry}"),
+            Reason::DrainReleased => format!("let the pods be evicted; to try again at once, {retry}"),
+            Reason::VerificationFailed => {
+                format!(
+                    "mend the node, and it goes on by itself; if the loss is meant, {}{or_roll_back}",
+                    edit("change verify")
+                )
+            }
+            Reason::PackageDoesNotFit => edit("make room on the node, or lower the package's resources"),
+            Reason::PodStuck => "find out what its finalizer or its kubelet waits for: kubectl describe pod".into(),
+            Reason::DrainRule => edit("let the pod end, or shorten the rule's timeout"),
+            Reason::ObjectGate if message.contains("rbac.gateResources") => {
+                "grant the right; the gate is asked again".into()
+            }
             Reason::NodeStateMalformed if message.contains("newer Refit") => "upgrade the operator".into(),
             Reason::NodeStateMalformed => format!("refit node reset {node} --rollout {name}"),
             Reason::RequestRefused => "lift the quota or policy that refuses it; the request is sent again".into(),
@@ -55,7 +68,9 @@ impl Situation<'_> {
                     "mend node {finished}, or have the gates pass it over: refit node ignore {finished}{or_roll_back}"
                 )
             }
-            Reason::PrometheusGate | Reason::NodeConditionGate => format!("mend the cause{or_roll_back}"),
+            Reason::PrometheusGate | Reason::ObjectGate | Reason::NodeConditionGate => {
+                format!("mend the cause{or_roll_back}")
+            }
             Reason::ControlPlane if rollout.status.node_priority.is_empty() => {
                 format!("get the control-plane nodes going: refit status {name}")
             }
@@ -75,6 +90,8 @@ impl Situation<'_> {
             }
             // These pass by themselves.
             Reason::LoadBalancerWait
+            | Reason::PullingImages
+            | Reason::Verifying
             | Reason::Surge
             | Reason::PodsTerminating
             | Reason::VolumeDetach

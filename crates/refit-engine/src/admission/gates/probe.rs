@@ -1,4 +1,4 @@
-//! `gates.prometheus`: each query returns nothing.
+//! `gates.prometheus` and `gates.objects`, which the operator asks together.
 
 use jiff::{SignedDuration, Timestamp};
 use refit_api::Reason;
@@ -8,19 +8,22 @@ use crate::wait::Wait;
 
 /// How long an answer counts.
 const FRESH: SignedDuration = SignedDuration::from_secs(15);
-/// How soon the queries are run again after an answer that holds the gate.
+/// How soon they are asked again after an answer that holds the gate.
 const AGAIN: SignedDuration = SignedDuration::from_secs(5);
 
-/// The last time that a rollout's queries were run.
+/// The last time that a rollout's gates were asked.
 pub(crate) struct Probe {
     pub asked: Timestamp,
     pub is_answered: bool,
     /// What held the gate in the last answer, which may be that to an earlier probe.
-    pub hold: Option<String>,
+    pub hold: Option<Wait>,
 }
 
 pub(super) fn check(facts: &Facts) -> Option<Closed> {
-    facts.spec().filter(|gates| !gates.prometheus.is_empty())?;
+    let gates = facts.unwaived_spec().filter(|gates| !gates.prometheus.is_empty() || !gates.objects.is_empty())?;
+    if facts.is_first_batch && gates.before_first_batch != Some(true) {
+        return None;
+    }
     // An answer counts only if it was asked for after the last node finished.
     let turns = facts.pool.members.values().filter_map(|member| member.turn_in(facts.account.run.epoch));
     let last_finish = turns.filter_map(|turn| turn.ended).max().unwrap_or(Timestamp::MIN);
@@ -29,11 +32,8 @@ pub(super) fn check(facts: &Facts) -> Option<Closed> {
         Some(probe) if !probe.is_answered => Next::Unknown,
         Some(probe) if probe.hold.is_none() => return None,
         Some(probe) if !facts.clock.has_passed(probe.asked + AGAIN) => Next::Unknown,
-        _ => Next::AskPrometheus,
+        _ => Next::Probe,
     };
-    let wait = match facts.probe.and_then(|probe| probe.hold.clone()) {
-        Some(hold) => Wait::new(Reason::PrometheusGate, hold),
-        None => Wait::new(Reason::Batch, "Prometheus is being asked"),
-    };
-    Some(Closed { wait, next })
+    let hold = facts.probe.and_then(|probe| probe.hold.clone());
+    Some(Closed { wait: hold.unwrap_or(Wait::new(Reason::Batch, "the gates are being asked")), next })
 }

@@ -1,9 +1,19 @@
 //! Cordons and empties a node, and keeps it so for as long as an interrupt is due.
 
+mod arrivals;
+mod budgets;
+mod evictions;
+mod occupants;
+pub(super) mod release;
+mod surge;
+
 use refit_api::{NodeKey, Reason};
 
+pub(super) use self::budgets::ailment;
+pub(crate) use self::budgets::{held_by_budget, waits_for_another_node};
+pub(crate) use self::occupants::Occupants;
 use super::facts::Permit;
-use super::{Effect, Facts, evictions};
+use super::{Effect, Facts};
 use crate::Span;
 use crate::admission::Disruption;
 use crate::clock::to_the_second;
@@ -14,7 +24,7 @@ use crate::wait::{Wait, some_of};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Drain {
-    /// No interrupt is to come, or the node is blocked.
+    /// No interrupt is to come, or the node is blocked, or its images come first.
     NotNeeded,
     /// The node may be drained, but other packages run first.
     Later,
@@ -25,13 +35,15 @@ pub(crate) enum Drain {
     Waiting(Wait),
     Evicting,
     TimedOut(Wait),
+    /// It has timed out, and the node is to be given back.
+    Abandoned(Wait),
     /// The cordon is stored, and the pods are gone.
     Done,
 }
 
 impl Drain {
     pub fn is_under_way(&self) -> bool {
-        matches!(self, Self::Waiting(_) | Self::Evicting | Self::TimedOut(_))
+        matches!(self, Self::Waiting(_) | Self::Evicting | Self::TimedOut(_) | Self::Abandoned(_))
     }
 
     pub fn is_due(&self) -> bool {
@@ -48,7 +60,7 @@ fn is_imminent(facts: &Facts) -> bool {
 }
 
 pub(super) fn state(facts: &Facts) -> Drain {
-    if !facts.is_disruptive() || facts.blocker.is_some() {
+    if !facts.is_disruptive() || facts.blocker.is_some() || facts.pull.is_needed() {
         return Drain::NotNeeded;
     }
     // A failed node that is still out goes on counting, so it needs no new slot to stay drained.
@@ -68,13 +80,12 @@ pub(super) fn state(facts: &Facts) -> Drain {
         return Drain::Waiting(wait);
     }
     if is_overdue(facts) {
-        let left = some_of(facts.in_the_way().iter().map(|(pod, _)| &pod.key), 3);
-        return Drain::TimedOut(Wait::new(
-            Reason::DrainTimeout,
-            format!("the drain timed out, with these pods left: {left}"),
-        ));
+        return match release::is_allowed(facts) {
+            true => Drain::Abandoned(Wait::new(Reason::DrainReleased, timeout_message(facts))),
+            false => Drain::TimedOut(Wait::new(Reason::DrainTimeout, timeout_message(facts))),
+        };
     }
-    if facts.in_the_way().is_empty() && facts.node.unschedulable { Drain::Done } else { Drain::Evicting }
+    if facts.occupants().allow_an_interrupt() && facts.node.unschedulable { Drain::Done } else { Drain::Evicting }
 }
 
 fn quorum_wait(facts: &Facts) -> Option<Wait> {
@@ -88,13 +99,23 @@ fn quorum_wait(facts: &Facts) -> Option<Wait> {
 }
 
 /// The pods that match `podNonInterruptLabels`, by name.
-pub(super) fn protected_pods<'a>(facts: &Facts<'a>) -> Vec<&'a str> {
+fn protected_pods<'a>(facts: &Facts<'a>) -> Vec<&'a str> {
     let (view, node) = (facts.view, &facts.node.name);
     let pods = view.cluster.pods_on(node).iter().filter(|pod| facts.rollout.protects(pod));
     let mut keys: Vec<_> = pods.map(|pod| pod.key.as_str()).collect();
     keys.retain(|key| view.package_pods.on(node).all(|package| package.key != *key));
     keys.sort_unstable();
     keys
+}
+
+/// Whether a drain of the node would have to let some pod run to its end.
+pub(super) fn would_wait_for_pods(facts: &Facts) -> bool {
+    !protected_pods(facts).is_empty() || facts.rollout.may_wait_for_pods() && is_held_by_a_rule(facts)
+}
+
+fn is_held_by_a_rule(facts: &Facts) -> bool {
+    let mut pods = facts.occupants().in_the_way.iter();
+    pods.any(|(pod, handling)| evictions::awaited(facts, pod, *handling).is_some())
 }
 
 fn protected_wait(facts: &Facts) -> Option<Wait> {
@@ -111,10 +132,21 @@ fn load_balancer_wait(facts: &Facts) -> Option<Wait> {
     (!is_over).then(|| Wait::new(Reason::LoadBalancerWait, "load balancers are given time to drop the node"))
 }
 
-pub(super) fn is_overdue(facts: &Facts) -> bool {
+pub(super) fn has_failed(facts: &Facts) -> bool {
+    is_overdue(facts) && !release::is_allowed(facts)
+}
+
+fn timeout_message(facts: &Facts) -> String {
+    let Occupants { in_the_way, unspared } = facts.occupants();
+    let left = some_of(in_the_way.iter().map(|(pod, _)| &pod.key).chain(unspared.iter().map(|(pod, _)| &pod.key)), 3);
+    let cause = evictions::obstacle(facts).map(|wait| format!("; {}", wait.message)).unwrap_or_default();
+    format!("the drain timed out, with these pods left: {left}{cause}")
+}
+
+fn is_overdue(facts: &Facts) -> bool {
     let timeout = facts.rollout.drain.timeout.filter(|timeout| !timeout.is_zero());
     let Some((started, timeout)) = facts.drain_started.zip(timeout) else { return false };
-    is_imminent(facts) && !facts.in_the_way().is_empty() && facts.clock.has_passed(timeout.after(started))
+    is_imminent(facts) && is_timed(facts) && facts.clock.has_passed(timeout.after(started))
 }
 
 /// Whether the node has had its interrupt, and has yet to be shown to work. Only `refit node ignore` lets it go.
@@ -141,6 +173,8 @@ pub(super) fn review<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
     if facts.is_retried() && is_overdue(facts) {
         effects.push(Effect::Annotate(NodeKey::DrainStart, None));
     }
+    effects.extend(arrivals::review(facts));
+    effects.extend(release::review(facts));
     effects
 }
 
@@ -156,7 +190,7 @@ pub(super) fn work<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
         // Once a batch begins to evict, all its nodes are cordoned, so that no replacement lands on one.
         Drain::Later if facts.signals.is_evicting => cordon(facts),
         Drain::Later => Vec::new(),
-        Drain::Waiting(wait) | Drain::TimedOut(wait) => {
+        Drain::Waiting(wait) | Drain::TimedOut(wait) | Drain::Abandoned(wait) => {
             cordon(facts).into_iter().chain(progress(facts)).chain([Effect::Wait(wait.clone())]).collect()
         }
         Drain::Evicting | Drain::Done => {
@@ -186,21 +220,24 @@ fn progress<'a>(facts: &Facts) -> Vec<Effect<'a>> {
     }
 }
 
+/// The time that a rule gives a pod is not counted against the drain's timeout.
+fn is_timed(facts: &Facts) -> bool {
+    !facts.occupants().allow_an_interrupt() && !is_held_by_a_rule(facts)
+}
+
 /// The timeout runs from the first pod that is found in the way.
 fn timer<'a>(facts: &Facts) -> Option<Effect<'a>> {
-    let is_timed = facts.rollout.flavor.reports_on_nodes() || facts.rollout.drain.timeout.is_some();
-    match (facts.drain_started, facts.in_the_way()) {
-        (Some(_), []) => Some(Effect::Annotate(NodeKey::DrainStart, None)),
-        (None, [_, ..]) if is_timed => {
-            Some(Effect::Annotate(NodeKey::DrainStart, Some(to_the_second(facts.clock.now))))
-        }
+    let is_noted = facts.rollout.flavor.reports_on_nodes() || facts.rollout.drain.timeout.is_some();
+    match (facts.drain_started, is_timed(facts)) {
+        (Some(_), false) => Some(Effect::Annotate(NodeKey::DrainStart, None)),
+        (None, true) if is_noted => Some(Effect::Annotate(NodeKey::DrainStart, Some(to_the_second(facts.clock.now)))),
         _ => None,
     }
 }
 
 fn disruption(facts: &Facts) -> Disruption {
     let is_protected = matches!(&facts.drain, Drain::Waiting(wait) if wait.reason == Reason::NonInterruptPod);
-    let evicts = facts.drain.is_under_way() && !is_protected && !facts.in_the_way().is_empty();
+    let evicts = facts.drain.is_under_way() && !is_protected && !facts.occupants().in_the_way.is_empty();
     // A node that cannot be written to must not hold up the others' evictions.
     let owes_cordon = !facts.node.unschedulable && facts.requests.refusal(&facts.node.name).is_none();
     match (owes_cordon, evicts) {
