@@ -123,10 +123,10 @@ fn last_chance(facts: &Facts, order: &InterruptOrder, called_off: Timestamp) -> 
     let failure = order.attempt.failure.as_ref().map(|failure| failure.reason);
     match failure {
         _ if !order.is_reboot() || blocker::is_given_up(facts) => called_off,
-        // A kubelet that has been away runs the pod when it returns.
-        Some(Reason::RebootTimeout) => {
-            facts.node.ready_since().map_or(called_off, |since| facts.rollout.reboot_timeout().after(since))
-        }
+        // The pod may have run only now: a kubelet that has been away starts it when it returns.
+        Some(Reason::RebootTimeout) => facts.node.ready_since().map_or(called_off, |since| {
+            facts.rollout.reboot_timeout().after(since).max(called_off + timing::FAILING_REBOOT)
+        }),
         Some(_) if facts.is_usable() => called_off + timing::FAILING_REBOOT,
         _ => facts.rollout.reboot_timeout().after(called_off),
     }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::{Event, Pair, START_LAG, Safety, WATCH_LAG, is_ignored, status_of};
+use super::{Event, Pair, START_LAG, Safety, WATCH_LAG, changes, is_ignored, status_of};
 use crate::cluster::World;
 use crate::cluster::kubelet::Work;
 use crate::cluster::server::is_terminating;
@@ -42,6 +42,13 @@ struct Run {
     canaries: Vec<Canary>,
     /// The machine that has each number.
     numbers: BTreeMap<u32, String>,
+}
+
+impl Run {
+    /// A machine that leaves unfinished may never have taken the step that number 0 takes for all.
+    fn give_back_zero(&mut self, machine: &str) {
+        self.numbers.retain(|number, owner| *number > 0 || owner != machine);
+    }
 }
 
 #[derive(Default, PartialEq)]
@@ -99,6 +106,15 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         }
         // Its batch may be over before the node shows it.
         Event::Misbehaved(rollout) => gates.runs.entry(rollout.into()).or_default().is_fresh = false,
+        Event::Patching(patch) => {
+            for (rollout, status) in changes(patch, "status") {
+                let run = gates.runs.entry(rollout.into()).or_default();
+                run.is_fresh &= status != Some("erroring");
+                if matches!(status, None | Some("blocked")) {
+                    run.give_back_zero(&world.machines[&patch.name].id);
+                }
+            }
+        }
         Event::NodeDeleted(node) => note_deletion(gates, world, node),
         Event::Creating(work) => check_number(safety, world, work),
         _ => {}
@@ -127,8 +143,7 @@ fn note_deletion(gates: &mut Gates, world: &World, node: &str) {
     gates.go_first.remove(node);
     for run in gates.runs.values_mut() {
         run.started.remove(node);
-        // It may never have taken the step that number 0 takes for all.
-        run.numbers.retain(|number, machine| *number > 0 || *machine != world.machines[node].id);
+        run.give_back_zero(&world.machines[node].id);
         for canary in &mut run.canaries {
             canary.followers.remove(node);
             canary.is_gone |=
