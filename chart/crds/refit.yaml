@@ -135,6 +135,14 @@ spec:
                     description: Exclude the node from external load balancers this long before evicting.
                     pattern: ^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$
                     type: string
+                  onTimeout:
+                    description: >-
+                      With `Release`, a node that times out before any change is uncordoned, and
+                      tried again last.
+                    enum:
+                    - Fail
+                    - Release
+                    type: string
                   placement:
                     description: >-
                       Nodes whose pods have nowhere to go are taken last (`Prefer`, the default), or
@@ -144,6 +152,133 @@ spec:
                     - Require
                     - Ignore
                     type: string
+                  rules:
+                    description: What to do with certain pods. The first rule that matches a pod counts.
+                    items:
+                      properties:
+                        action:
+                          description: "`Evict` them, `Wait` for them to end, or `Leave` them on the node."
+                          enum:
+                          - Evict
+                          - Wait
+                          - Leave
+                          type: string
+                        namespaceSelector:
+                          description: The labels of their namespaces; empty selects all.
+                          properties:
+                            matchExpressions:
+                              description: Tests that must all pass.
+                              items:
+                                description: A test of one label.
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    pattern: >-
+                                      ^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$
+                                    type: string
+                                  operator:
+                                    description: "`In`, `NotIn`, `Exists` or `DoesNotExist`; in node affinity also `Gt` or `Lt`."
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The values to compare with.
+                                    items:
+                                      pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - message: In and NotIn need values, Exists and DoesNotExist take none, Gt and Lt take one
+                                  rule: "self.operator in ['Exists', 'DoesNotExist'] ? !has(self.values) || size(self.values) == 0 : has(self.values) && (self.operator in ['In', 'NotIn'] ? size(self.values) > 0 : size(self.values) == 1)"
+                              maxItems: 128
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
+                                type: string
+                              description: Labels that must all be present, with these values.
+                              maxProperties: 128
+                              type: object
+                              x-kubernetes-validations:
+                              - message: is not a valid label key
+                                rule: >-
+                                  self.all(key,
+                                  key.matches('^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
+                          type: object
+                        order:
+                          description: They are evicted once the pods of lower orders are gone. Default 0.
+                          format: int64
+                          type: integer
+                        podSelector:
+                          description: The pods that the rule is for; empty selects all.
+                          properties:
+                            matchExpressions:
+                              description: Tests that must all pass.
+                              items:
+                                description: A test of one label.
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    pattern: >-
+                                      ^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$
+                                    type: string
+                                  operator:
+                                    description: "`In`, `NotIn`, `Exists` or `DoesNotExist`; in node affinity also `Gt` or `Lt`."
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The values to compare with.
+                                    items:
+                                      pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - message: In and NotIn need values, Exists and DoesNotExist take none, Gt and Lt take one
+                                  rule: "self.operator in ['Exists', 'DoesNotExist'] ? !has(self.values) || size(self.values) == 0 : has(self.values) && (self.operator in ['In', 'NotIn'] ? size(self.values) > 0 : size(self.values) == 1)"
+                              maxItems: 128
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
+                                type: string
+                              description: Labels that must all be present, with these values.
+                              maxProperties: 128
+                              type: object
+                              x-kubernetes-validations:
+                              - message: is not a valid label key
+                                rule: >-
+                                  self.all(key,
+                                  key.matches('^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
+                          type: object
+                        timeout:
+                          description: "With `Wait`: how long after the cordon they are evicted. Default never."
+                          pattern: ^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                          type: string
+                      required:
+                      - action
+                      type: object
+                      x-kubernetes-validations:
+                      - message: only a rule with action Wait takes a timeout
+                        rule: "!has(self.timeout) || self.action == 'Wait'"
+                      - message: a rule with action Leave takes no order
+                        rule: "!has(self.order) || self.action != 'Leave'"
+                    maxItems: 32
+                    type: array
                   steerPods:
                     description: Put a `PreferNoSchedule` taint on nodes still to do, so that pods move once.
                     type: boolean
@@ -155,6 +290,9 @@ spec:
                     pattern: ^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$
                     type: string
                 type: object
+                x-kubernetes-validations:
+                - message: "onTimeout: Release needs a timeout"
+                  rule: "!has(self.onTimeout) || self.onTimeout != 'Release' || has(self.timeout)"
               gates:
                 description: What must hold before more nodes start.
                 properties:
@@ -166,6 +304,9 @@ spec:
                       minimum: 1
                       type: integer
                     type: array
+                  beforeFirstBatch:
+                    description: "`prometheus` and `objects` hold the first batch too."
+                    type: boolean
                   nodeConditions:
                     description: Conditions that every finished node must have.
                     items:
@@ -183,8 +324,96 @@ spec:
                       - status
                       type: object
                     type: array
+                  objects:
+                    description: >-
+                      Objects for which an expression must be true. A missing object or an error
+                      holds too.
+                    items:
+                      properties:
+                        apiVersion:
+                          description: Such as `apps/v1`.
+                          pattern: ^([a-z0-9][-.a-z0-9]*/)?v[a-z0-9]+$
+                          type: string
+                        expression:
+                          description: In CEL, over the variable `object`.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        kind:
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        labelSelector:
+                          description: There must be at least one such object, and all must pass.
+                          properties:
+                            matchExpressions:
+                              description: Tests that must all pass.
+                              items:
+                                description: A test of one label.
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    pattern: >-
+                                      ^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$
+                                    type: string
+                                  operator:
+                                    description: "`In`, `NotIn`, `Exists` or `DoesNotExist`; in node affinity also `Gt` or `Lt`."
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The values to compare with.
+                                    items:
+                                      pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - message: In and NotIn need values, Exists and DoesNotExist take none, Gt and Lt take one
+                                  rule: "self.operator in ['Exists', 'DoesNotExist'] ? !has(self.values) || size(self.values) == 0 : has(self.values) && (self.operator in ['In', 'NotIn'] ? size(self.values) > 0 : size(self.values) == 1)"
+                              maxItems: 128
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
+                                type: string
+                              description: Labels that must all be present, with these values.
+                              maxProperties: 128
+                              type: object
+                              x-kubernetes-validations:
+                              - message: is not a valid label key
+                                rule: >-
+                                  self.all(key,
+                                  key.matches('^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
+                          type: object
+                        name:
+                          description: Give this or `labelSelector`.
+                          pattern: ^[A-Za-z0-9][-.:_A-Za-z0-9]*$
+                          type: string
+                        namespace:
+                          description: >-
+                            Needed with `name`, for a kind that has namespaces. With `labelSelector` the
+                            default is all of them.
+                          pattern: ^[A-Za-z0-9][-.:_A-Za-z0-9]*$
+                          type: string
+                      required:
+                      - apiVersion
+                      - kind
+                      - expression
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give either name or labelSelector
+                        rule: has(self.name) != has(self.labelSelector)
+                    maxItems: 32
+                    type: array
                   prometheus:
-                    description: Queries that must return nothing. An error holds too.
+                    description: Queries that must return nothing. An error or a warning holds too.
                     items:
                       properties:
                         bearerTokenSecretRef:
@@ -715,7 +944,7 @@ spec:
                   x-kubernetes-validations:
                   - message: each key of configInterrupts must be a key of configMap, or a glob with *
                     rule: "!has(self.configInterrupts) || self.configInterrupts.all(key, has(self.configMap) && (key in self.configMap || key.contains('*')))"
-                description: The packages, by name.
+                description: "The packages, by name: 2 to 43 lower-case letters, digits and dashes, with a letter at each end."
                 maxProperties: 100
                 type: object
                 x-kubernetes-validations:
@@ -780,6 +1009,9 @@ spec:
                         self.all(key,
                         key.matches('^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
                 type: object
+              prePull:
+                description: Pull the packages' images before a node is cordoned.
+                type: boolean
               priority:
                 default: 200
                 description: On a node, rollouts run in order of priority, lowest first, and then of name.
@@ -882,6 +1114,43 @@ spec:
                   rule: "!has(self.maxUnavailable) || !has(self.maxUnavailableValue)"
                 - message: usePercentage needs a maxUnavailableValue from 1 to 100
                   rule: "!has(self.usePercentage) || !self.usePercentage || has(self.maxUnavailableValue) && self.maxUnavailableValue <= 100"
+              verify:
+                description: What a changed node must show before it is uncordoned.
+                properties:
+                  allocatable:
+                    description: >-
+                      Resources of which the node has at least as much as before, such as
+                      `nvidia.com/gpu`.
+                    items:
+                      pattern: >-
+                        ^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    type: array
+                  daemonSets:
+                    description: The node's DaemonSet pods that were Ready before the change are Ready again.
+                    type: boolean
+                  nodeConditions:
+                    description: Conditions that the node has.
+                    items:
+                      properties:
+                        status:
+                          enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                          type: string
+                        type:
+                          type: string
+                      required:
+                      - type
+                      - status
+                      type: object
+                    type: array
+                  timeout:
+                    description: After this long the node has failed. Default 10m.
+                    pattern: ^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    type: string
+                type: object
             type: object
             x-kubernetes-validations:
             - message: interruptionBudget and deploymentPolicy are mutually exclusive
@@ -1739,6 +2008,14 @@ spec:
                     description: Exclude the node from external load balancers this long before evicting.
                     pattern: ^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$
                     type: string
+                  onTimeout:
+                    description: >-
+                      With `Release`, a node that times out before any change is uncordoned, and
+                      tried again last.
+                    enum:
+                    - Fail
+                    - Release
+                    type: string
                   placement:
                     description: >-
                       Nodes whose pods have nowhere to go are taken last (`Prefer`, the default), or
@@ -1748,6 +2025,133 @@ spec:
                     - Require
                     - Ignore
                     type: string
+                  rules:
+                    description: What to do with certain pods. The first rule that matches a pod counts.
+                    items:
+                      properties:
+                        action:
+                          description: "`Evict` them, `Wait` for them to end, or `Leave` them on the node."
+                          enum:
+                          - Evict
+                          - Wait
+                          - Leave
+                          type: string
+                        namespaceSelector:
+                          description: The labels of their namespaces; empty selects all.
+                          properties:
+                            matchExpressions:
+                              description: Tests that must all pass.
+                              items:
+                                description: A test of one label.
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    pattern: >-
+                                      ^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$
+                                    type: string
+                                  operator:
+                                    description: "`In`, `NotIn`, `Exists` or `DoesNotExist`; in node affinity also `Gt` or `Lt`."
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The values to compare with.
+                                    items:
+                                      pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - message: In and NotIn need values, Exists and DoesNotExist take none, Gt and Lt take one
+                                  rule: "self.operator in ['Exists', 'DoesNotExist'] ? !has(self.values) || size(self.values) == 0 : has(self.values) && (self.operator in ['In', 'NotIn'] ? size(self.values) > 0 : size(self.values) == 1)"
+                              maxItems: 128
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
+                                type: string
+                              description: Labels that must all be present, with these values.
+                              maxProperties: 128
+                              type: object
+                              x-kubernetes-validations:
+                              - message: is not a valid label key
+                                rule: >-
+                                  self.all(key,
+                                  key.matches('^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
+                          type: object
+                        order:
+                          description: They are evicted once the pods of lower orders are gone. Default 0.
+                          format: int64
+                          type: integer
+                        podSelector:
+                          description: The pods that the rule is for; empty selects all.
+                          properties:
+                            matchExpressions:
+                              description: Tests that must all pass.
+                              items:
+                                description: A test of one label.
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    pattern: >-
+                                      ^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$
+                                    type: string
+                                  operator:
+                                    description: "`In`, `NotIn`, `Exists` or `DoesNotExist`; in node affinity also `Gt` or `Lt`."
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The values to compare with.
+                                    items:
+                                      pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - message: In and NotIn need values, Exists and DoesNotExist take none, Gt and Lt take one
+                                  rule: "self.operator in ['Exists', 'DoesNotExist'] ? !has(self.values) || size(self.values) == 0 : has(self.values) && (self.operator in ['In', 'NotIn'] ? size(self.values) > 0 : size(self.values) == 1)"
+                              maxItems: 128
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
+                                type: string
+                              description: Labels that must all be present, with these values.
+                              maxProperties: 128
+                              type: object
+                              x-kubernetes-validations:
+                              - message: is not a valid label key
+                                rule: >-
+                                  self.all(key,
+                                  key.matches('^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
+                          type: object
+                        timeout:
+                          description: "With `Wait`: how long after the cordon they are evicted. Default never."
+                          pattern: ^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                          type: string
+                      required:
+                      - action
+                      type: object
+                      x-kubernetes-validations:
+                      - message: only a rule with action Wait takes a timeout
+                        rule: "!has(self.timeout) || self.action == 'Wait'"
+                      - message: a rule with action Leave takes no order
+                        rule: "!has(self.order) || self.action != 'Leave'"
+                    maxItems: 32
+                    type: array
                   steerPods:
                     description: Put a `PreferNoSchedule` taint on nodes still to do, so that pods move once.
                     type: boolean
@@ -1759,6 +2163,9 @@ spec:
                     pattern: ^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$
                     type: string
                 type: object
+                x-kubernetes-validations:
+                - message: "onTimeout: Release needs a timeout"
+                  rule: "!has(self.onTimeout) || self.onTimeout != 'Release' || has(self.timeout)"
               gates:
                 description: What must hold before more nodes start.
                 properties:
@@ -1770,6 +2177,9 @@ spec:
                       minimum: 1
                       type: integer
                     type: array
+                  beforeFirstBatch:
+                    description: "`prometheus` and `objects` hold the first batch too."
+                    type: boolean
                   nodeConditions:
                     description: Conditions that every finished node must have.
                     items:
@@ -1787,8 +2197,96 @@ spec:
                       - status
                       type: object
                     type: array
+                  objects:
+                    description: >-
+                      Objects for which an expression must be true. A missing object or an error
+                      holds too.
+                    items:
+                      properties:
+                        apiVersion:
+                          description: Such as `apps/v1`.
+                          pattern: ^([a-z0-9][-.a-z0-9]*/)?v[a-z0-9]+$
+                          type: string
+                        expression:
+                          description: In CEL, over the variable `object`.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        kind:
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        labelSelector:
+                          description: There must be at least one such object, and all must pass.
+                          properties:
+                            matchExpressions:
+                              description: Tests that must all pass.
+                              items:
+                                description: A test of one label.
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    pattern: >-
+                                      ^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$
+                                    type: string
+                                  operator:
+                                    description: "`In`, `NotIn`, `Exists` or `DoesNotExist`; in node affinity also `Gt` or `Lt`."
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The values to compare with.
+                                    items:
+                                      pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - message: In and NotIn need values, Exists and DoesNotExist take none, Gt and Lt take one
+                                  rule: "self.operator in ['Exists', 'DoesNotExist'] ? !has(self.values) || size(self.values) == 0 : has(self.values) && (self.operator in ['In', 'NotIn'] ? size(self.values) > 0 : size(self.values) == 1)"
+                              maxItems: 128
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
+                                type: string
+                              description: Labels that must all be present, with these values.
+                              maxProperties: 128
+                              type: object
+                              x-kubernetes-validations:
+                              - message: is not a valid label key
+                                rule: >-
+                                  self.all(key,
+                                  key.matches('^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
+                          type: object
+                        name:
+                          description: Give this or `labelSelector`.
+                          pattern: ^[A-Za-z0-9][-.:_A-Za-z0-9]*$
+                          type: string
+                        namespace:
+                          description: >-
+                            Needed with `name`, for a kind that has namespaces. With `labelSelector` the
+                            default is all of them.
+                          pattern: ^[A-Za-z0-9][-.:_A-Za-z0-9]*$
+                          type: string
+                      required:
+                      - apiVersion
+                      - kind
+                      - expression
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give either name or labelSelector
+                        rule: has(self.name) != has(self.labelSelector)
+                    maxItems: 32
+                    type: array
                   prometheus:
-                    description: Queries that must return nothing. An error holds too.
+                    description: Queries that must return nothing. An error or a warning holds too.
                     items:
                       properties:
                         bearerTokenSecretRef:
@@ -2325,7 +2823,7 @@ spec:
                   x-kubernetes-validations:
                   - message: each key of configInterrupts must be a key of configMap, or a glob with *
                     rule: "!has(self.configInterrupts) || self.configInterrupts.all(key, has(self.configMap) && (key in self.configMap || key.contains('*')))"
-                description: The packages, by name.
+                description: "The packages, by name: 2 to 43 lower-case letters, digits and dashes, with a letter at each end."
                 maxProperties: 100
                 type: object
                 x-kubernetes-validations:
@@ -2390,6 +2888,9 @@ spec:
                         self.all(key,
                         key.matches('^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
                 type: object
+              prePull:
+                description: Pull the packages' images before a node is cordoned.
+                type: boolean
               priority:
                 default: 200
                 description: On a node, rollouts run in order of priority, lowest first, and then of name.
@@ -2492,6 +2993,43 @@ spec:
                   rule: "!has(self.maxUnavailable) || !has(self.maxUnavailableValue)"
                 - message: usePercentage needs a maxUnavailableValue from 1 to 100
                   rule: "!has(self.usePercentage) || !self.usePercentage || has(self.maxUnavailableValue) && self.maxUnavailableValue <= 100"
+              verify:
+                description: What a changed node must show before it is uncordoned.
+                properties:
+                  allocatable:
+                    description: >-
+                      Resources of which the node has at least as much as before, such as
+                      `nvidia.com/gpu`.
+                    items:
+                      pattern: >-
+                        ^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    type: array
+                  daemonSets:
+                    description: The node's DaemonSet pods that were Ready before the change are Ready again.
+                    type: boolean
+                  nodeConditions:
+                    description: Conditions that the node has.
+                    items:
+                      properties:
+                        status:
+                          enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                          type: string
+                        type:
+                          type: string
+                      required:
+                      - type
+                      - status
+                      type: object
+                    type: array
+                  timeout:
+                    description: After this long the node has failed. Default 10m.
+                    pattern: ^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    type: string
+                type: object
             type: object
             x-kubernetes-validations:
             - message: interruptionBudget and deploymentPolicy are mutually exclusive

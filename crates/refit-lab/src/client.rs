@@ -14,7 +14,9 @@ use tokio::runtime::Runtime;
 const IN_FLIGHT: u16 = 32;
 /// Generous, as it only bounds how long a failing test takes.
 const PATIENCE: Duration = Duration::from_secs(180);
-const CLUSTER_SCOPED: [&str; 14] = [
+const CLUSTER_SCOPED: &[&str] = &[
+    "PriorityClass",
+    "ValidatingWebhookConfiguration",
     "Node",
     "Namespace",
     "PersistentVolume",
@@ -41,7 +43,12 @@ fn collection(object: &Value) -> String {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let (api_version, kind) = (text(&object["apiVersion"]), text(&object["kind"]));
     let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
-    let plural = kind.strip_suffix('y').map_or(format!("{kind}s"), |stem| format!("{stem}ies")).to_lowercase();
+    let plural = match kind.strip_suffix('y') {
+        Some(stem) => format!("{stem}ies"),
+        None if kind.ends_with('s') => format!("{kind}es"),
+        None => format!("{kind}s"),
+    };
+    let plural = plural.to_lowercase();
     let namespace = object["metadata"]["namespace"].as_str().unwrap_or("default");
     Api::path_of(
         [group, version, &plural],

@@ -60,6 +60,10 @@ pub struct Journal {
     /// The node of each workload pod that was bound, in order.
     pub bindings: Vec<(String, String)>,
     pub stopped_pods: usize,
+    /// The `app` labels of the pods that were on a node when it was interrupted.
+    pub interrupted_apps: BTreeSet<String>,
+    /// Those of the workloads that have been left with no pod running, by an eviction or a reboot.
+    pub outages: BTreeSet<String>,
 }
 
 impl Journal {
@@ -77,9 +81,42 @@ struct State {
     /// By UID: whether it is terminating.
     seen: HashMap<String, bool>,
     workloads: HashMap<String, HashSet<String>>,
+    /// The pods that have an `app` label, by UID.
+    apps: HashMap<String, AppPod>,
+    rebooting: HashSet<String>,
     interrupted: HashSet<(String, String)>,
     pace: Duration,
     fate: Option<Oracle>,
+}
+
+struct AppPod {
+    app: String,
+    node: String,
+    is_running: bool,
+}
+
+impl State {
+    /// One of the workload's pods has just stopped.
+    fn check_availability(&mut self, app: String) {
+        let serves = |pod: &AppPod| pod.app == app && pod.is_running && !self.rebooting.contains(&pod.node);
+        if !self.apps.values().any(serves) {
+            self.journal.outages.insert(app);
+        }
+    }
+
+    /// `pod` is `None` once it is gone.
+    fn follow_app(&mut self, uid: &str, node: &str, pod: Option<&Pod>) {
+        let new = pod.and_then(|pod| {
+            let is_running = pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running"));
+            let is_running = is_running && pod.metadata.deletion_timestamp.is_none();
+            Some(AppPod { app: pod.labels().get("app")?.clone(), node: node.into(), is_running })
+        });
+        let old = self.apps.remove(uid);
+        self.apps.extend(new.map(|new| (uid.into(), new)));
+        if let Some(old) = old.filter(|old| old.is_running) {
+            self.check_availability(old.app);
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -198,6 +235,7 @@ impl Kubelet {
             return;
         };
         let mut state = self.state();
+        state.follow_app(&uid, &node, exists.then_some(&pod));
         if !exists {
             state.seen.remove(&uid);
             state.workloads.entry(node).or_default().remove(&uid);
@@ -347,6 +385,7 @@ impl Kubelet {
 
     /// Reports the node as Ready, with a new boot ID.
     pub(crate) async fn boot(&self, node: &str) {
+        self.state().rebooting.remove(node);
         let back = json!({"status": {
             "conditions": [ready(true)], "nodeInfo": {"bootID": format!("boot-{}", fastrand::u64(..))},
         }});
@@ -365,6 +404,15 @@ impl Kubelet {
         if first && (occupied || node.is_some_and(|node| node["spec"]["unschedulable"] != true)) {
             state.journal.undrained.push(work.node.clone());
         }
-        first && work.payload.as_ref().is_some_and(|payload| payload.action == PayloadAction::NodeRestart)
+        let reboots =
+            first && work.payload.as_ref().is_some_and(|payload| payload.action == PayloadAction::NodeRestart);
+        if reboots {
+            state.rebooting.insert(work.node.clone());
+            let apps: Vec<_> =
+                state.apps.values().filter(|pod| pod.node == work.node).map(|pod| pod.app.clone()).collect();
+            state.journal.interrupted_apps.extend(apps.clone());
+            apps.into_iter().for_each(|app| state.check_availability(app));
+        }
+        reboots
     }
 }

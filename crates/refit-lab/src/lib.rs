@@ -12,6 +12,7 @@ pub mod objects;
 mod process;
 mod real_nodes;
 mod tools;
+mod webhook;
 
 pub use client::Client;
 pub use control_plane::{ControlPlane, Parts};
@@ -20,3 +21,4 @@ pub use lab::{Lab, NAMESPACE};
 pub use process::{Process, free_port, output};
 pub use real_nodes::{AGENT_IMAGE, RealNodes};
 pub use tools::{conda_tool, on_path, repository};
+pub use webhook::move_pods_on_eviction;

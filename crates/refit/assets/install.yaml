@@ -46,15 +46,14 @@ rules:
   - {apiGroups: [skyhook.nvidia.com, nodewright.nvidia.com], resources: [skyhooks/status, nodewrights/status], verbs: [patch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
-  # delete is for drainConfig.disableEviction.
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
+  # patch is for drainConfig.surge, and delete for drainConfig.disableEviction.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [namespaces, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
-  # Both are for drainConfig.surge.
+  # For drainConfig.surge. patch only takes back a replica that an earlier release has added.
   - {apiGroups: [apps], resources: [deployments], verbs: [list, watch, patch]}
-  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
   # The upstream operator's lease, in whichever namespace it runs.
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [3c22c1ae.nvidia.com], verbs: [list]}
   # Refit's own in other namespaces, so that one operator acts in a cluster.

@@ -122,6 +122,7 @@ pub(crate) fn propose(cx: &Context, stored: &Ledger, view: &mut View) -> Proposa
 fn update_accounts(cx: &Context, ledger: &mut Ledger, view: &View) -> Vec<bool> {
     let is_behind = is_behind(ledger, cx.pools);
     ledger.tickets = cx.pools.iter().map(|pool| pool.newest_ticket).fold(ledger.tickets, u64::max);
+    ledger.control_plane.take_if(|_| is_behind);
     ledger.accounts.retain(|name, _| cx.pools.iter().any(|pool| pool.rollout.name == *name));
     let mut are_open = Vec::new();
     for pool in cx.pools {
@@ -157,5 +158,6 @@ fn pass_control_plane_turn(cx: &Context, ledger: &mut Ledger, held: &Held) {
         })
     });
     let next = waiting.min_by_key(|node| (!cx.unavailability.down.contains_key(*node), *node));
-    ledger.control_plane = lost.or(next).cloned();
+    let is_out = |node: &&String| cx.unavailability.down.contains_key(*node);
+    ledger.control_plane = next.filter(is_out).or(lost).or(next).cloned();
 }

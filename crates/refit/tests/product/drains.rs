@@ -130,7 +130,10 @@ fn surge_keeps_a_one_replica_deployment_available() -> Result<()> {
         lab.get(&Client::path_of(&rollout))["status"]["status"] == "complete"
     })?;
     let stored = lab.get(&Client::path_of(&solo));
-    assert!(stored["spec"]["replicas"] == 1 && stored["metadata"]["annotations"]["refit.dev/surge"].is_null());
+    assert!(stored["metadata"]["generation"] == 1 && kubelet.journal().outages.is_empty());
+    let writes = lab.control_plane.as_ref().unwrap().operator_writes();
+    assert!(writes.iter().all(|(what, _)| !what.contains("deployments")));
+    lab.until("one pod is left", || lab.list("/api/v1/namespaces/default/pods").len() == 1)?;
     assert_clean_reboots(&kubelet, 3, 1);
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! A real Prometheus as a gate, rollback, and notifications.
+//! Gates on a real Prometheus and on objects, rollback, and notifications.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use refit_lab::objects::{rebooting, skyhook};
+use refit_lab::objects::{rebooting, skyhook, with};
 use refit_lab::{Lab, Parts, Process, free_port, on_path};
 use serde_json::{Value, json};
 
@@ -79,6 +79,10 @@ fn a_firing_alert_stops_the_rollout_after_its_canary_and_rollback_restores_it() 
 
 /// Keeps each request, and answers it as a Prometheus with no result would.
 fn receive(listener: TcpListener) -> Arc<Mutex<Vec<String>>> {
+    answer_with(listener, json!({"status": "success", "data": {"result": []}}))
+}
+
+fn answer_with(listener: TcpListener, answer: Value) -> Arc<Mutex<Vec<String>>> {
     let requests = Arc::<Mutex<Vec<String>>>::default();
     let kept = requests.clone();
     std::thread::spawn(move || {
@@ -92,7 +96,7 @@ fn receive(listener: TcpListener) -> Arc<Mutex<Vec<String>>> {
                 head.join("\n"),
                 std::io::read_to_string(reader.take(length)).unwrap()
             ));
-            _ = write!(&stream, "HTTP/1.0 200 OK\r\n\r\n{}", json!({"status": "success", "data": {"result": []}}));
+            _ = write!(&stream, "HTTP/1.0 200 OK\r\n\r\n{answer}");
         }
     });
     requests
@@ -135,4 +139,50 @@ fn notifications_outlast_a_dead_endpoint_and_keep_their_url_secret() -> Result<(
     );
     assert!(process.log().contains("not delivered") && !process.log().contains("hush"));
     Ok(())
+}
+
+#[test]
+fn an_empty_answer_with_a_warning_holds_even_the_first_batch() -> Result<()> {
+    let (_operator, kubelet, lab) = cluster(Parts::ApiServer, 1)?;
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let query = json!({"url": format!("http://{}", listener.local_addr()?), "query": "up == 0"});
+    answer_with(listener, json!({"status": "success", "data": {"result": []}, "warnings": ["a store is down"]}));
+    let rollout =
+        skyhook("r", json!({"gates": {"prometheus": [query], "beforeFirstBatch": true}, "packages": rebooting()}));
+    lab.create(&rollout)?;
+    assert!(until_waiting(&lab, &rollout, "PrometheusGate")?["message"].to_string().contains("a store is down"));
+    assert_eq!(kubelet.journal().pods, 0);
+    Ok(())
+}
+
+#[test]
+fn an_object_gate_says_what_holds_it() -> Result<()> {
+    let (_operator, kubelet, lab) = cluster(Parts::ApiServer, 1)?;
+    let health = |name: &str, state: &str| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "labels": {"of": "ceph"}}, "data": {"health": state}});
+    lab.create_all([health("east", "OK"), health("west", "WARN")])?;
+    let all = json!({
+        "apiVersion": "v1", "kind": "ConfigMap", "labelSelector": {"matchLabels": {"of": "ceph"}},
+        "expression": "object.data.health == 'OK'",
+    });
+    let named = |name: &str| json!({"labelSelector": null, "namespace": "default", "name": name});
+    let list = format!("{:?}", Vec::from_iter(0..99));
+    let costly = format!("{list}.all(a, {list}.all(b, {list}.all(c, {list}.all(d, true))))");
+    let rollout = skyhook("r", json!({"gates": {"objects": [all], "beforeFirstBatch": true}, "packages": rebooting()}));
+    lab.create(&rollout)?;
+    for (change, message) in [
+        (json!({}), "ConfigMap default/west does not pass: object.data.health == 'OK'"),
+        (named("north"), "ConfigMap default/north does not exist"),
+        (json!({"labelSelector": {"matchLabels": {"of": "none"}}}), "no ConfigMap has the labels of=none"),
+        (json!({"kind": "CephCluster", "apiVersion": "ceph.rook.io/v1"}), "no kind CephCluster in ceph.rook.io/v1"),
+        (json!({"expression": "object.status.ok"}), "for ConfigMap default/east fails: No such key: status"),
+        (json!({"expression": costly}), "too costly"),
+        (json!({"expression": "object.data.health == "}), "spec.gates.objects[0].expression: line 1, column 23"),
+    ] {
+        edit(&lab, &rollout, json!({"gates": {"objects": [with(all.clone(), change)]}}))?;
+        lab.until_status(&rollout, |status| status.to_string().contains(message))?;
+    }
+    assert_eq!(kubelet.journal().pods, 0);
+    edit(&lab, &rollout, json!({"gates": {"objects": [with(all, named("west"))]}}))?;
+    lab.merge("/api/v1/namespaces/default/configmaps/west", &health("west", "OK"))?;
+    lab.until_complete(&rollout).map(drop)
 }

@@ -121,6 +121,19 @@ fn the_chart_runs_a_package_through_its_whole_life() -> Result<()> {
             lab.until_complete(&rollout)?;
             assert_eq!(each(nodes, script)?, [expected; 2]);
         }
+        let leases =
+            json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "labelSelector": {}, "expression": "true"});
+        let gates = json!({"objects": [leases], "beforeFirstBatch": true});
+        edit(lab, &rollout, json!({"gates": gates, "packages": {"motd": {"uninstall": {"apply": false}}}}))?;
+        let held = until_waiting(lab, &rollout, "ObjectGate")?["message"].to_string();
+        assert!(held.contains("may not list leases") && held.contains("rbac.gateResources"), "{held}");
+        let right = r#"--set-json=rbac.gateResources=[{"apiGroups":["coordination.k8s.io"],"resources":["leases"]}]"#;
+        output(
+            helm()?
+                .args(["upgrade", "refit", "--namespace=skyhook", "--reuse-values", right])
+                .arg(repository().join("chart")),
+        )?;
+        lab.until_complete(&rollout)?;
         expect(lab, "version", &["Refit operator:\t0.1.0"]);
         assert!(lab.list("/api/v1/events").iter().any(|event| event["reason"] == "Apply"));
         output(helm()?.args(["uninstall", "refit", "--namespace=skyhook", "--wait"]))?;
@@ -182,5 +195,50 @@ fn the_examples_run() -> Result<()> {
         lab.create(&broken)?;
         lab.until_status(&broken, |status| status["nodeCounts"]["erroring"] == 2)?;
         lab.until("why shows the step's last lines", || refit(lab, "why node1").1.contains("no such module"))
+    })
+}
+
+#[test]
+fn a_missing_image_cordons_nothing_and_a_daemon_set_that_stays_down_stops_the_rollout() -> Result<()> {
+    on_real_nodes(|lab, nodes| {
+        lab.install(refit_api::crds())?;
+        nodes.load_package(Path::new(REFIT), &repository().join("examples/shell"), "localhost/shell")?;
+        let mut plugin =
+            objects::deployment("plugin", 1, json!({"volumes": [{"name": "etc", "hostPath": {"path": "/etc"}}]}));
+        let container = &mut plugin["spec"]["template"]["spec"]["containers"][0];
+        container["volumeMounts"] = json!([{"name": "etc", "mountPath": "/host"}]);
+        container["readinessProbe"] =
+            json!({"exec": {"command": ["test", "!", "-e", "/host/broken"]}, "periodSeconds": 1});
+        plugin["kind"] = "DaemonSet".into();
+        plugin["spec"].as_object_mut().unwrap().remove("replicas");
+        lab.create(&plugin)?;
+        lab.until("the DaemonSet is Ready", || lab.get(&Client::path_of(&plugin))["status"]["numberReady"] == 2)?;
+        let _operator = operator(lab, &[])?;
+        let driver = json!({"image": "localhost/absent", "configMap": {"apply.sh": "touch /etc/broken"}, "interrupt": {"type": "reboot"}});
+        let rollout = skyhook(
+            "r",
+            json!({
+                "interruptionBudget": {"count": 1}, "prePull": true, "verify": {"daemonSets": true, "timeout": "20s"},
+                "packages": {"driver": package(driver)},
+            }),
+        );
+        let cordons = || {
+            Vec::from_iter(NODES.map(|node| lab.get(&format!("/api/v1/nodes/{node}"))["spec"]["unschedulable"] == true))
+        };
+        lab.create(&rollout)?;
+        assert!(
+            until_waiting(lab, &rollout, "ImagePullFailed")?["message"].to_string().contains("localhost/absent:1.0.0")
+        );
+        assert_eq!(cordons(), [false; 2]);
+
+        edit(lab, &rollout, json!({"packages": {"driver": {"image": "localhost/shell"}}}))?;
+        let failure = until_waiting(lab, &rollout, "VerificationFailed")?;
+        assert!(failure["message"].to_string().contains("DaemonSet default/plugin is not Ready"), "{failure}");
+        let is_first = Vec::from_iter(NODES.map(|node| failure["nodes"][0] == node));
+        assert_eq!(cordons(), is_first);
+        assert_eq!(Vec::from_iter(each(nodes, "cat /boots")?.iter().map(|boots| boots == "boot")), is_first);
+
+        each(nodes, "rm -f /etc/broken")?;
+        lab.until_status(&rollout, |status| status["completeNodes"] == "1/2").map(drop)
     })
 }

@@ -31,7 +31,8 @@ pub(super) struct ControlPlaneFirst;
 impl Constraint for ControlPlaneFirst {
     fn check(&self, situation: &Situation, candidate: &Candidate) -> Verdict {
         // A worker that has begun must finish, or its place would never be free for the control plane.
-        let is_fresh_worker = candidate.member.role == Role::Worker && candidate.start == Start::Fresh;
+        let is_fresh_worker =
+            candidate.member.role == Role::Worker && matches!(candidate.start, Start::Fresh | Start::Rerun);
         Verdict::unless(is_fresh_worker && situation.pool.signals().control_plane_goes_first, Verdict::NotThisNode)
     }
 

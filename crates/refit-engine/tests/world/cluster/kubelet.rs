@@ -86,7 +86,8 @@ pub fn tick(world: &mut World, key: &str) -> bool {
         return true;
     }
     if pod["metadata"]["labels"][keys::PULLS_FOR].is_string() {
-        return pull(world, key, &name.to_owned());
+        let node = name.to_owned();
+        return pull(world, key, &node);
     }
     // A kubelet runs no pod that was made for another machine of its name.
     let is_its_own = pod["metadata"]["annotations"]["machine"] == world.machines[name].id;

@@ -107,6 +107,9 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         // Its batch may be over before the node shows it.
         Event::Misbehaved(rollout) => gates.runs.entry(rollout.into()).or_default().is_fresh = false,
         Event::Patching(patch) => {
+            if is_ignored(world, &patch.name) {
+                gates.runs.values_mut().for_each(|run| run.give_back_zero(&world.machines[&patch.name].id));
+            }
             for (rollout, status) in changes(patch, "status") {
                 let run = gates.runs.entry(rollout.into()).or_default();
                 run.is_fresh &= status != Some("erroring");

@@ -63,6 +63,8 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
             check_one_control_plane_node(safety, world, &work.node);
             check_quorum(safety, world, work);
         }
+        // A step that was on its way may land on a node that has been ignored since, and has given up its place.
+        Event::Creating(work) if super::is_ignored(world, &work.node) => {}
         Event::Creating(work) if !safety.limits.counts_only_cordons => check_taking(safety, world, &work.node),
         Event::Ran(work) => _ = safety.limits.last_step.insert(work.node.clone(), world.server.version),
         Event::NodeDeleted(node) => _ = safety.limits.last_step.remove(node),

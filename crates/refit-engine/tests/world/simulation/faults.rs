@@ -154,7 +154,11 @@ fn strike_node(history: &mut History, fault: Fault, node: &str) {
         }
         Fault::PodRefusesEviction => {
             safety::observe(world, Event::Intruded(node));
-            world.add_pod(&format!("stubborn-{node}"), node, json!({"metadata": {"labels": {"refuse": ""}}}));
+            world.add_pod(
+                &format!("stubborn{}", world.server.version),
+                node,
+                json!({"metadata": {"labels": {"refuse": ""}}}),
+            );
         }
         Fault::StepsMisbehave => {
             let fate = rng.choice([Fate::Fail, Fate::Fail, Fate::Hang, Fate::PullError, Fate::Rejected]).unwrap();
@@ -251,7 +255,9 @@ pub fn tend(history: &mut History) {
 pub fn mend_node(history: &mut History, node: &str) {
     let History { world, rng, .. } = history;
     world.say(format_args!("{node} is mended"));
-    world.server.remove(Resource::Pod, &format!("shop/stubborn-{node}"));
+    let stubborn: Vec<_> =
+        world.server.pods_on(node).map(|(key, _)| key.clone()).filter(|key| key.starts_with("shop/stubborn")).collect();
+    stubborn.iter().for_each(|key| world.server.remove(Resource::Pod, key));
     let is_up = world.machines[node].power == Power::Up;
     match world.server.nodes.get(node) {
         None if is_up && rng.u8(..4) > 0 => machines::register(world, node),
