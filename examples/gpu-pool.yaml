@@ -16,6 +16,10 @@ spec:
     - {key: example.com/gpu-generation, operator: Gt, value: "8"}
   podNonInterruptLabels:
     matchLabels: {workload: training}
+  # A node that comes back without a GPU, or without its device plugin, stays cordoned and stops the rollout.
+  verify:
+    daemonSets: true
+    allocatable: [nvidia.com/gpu]
   gates:
     approveAfterBatches: [1]
   packages:
