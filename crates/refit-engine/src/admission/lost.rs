@@ -10,7 +10,7 @@ use crate::Rollout;
 use crate::clock::{Clock, to_the_second};
 use crate::cluster::View;
 use crate::compat::ignore_label;
-use crate::stored::{Account, Change, Checkpoint, LostNode, Outcome, Slot, machine_ids};
+use crate::stored::{Account, Cause, Change, Checkpoint, LostNode, Outcome, Slot, machine_ids};
 use crate::wait::Wait;
 
 pub(super) enum Deletion {
@@ -81,6 +81,13 @@ pub(super) fn review(
         let is_retried = account.retries.remove(&lost.name);
         let node = lost.returned(view.nodes.values().map(|node| &**node));
         let node = node.filter(|node| !account.slots.contains_key(&node.name));
+        // An old ledger can name a node whose place has long gone to another. So it goes on only by itself.
+        let is_crowded = account.run.cause == Some(Cause::Recovery) && account.active_slots().next().is_some();
+        if node.is_some() && is_retried && lost.has_failed && is_crowded {
+            account.retries.insert(lost.name.clone());
+            account.lost.push(lost);
+            continue;
+        }
         if let Some(node) = node.filter(|_| is_retried || !lost.has_failed) {
             if control_plane_turn.as_ref() == Some(&lost.name) {
                 *control_plane_turn = Some(node.name.clone());

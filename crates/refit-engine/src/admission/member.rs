@@ -73,15 +73,22 @@ pub(crate) enum Activity {
     Retired,
 }
 
+/// What the rollout still owes the node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Custody {
+pub(crate) struct Custody {
+    pub hold: Hold,
+    /// It has changes that are not verified, and is not ignored.
+    pub is_unverified: bool,
+}
+
+/// Why a node counts against the limits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Hold {
     None,
-    /// It counts against the limits, and is unchanged or ignored.
-    Held,
-    /// It counts against the limits, and has changes that are not verified.
-    Changing,
-    /// It has such changes, and is in service.
-    Unverified,
+    /// It has failed or is unverified, and is not Ready or cordoned. The packages may be the cause.
+    LeftDown,
+    /// It has a turn, a drain or an interrupt under way.
+    InHand,
 }
 
 /// What the node's drain is about to do. A batch evicts only once all its nodes are cordoned.
@@ -124,11 +131,11 @@ pub(crate) struct Rank {
 
 impl Custody {
     pub fn is_held(self) -> bool {
-        matches!(self, Self::Held | Self::Changing)
+        self.hold != Hold::None
     }
 
-    pub fn is_unverified(self) -> bool {
-        matches!(self, Self::Changing | Self::Unverified)
+    pub fn is_over(self) -> bool {
+        !self.is_held() && !self.is_unverified
     }
 }
 
@@ -145,7 +152,7 @@ impl Disruption {
 impl Member {
     pub fn new(pool: &Pool, decision: &Decision, shown: Shown) -> Self {
         let facts = &decision.facts;
-        let is_kept = decision.custody.is_unverified() || facts.slot().is_some();
+        let is_kept = decision.custody.is_unverified || facts.slot().is_some();
         Self {
             identity: facts.identity.into(),
             membership: match (facts.is_selected, is_kept) {
@@ -206,7 +213,7 @@ impl Group {
             domain: rollout.failure_domain().and_then(|key| labels.get(key)).cloned().unwrap_or_default(),
         };
         // The change itself may cost the node its labels. It counts where it was admitted until it is given back.
-        let turn = decision.facts.record.turn.as_ref().filter(|_| decision.custody != Custody::None);
+        let turn = decision.facts.record.turn.as_ref().filter(|_| !decision.custody.is_over());
         let Some(turn) = turn else { return by_labels };
         let admitted_to = rollout.compartments.iter().position(|compartment| compartment.name == turn.compartment);
         Self {

@@ -28,7 +28,7 @@ use jiff::Timestamp;
 use self::constraints::Constraint;
 use self::gates::{Gate, Probe};
 pub(crate) use self::lost::wait_of as lost_wait;
-pub(crate) use self::member::{Activity, Custody, Disruption, Member, Membership, Rank, Role, Start};
+pub(crate) use self::member::{Activity, Custody, Disruption, Hold, Member, Membership, Rank, Role, Start};
 pub(crate) use self::pool::{Pool, Signals};
 use self::queue::Admission;
 use self::room::Room;

@@ -95,7 +95,7 @@ fn follow_turn(account: &mut Account, pool: &Pool, name: &str, member: &Member, 
         count(&mut account.run, slot, Outcome::Succeeded);
     }
     slot.is_counted_early = !slot.is_active() && member.has_open_turn();
-    let is_needed = slot.is_active() || slot.is_counted_early || member.custody.is_unverified();
+    let is_needed = slot.is_active() || slot.is_counted_early || member.custody.is_unverified;
     if let Some(ended) = success.filter(|_| !is_needed || slot.outcome == Some(Outcome::Succeeded)) {
         probation::begin(&mut account.run, pool, name, &slot.node, ended);
     }

@@ -141,7 +141,7 @@ impl Pool {
         if let Some(rank) = &member.rank {
             toggle(&mut tally.queue, rank.clone(), adds);
         }
-        if member.custody.is_unverified() {
+        if member.custody.is_unverified {
             toggle(&mut self.unverified, node.into(), adds);
         }
         if member.role == Role::ControlPlane {

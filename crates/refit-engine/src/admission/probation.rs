@@ -75,6 +75,11 @@ pub(super) fn review(account: &mut Account, pool: &Pool, nodes: &Nodes, clock: &
     let Some(gates) = judging_gates(&pool.rollout).filter(|_| !is_over) else {
         return run.probation.clear();
     };
+    run.probation.retain(|name, on| {
+        let member = pool.members.get(name);
+        on.is_recovered &= member.is_none_or(|member| member.activity != Activity::Finished);
+        !on.is_recovered || member.is_none_or(|member| member.rank.is_none())
+    });
     for (node, finished) in finished_nodes(pool, run, nodes) {
         let has_soaked =
             |soak: Duration| steady_since(node, finished).is_some_and(|since| clock.has_passed(soak.after(since)));

@@ -71,6 +71,10 @@ impl<'a> Admission<'a> {
         &self.proposal.ledger.accounts[&pool.rollout.name]
     }
 
+    fn level(&self, pool: &Pool, node: &str) -> Level {
+        usage::level(self.cx, &self.held, &self.proposal.ledger, &pool.rollout.name, node)
+    }
+
     /// Serves the queues of one pool. Pools must be served in order, each once.
     pub fn serve(&mut self, index: usize, is_open: bool) {
         let pool = &self.cx.pools[index];
@@ -244,7 +248,7 @@ impl<'a> Admission<'a> {
             nodes: self.nodes,
             quorum: self.quorum,
         };
-        let level = usage::level(self.cx, &self.held, self.account(pool), &rank.node);
+        let level = self.level(pool, &rank.node);
         let candidate =
             Candidate { node: &self.nodes[&rank.node], member: &pool.members[&rank.node], start: rank.start, level };
         (situation, candidate)
@@ -264,7 +268,7 @@ impl<'a> Admission<'a> {
 
     fn admit(&mut self, pool: &Pool, rank: &Rank) {
         let (name, member) = (&rank.node, &pool.members[&rank.node]);
-        let level = usage::level(self.cx, &self.held, self.account(pool), name);
+        let level = self.level(pool, name);
         let place = Place { compartment: Some(member.group.compartment), domain: &member.group.domain };
         self.usage.shift(Some(place), level, Level::Admitted);
         self.held.insert(name.clone(), pool.rollout.name.clone());

@@ -79,6 +79,7 @@ fn count_turns(account: &mut Account, pool: &Pool) {
             probation::begin(run, pool, name, &member.identity, ended);
         }
     }
+    run.probation.values_mut().for_each(|probation| probation.is_recovered = true);
 }
 
 /// What an old ledger says of a Node that is gone may be long over, so only `refit retry` takes that one back.

@@ -67,6 +67,7 @@ pub(super) fn follow_spec(account: &mut Account, pool: &Pool, now: Timestamp) {
         return;
     }
     account.run.keep_zero_for_control_plane(rollout.takes_control_plane_first() && !pool.control_plane.is_empty());
+    take_zero_from_workers(account, pool);
     if account.run.work != rollout.work {
         let is_rollback = rollout.is_rolled_back() && account.spent_rollback != rollout.restored;
         if rollout.resets_batches || is_rollback {
@@ -80,6 +81,18 @@ pub(super) fn follow_spec(account: &mut Account, pool: &Pool, now: Timestamp) {
     }
     if rollout.is_rolled_back() || rollout.restored.is_none() {
         account.spent_rollback.clone_from(&rollout.restored);
+    }
+}
+
+/// A worker may have been given number 0 while the spec could not be read. It keeps it only if it has used it.
+fn take_zero_from_workers(account: &mut Account, pool: &Pool) {
+    let run = &mut account.run;
+    for (name, slot) in &mut account.slots {
+        let is_unused = || pool.members.get(name).is_some_and(|member| member.turn_in(run.epoch).is_none());
+        if slot.is_active() && !slot.control_plane && !run.keeps_number(slot.number) && is_unused() {
+            run.take_back_number(0);
+            slot.number = run.take_number(false);
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use refit_api::DEFAULT_COMPARTMENT;
 use refit_placement::Node;
 
-use super::{Context, Custody, Member, Pool, Rank, Role, Start};
+use super::{Context, Member, Pool, Rank, Role, Start};
 use crate::clock::whole_seconds;
 use crate::stored::{Account, Outcome, Slot, machine_ids};
 
@@ -11,7 +11,7 @@ use crate::stored::{Account, Outcome, Slot, machine_ids};
 pub(super) fn new_slot(cx: &Context, pool: &Pool, node: &Node) -> Slot {
     let member = &pool.members[&node.name];
     let others = cx.pools.iter().filter(|other| other.rollout.name != pool.rollout.name);
-    let earlier_turn = member.turn.as_ref().filter(|_| member.custody != Custody::None);
+    let earlier_turn = member.turn.as_ref().filter(|_| !member.custody.is_over());
     let peers = others.filter(|other| {
         let was_a_peer = earlier_turn.is_some_and(|turn| turn.peers.contains(&other.rollout.name));
         was_a_peer || other.members.get(&node.name).is_some_and(Member::counts)

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Context, Held, Pool};
+use super::{Context, Held, Hold, Pool};
 use crate::Ledger;
-use crate::stored::{Account, LostNode, Slot};
+use crate::stored::{LostNode, Slot};
 
 /// How far out of service a node is. Each level includes those before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -12,6 +12,8 @@ pub(crate) enum Level {
     InService,
     /// Not Ready, or cordoned by someone else.
     Down,
+    /// The same, and a rollout may be the cause. It counts against budgets, but was given no place in them.
+    LeftDown,
     /// In the hands of some rollout.
     Held,
     /// It has a slot of the rollout at hand.
@@ -20,7 +22,7 @@ pub(crate) enum Level {
 
 /// How many nodes are at each level.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Count([usize; 4]);
+pub(crate) struct Count([usize; 5]);
 
 impl Count {
     /// The nodes that a node at this level competes with: those that are further out.
@@ -54,11 +56,15 @@ pub(crate) struct Usage {
     pub domains: BTreeMap<String, Count>,
 }
 
-pub(super) fn level(cx: &Context, held: &Held, account: &Account, node: &str) -> Level {
-    if account.has_active_slot(node) {
+pub(super) fn level(cx: &Context, held: &Held, ledger: &Ledger, rollout: &str, node: &str) -> Level {
+    let is_in_hand = |pool: &Pool| {
+        let is_shown = pool.members.get(node).is_some_and(|member| member.custody.hold == Hold::InHand);
+        is_shown || ledger.accounts[&pool.rollout.name].has_active_slot(node)
+    };
+    if ledger.accounts[rollout].has_active_slot(node) {
         Level::Admitted
     } else if held.contains_key(node) {
-        Level::Held
+        if cx.pools.iter().any(is_in_hand) { Level::Held } else { Level::LeftDown }
     } else if cx.unavailability.down.contains_key(node) {
         Level::Down
     } else {
@@ -80,10 +86,9 @@ impl Usage {
     pub(super) fn of(cx: &Context, pool: &Pool, ledger: &Ledger, held: &Held) -> Self {
         let (name, mut usage) = (&pool.rollout.name, Self::default());
         usage.compartments.resize(pool.tallies.len(), Count::default());
-        let account = &ledger.accounts[name];
         let down = cx.unavailability.down.keys().filter(|node| !held.contains_key(*node));
         for node in held.keys().chain(down) {
-            let level = level(cx, held, account, node);
+            let level = level(cx, held, ledger, name, node);
             let member = pool.members.get(node).filter(|member| member.counts() || member.custody.is_held());
             let place = match member {
                 Some(member) => {

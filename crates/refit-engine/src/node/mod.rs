@@ -14,7 +14,7 @@ use refit_placement::Node;
 
 pub(crate) use self::draft::Draft;
 pub(crate) use self::vanished::vanished_rollouts;
-use crate::admission::{Activity, Custody, Member, Pool};
+use crate::admission::{Activity, Member, Pool};
 use crate::clock::Clock;
 use crate::cluster::View;
 use crate::stored::{InterruptOrder, Record};
@@ -153,7 +153,7 @@ fn hold_back_later_rollouts<'a>(
     }
     if member.is_some_and(|member| member.counts() && !member.is_finished()) {
         neighbours.unfinished_here.get_or_insert(&rollout.name);
-        if member.is_some_and(|member| member.custody != Custody::None) {
+        if member.is_some_and(|member| !member.custody.is_over()) {
             neighbours.at_work_here.get_or_insert(&rollout.name);
         }
     }

@@ -53,6 +53,8 @@ stored_structs! {
         pub turn: Option<Turn>,
         pub change: Change,
         pub packages: BTreeMap<String, PackageRecord>,
+        /// The packages of which some version has begun on the drained node, and has yet to pass its checks.
+        pub unchecked: BTreeSet<String>,
         pub interrupt: Option<InterruptOrder>,
         pub drain: Option<DrainTimes>,
         /// The boot that the packages were applied in; kept only for `REAPPLY_ON_REBOOT`.

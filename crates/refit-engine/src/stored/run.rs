@@ -90,6 +90,8 @@ stored_structs! {
         /// A digest of the node's UID.
         pub node: String,
         pub finished: Timestamp,
+        /// It is listed for its last turn alone, and may have been reset since.
+        pub is_recovered: bool,
     }
 }
 

@@ -137,7 +137,7 @@ fn change<'a>(effect: Effect<'a>, facts: &mut Facts<'a>, draft: &mut Draft) {
         Effect::Verify => {
             let record = &mut facts.record;
             (record.change, record.inherited, record.baseline) = (Change::None, false, None);
-            (record.pulled, record.skips_pull) = Default::default();
+            (record.unchecked, record.pulled, record.skips_pull) = Default::default();
         }
         Effect::SetBaseline(baseline) => facts.record.baseline = baseline,
         Effect::NotePulled(images) => facts.record.pulled.extend(images),
@@ -203,6 +203,9 @@ fn change<'a>(effect: Effect<'a>, facts: &mut Facts<'a>, draft: &mut Draft) {
 
 fn start(facts: &mut Facts, package: &Package, attempt: Attempt) {
     let stage = attempt.stages[0];
+    if facts.needs.iter().any(|need| need.package.name == package.name && need.interrupt.is_some()) {
+        facts.record.unchecked.insert(package.name.clone());
+    }
     let record = facts.record.packages.entry(package.name.clone()).or_default();
     match stage {
         Stage::Apply | Stage::Upgrade => *record = PackageRecord::default(),
@@ -255,7 +258,10 @@ fn pass_stage(facts: &mut Facts, package: &Package, stage: Stage, restarts: u32)
     match stage {
         Stage::Upgrade => facts.state.0.retain(|key, entry| entry.name != package.name || *key == package.key),
         Stage::Config => record.changed.retain(|key| package.spec.interrupts_for(key).next().is_some()),
-        Stage::PostInterrupt => record.owes_post_interrupt = false,
+        Stage::PostInterrupt => {
+            record.owes_post_interrupt = false;
+            facts.record.unchecked.remove(&package.name);
+        }
         Stage::Uninstall if package.spec.interrupt.is_some() => {
             record.uninstall_interrupt.clone_from(&package.spec.interrupt);
             set_entry(facts, package, Stage::UninstallInterrupt, State::InProgress);
@@ -286,5 +292,6 @@ fn forget(facts: &mut Facts, key: &str) {
     if let Some(entry) = facts.state.0.remove(key) {
         facts.state.0.retain(|_, other| other.name != entry.name);
         facts.record.packages.remove(&entry.name);
+        facts.record.unchecked.remove(&entry.name);
     }
 }

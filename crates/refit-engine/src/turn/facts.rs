@@ -11,7 +11,7 @@ use super::load::Stored;
 use super::preparing::{self, Pull};
 use super::verifying::{self, Proof};
 use super::{Phase, Scene};
-use crate::admission::Custody;
+use crate::admission::{Custody, Hold};
 use crate::compat::{ignore_label, is_claimed};
 use crate::need::{Need, needs};
 use crate::stored::{Attempt, Change, InterruptOrder, Outcome, Record};
@@ -130,8 +130,11 @@ impl<'a> Facts<'a> {
             let follows_install = need.stage != Stage::Apply && matches!(stage, Some(Stage::Apply | Stage::Upgrade));
             stage == Some(need.stage) || need.stage.is_interrupt() || follows_install
         };
-        let is_unfinished =
-            |need: &Need| need.stage == Stage::PostInterrupt || need.interrupt.is_some() && is_begun(need);
+        let is_unfinished = |need: &Need| {
+            // The state tells only of this version, and is all that upstream and format 1 have left.
+            let shows_it = need.stage == Stage::PostInterrupt || need.interrupt.is_some() && is_begun(need);
+            shows_it || self.record.unchecked.contains(&need.package.name)
+        };
         let owes_proof = self.record.change == Change::Interrupted && self.record.baseline.is_some();
         self.phase.order().is_some()
             || owes_proof
@@ -152,16 +155,15 @@ pub(super) fn custody(facts: &Facts, stored: &Stored) -> Custody {
     // The packages themselves may have taken it down. Not counting it would let them do the same to the next.
     let has_failed = stored.record.outcome() == Some(Outcome::Failed) && !is_ignored;
     let is_left_down = (has_failed || is_unverified) && !node.is_ready() || has_failed && node.unschedulable;
-    let is_held = is_out(&stored.record)
+    let is_in_hand = is_out(&stored.record)
         || is_out(&facts.record)
         || facts.phase.order().is_some()
-        || is_left_down
         || is_claimed(node, facts.rollout)
         || facts.pods.iter().any(|pod| pod.is_upstreams() && pod.is_live());
-    match (is_held, is_unverified) {
-        (true, true) => Custody::Changing,
-        (true, false) => Custody::Held,
-        (false, true) => Custody::Unverified,
-        (false, false) => Custody::None,
-    }
+    let hold = match (is_in_hand, is_left_down) {
+        (true, _) => Hold::InHand,
+        (false, true) => Hold::LeftDown,
+        (false, false) => Hold::None,
+    };
+    Custody { hold, is_unverified }
 }

@@ -124,9 +124,12 @@ fn last_chance(facts: &Facts, order: &InterruptOrder, called_off: Timestamp) -> 
     match failure {
         _ if !order.is_reboot() || blocker::is_given_up(facts) => called_off,
         // The pod may have run only now: a kubelet that has been away starts it when it returns.
-        Some(Reason::RebootTimeout) => facts.node.ready_since().map_or(called_off, |since| {
-            facts.rollout.reboot_timeout().after(since).max(called_off + timing::FAILING_REBOOT)
-        }),
+        // And a node that has only just gone down may be in this very reboot.
+        Some(Reason::RebootTimeout) => {
+            let changed = facts.node.condition("Ready").and_then(|ready| ready.last_transition_time);
+            let least = if facts.node.is_ready() { called_off + timing::FAILING_REBOOT } else { called_off };
+            least.max(facts.rollout.reboot_timeout().after(changed.unwrap_or(facts.node.created)))
+        }
         Some(_) if facts.is_usable() => called_off + timing::FAILING_REBOOT,
         _ => facts.rollout.reboot_timeout().after(called_off),
     }

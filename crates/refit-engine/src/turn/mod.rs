@@ -82,7 +82,7 @@ pub(crate) fn decide<'a>(scene: Scene<'a>, record: Result<Record, String>, draft
     let stored_turn = stored.record.turn;
     Some(Decision {
         outcome: stored_turn.as_ref().and_then(|turn| turn.outcome).or(interrupting::early_outcome(&facts)),
-        is_settling: custody != Custody::None || facts.state != stored.state,
+        is_settling: !custody.is_over() || facts.state != stored.state,
         rank: output.wants_slot.then(|| queued::rank(&facts)),
         disruption: output.disruption.unwrap_or(drain::disruption_ahead(&facts)),
         actions: output.actions,

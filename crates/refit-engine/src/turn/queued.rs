@@ -48,6 +48,7 @@ fn start(facts: &Facts) -> Start {
     let is_out = is_out(facts);
     let inherited = facts.account.and_then(|account| account.inherited.as_ref());
     let is_in_upstreams_batch = inherited.is_some_and(|inherited| inherited.batch.contains_key(&facts.node.name));
+    let probation = facts.account.and_then(|account| account.run.probation.get(&facts.node.name));
     if record.outcome() == Some(Outcome::Failed) {
         // A repair reaches a failed node at once, but a node in service is not drained for new work out of turn.
         let run = facts.account.map(|account| &account.run).filter(|run| run.work == facts.rollout.work);
@@ -55,10 +56,7 @@ fn start(facts: &Facts) -> Start {
         if is_out || is_same_work || !facts.is_disruptive() { Start::Repair } else { Start::Fresh }
     } else if is_out || record.is_unverified() || is_in_upstreams_batch || facts.has_upstream_work() {
         Start::Resume
-    } else if facts
-        .account
-        .is_some_and(|account| account.run.probation.get(&facts.node.name).is_some_and(|on| on.node == facts.identity))
-    {
+    } else if probation.is_some_and(|on| on.node == facts.identity && !on.is_recovered) {
         Start::Rerun
     } else {
         Start::Fresh

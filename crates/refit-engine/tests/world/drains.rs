@@ -114,6 +114,20 @@ fn a_node_in_mid_change_is_not_released() {
 }
 
 #[test]
+fn a_new_version_does_not_hide_that_the_last_one_was_half_applied() {
+    let mut world = World::new(1);
+    world.fate = Box::new(|_, _| Fate::Hang);
+    drain_with(&mut world, json!({"timeout": "1m", "onTimeout": "Release"}));
+    world.add_pod("db", "n00", stubborn());
+    world.fate = Box::new(|_, _| Fate::Succeed);
+    world.run(10);
+    world.apply("r", json!({"packages": {"kernel": {"version": "2.0.0"}}}));
+    world.settle();
+    assert_eq!(world.summary("r"), "erroring 0/1 DrainTimeout");
+    assert_eq!(world.cordoned(), ["n00"]);
+}
+
+#[test]
 fn an_eviction_that_a_budget_will_refuse_is_asked_for_at_a_slow_rate() {
     let mut world = World::new(1);
     world.add_pod("db", "n00", stubborn());

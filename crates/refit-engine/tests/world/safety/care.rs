@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
-use refit_api::{Stage, keys};
+use refit_api::{Entry, NodeState, Stage, State, keys};
 use refit_engine::{NodePatch, Resource};
 use serde_json::Value;
 
@@ -26,6 +26,8 @@ pub struct Care {
     held_up: BTreeMap<String, Timestamp>,
     /// Unverified, and uncordoned by someone else.
     lifted: BTreeSet<Pair>,
+    /// As the operator last saw them.
+    ignored: BTreeSet<String>,
     /// By someone else, whose cordon Refit may put back.
     cordoned_when_deleted: BTreeSet<String>,
     /// Until when a reboot that has been carried out must be waited for.
@@ -139,8 +141,14 @@ fn check_patch(safety: &mut Safety, world: &World, patch: &NodePatch) {
     for (rollout, _) in changes(patch, "status").filter(|(_, status)| status.is_none() && is_ignored(world, node)) {
         care.forget(|pair| pair.0 == *node && pair.1 == rollout);
     }
-    for (rollout, _) in changes(patch, "nodeState") {
-        care.lost.remove(&(node.clone(), rollout.into()));
+    care.ignored.remove(node);
+    care.ignored.extend(is_ignored(world, node).then(|| node.clone()));
+    for (rollout, state) in changes(patch, "nodeState") {
+        let pair = (node.clone(), rollout.to_owned());
+        care.lost.remove(&pair);
+        if let Some(version) = state.and_then(|state| abandoned_upgrade(world, rollout, state)) {
+            care.reboots.entry(pair).or_default().purpose = version;
+        }
     }
     let is_unclaimed = changes(patch, "cordon").all(|(_, claim)| claim.is_none()) && !has_claim(world, node);
     if patch.unschedulable == Some(true) && is_unclaimed && care.cordoned_when_deleted.contains(node) {
@@ -155,6 +163,17 @@ fn check_patch(safety: &mut Safety, world: &World, patch: &NodePatch) {
     assert!(!(is_awaited && is_rebooting) || is_ignored(world, node), "uncordoned before its reboot: {node}");
     let is_owed_checks = care.unverified.keys().any(|pair| pair.0 == *node && !care.lifted.contains(pair));
     assert!(!is_owed_checks, "uncordoned before its checks: {node}");
+}
+
+/// The version of an upgrade that is ordered although the spec has just left it. It may run, and must then be undone.
+fn abandoned_upgrade(world: &World, rollout: &str, state: &str) -> Option<String> {
+    let wanted = &world.rollout(rollout)?["spec"]["packages"]["kernel"]["version"];
+    let state = NodeState::parse(state).ok()?;
+    let is_only_one_at_work = state.entries().filter(|entry| entry.state == State::InProgress).count() == 1;
+    let is_ordered = |entry: &&Entry| entry.stage == Stage::Upgrade && entry.state == State::InProgress;
+    let upgrade = state.entries().find(is_ordered).filter(|entry| *wanted != entry.version && is_only_one_at_work)?;
+    let has_wanted = state.entries().any(|entry| *wanted == entry.version && entry.name == upgrade.name);
+    has_wanted.then(|| upgrade.version.clone())
 }
 
 fn check_steps(care: &mut Care, world: &World, work: &Work) {
@@ -218,6 +237,7 @@ fn note_deletion(safety: &mut Safety, world: &World, node: &str) {
             && !is_over
             && !safety.is_state_lost
             && !is_ignored(world, node)
+            && !care.ignored.contains(node)
             && !is_being_deleted(world, &pair.1)
         {
             care.lost.insert(pair.clone());

@@ -62,6 +62,10 @@ fn check_patch(drains: &mut Drains, world: &World, patch: &NodePatch) {
         drains.first_cordoned.entry(node.clone()).or_insert(world.now);
         drains.pinned_pods.clear();
     }
+    // Each turn has a drain of its own, also on a node that is cordoned already.
+    if changes(patch, "status").any(|(_, status)| status == Some("in_progress")) {
+        drains.pinned_pods.clear();
+    }
     if patch.unschedulable == Some(false) {
         let is_going = |(rollout, _): &(&str, _)| world.rollout(rollout).is_none_or(is_terminating);
         let is_owed = drains.had_daemon.insert(node.clone(), false) == Some(true) && drains.verifies_daemons;

@@ -110,6 +110,10 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
             if is_ignored(world, &patch.name) {
                 gates.runs.values_mut().for_each(|run| run.give_back_zero(&world.machines[&patch.name].id));
             }
+            for (rollout, state) in changes(patch, "nodeState") {
+                gates.runs.entry(rollout.into()).or_default().is_fresh &=
+                    !state.is_some_and(|s| s.contains("erroring"));
+            }
             for (rollout, status) in changes(patch, "status") {
                 let run = gates.runs.entry(rollout.into()).or_default();
                 run.is_fresh &= status != Some("erroring");
@@ -204,6 +208,11 @@ pub fn check_start(safety: &mut Safety, world: &World, (node, rollout): &Pair) {
     if let Some(first_batch) = gates.first_batch.filter(|_| run.is_fresh) {
         let at_work = run.started.iter().filter(|other| is_at_work(world, other, rollout));
         assert!(at_work.filter(|other| *other != node).count() < first_batch, "the first batch is too large: {node}");
+    }
+    // A finished node that reboots in its soak gets the same packages again, which exposes no other node to them.
+    if world.settings.reapply_on_reboot && gates.soak.is_some() && has_content(world, &(node.clone(), rollout.clone()))
+    {
+        return;
     }
     let Some(budget) = safety.budget.filter(|_| run.permission != Permission::Waived) else { return };
     for canary in &mut run.canaries {

@@ -11,7 +11,8 @@ mod limits;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
-use refit_engine::NodePatch;
+use refit_api::{Flavor, Kind};
+use refit_engine::{NodePatch, Resource};
 
 pub use self::drains::Drains;
 pub use self::gates::{Gates, has_package};
@@ -100,6 +101,8 @@ pub struct Safety {
     /// A Node that is deleted before the ledger is rebuilt takes the last trace of its turn along.
     is_state_lost: bool,
     turns: BTreeMap<Pair, Turn>,
+    /// By the status, when the ledger was last written.
+    shown_as_lost: BTreeSet<Pair>,
     care: care::Care,
     /// By the UID of each Node that there has been.
     machines: BTreeMap<String, String>,
@@ -195,7 +198,7 @@ fn follow_turns(safety: &mut Safety, world: &World, event: Event) {
                 (turn.interrupted, turn.ran_for) = (None, None);
             }
         }
-        Event::StateStored => safety.is_state_lost = false,
+        Event::StateStored => (safety.is_state_lost, safety.shown_as_lost) = (false, shown_as_lost(world)),
         Event::StateLost => {
             safety.is_state_lost = true;
             for ((node, rollout), turn) in &mut safety.turns {
@@ -231,9 +234,26 @@ fn start(safety: &mut Safety, world: &World, pair: Pair) {
         safety.turns.insert(pair, Turn::default());
         return;
     }
+    if safety.shown_as_lost.remove(&pair) {
+        safety.turns.insert(pair, Turn { was_down: true, ..Turn::default() });
+        return;
+    }
     let was_down = limits::check_start(safety, world, &pair);
     gates::check_start(safety, world, &pair);
     safety.turns.insert(pair, Turn { was_down, ..Turn::default() });
+}
+
+/// These have kept their places since their admission, of which they may have shown nothing.
+fn shown_as_lost(world: &World) -> BTreeSet<Pair> {
+    let mut lost = BTreeSet::new();
+    let rollouts = Flavor::ALL.into_iter().flat_map(|flavor| world.server.all(Resource::Custom(Kind::Rollout(flavor))));
+    for (rollout, stored) in rollouts {
+        let waits = stored["status"]["waits"].as_array().into_iter().flatten();
+        let waits = waits.filter(|wait| wait["reason"] == "NodeDeleted" || wait["reason"] == "NodeLost");
+        let nodes = waits.flat_map(|wait| wait["nodes"].as_array().unwrap());
+        lost.extend(nodes.map(|node| (node.as_str().unwrap().to_owned(), rollout.clone())));
+    }
+    lost
 }
 
 fn finish(safety: &mut Safety, world: &World, pair: Pair) {
