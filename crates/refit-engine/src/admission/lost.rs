@@ -83,7 +83,8 @@ pub(super) fn review(
         let node = node.filter(|node| !account.slots.contains_key(&node.name));
         // An old ledger can name a node whose place has long gone to another. So it goes on only by itself.
         let is_crowded = account.run.cause == Some(Cause::Recovery) && account.active_slots().next().is_some();
-        if node.is_some() && is_retried && lost.has_failed && is_crowded {
+        let is_waited_for = control_plane_turn.as_ref() == Some(&lost.name);
+        if node.is_some() && is_retried && lost.has_failed && is_crowded && !is_waited_for {
             account.retries.insert(lost.name.clone());
             account.lost.push(lost);
             continue;

@@ -69,6 +69,12 @@ fn errors_name_the_line_the_field_and_the_cause() {
             format!("{MANIFEST}  schedule: {{windows: [{{start: 0 25 * * *, duration: 1h}}]}}"),
             "spec.schedule.windows[0].start: cron line",
         ),
+        (
+            format!(
+                "{MANIFEST}  gates:\n    objects: [{{apiVersion: v1, kind: Node, name: m, expression: 1 < self.a}}]"
+            ),
+            "<stdin>:11: spec.gates.objects[0].expression: line 1, column 5: self is not known",
+        ),
         (format!("{MANIFEST}      image: again"), "<stdin>:10: "),
         (format!("{MANIFEST}\t bad: ["), "<stdin>:10: "),
         ("[".repeat(100_000), "<stdin>:1: "),

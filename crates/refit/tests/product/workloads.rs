@@ -1,6 +1,7 @@
 //! Mixed workloads under the real scheduler and controllers, drained by `kubectl drain` and by Refit.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
@@ -65,6 +66,8 @@ fn populated_cluster() -> Result<(Lab, Kubelet)> {
         (0..WORKLOADS).flat_map(|index| workload(rng.choice(kinds).unwrap(), index, &mut rng)).collect();
     lab.create_all(objects)?;
     lab.until("every workload is Ready", || is_settled(&lab))?;
+    // If a StatefulSet's pod is back before its budget's controller has seen it go, the budget stays shut for two minutes.
+    kubelet.set_pace(Duration::from_secs(1));
     Ok((lab, kubelet))
 }
 
