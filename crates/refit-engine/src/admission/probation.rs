@@ -76,7 +76,7 @@ pub(super) fn review(account: &mut Account, pool: &Pool, nodes: &Nodes, clock: &
         return run.probation.clear();
     };
     run.probation.retain(|name, on| {
-        let member = pool.members.get(name);
+        let member = pool.members.get(name).filter(|member| member.identity == on.node);
         on.is_recovered &= member.is_none_or(|member| member.activity != Activity::Finished);
         !on.is_recovered || member.is_none_or(|member| member.rank.is_none())
     });
