@@ -205,6 +205,7 @@ spec:
                                 type: string
                               description: Labels that must all be present, with these values.
                               maxProperties: 128
+                              minProperties: 1
                               type: object
                               x-kubernetes-validations:
                               - message: is not a valid label key
@@ -258,6 +259,7 @@ spec:
                                 type: string
                               description: Labels that must all be present, with these values.
                               maxProperties: 128
+                              minProperties: 1
                               type: object
                               x-kubernetes-validations:
                               - message: is not a valid label key
@@ -2078,6 +2080,7 @@ spec:
                                 type: string
                               description: Labels that must all be present, with these values.
                               maxProperties: 128
+                              minProperties: 1
                               type: object
                               x-kubernetes-validations:
                               - message: is not a valid label key
@@ -2131,6 +2134,7 @@ spec:
                                 type: string
                               description: Labels that must all be present, with these values.
                               maxProperties: 128
+                              minProperties: 1
                               type: object
                               x-kubernetes-validations:
                               - message: is not a valid label key

@@ -58,7 +58,12 @@ impl Condition {
             return Err(CompileError::at(source, names::first_use(source, &name), cause));
         }
         cost::add_charges(&mut expression);
-        Ok(Self { variable, expression })
+        let condition = Self { variable, expression };
+        // There is no type checker, but a result that needs no field shows its type.
+        match condition.evaluate(&serde_json::json!({})) {
+            Err(error @ EvaluationError::NotBoolean(_)) => Err(CompileError::at(source, 0, error.to_string())),
+            _ => Ok(condition),
+        }
     }
 
     pub fn evaluate(&self, object: &serde_json::Value) -> Result<bool, EvaluationError> {

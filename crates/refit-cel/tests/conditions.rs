@@ -49,6 +49,7 @@ fn a_mistake_is_refused_with_its_position() {
         ("object.a.startswith('x')", (1, 10), "there is no function startswith"),
         ("x > 0 && object.a.all(x, x > 0)", (1, 1), "x is not known"),
         ("", (1, 1), "Syntax error"),
+        ("object.?replicas.orValue(0)", (1, 1), "its result is of type int"),
     ] {
         let error = Condition::compile(source, "object").unwrap_err();
         assert_eq!((error.line, error.column), place, "{source}: {error}");

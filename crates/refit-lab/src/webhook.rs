@@ -72,10 +72,12 @@ async fn answer(api: Api, prefix: &str, review: String) -> ([(&'static str, &'st
     let mut review: Value = serde_json::from_str(&review).unwrap_or_default();
     let request = review["request"].take();
     let [namespace, name] = ["namespace", "name"].map(|field| request[field].as_str().unwrap_or_default());
-    review["response"] = json!({"uid": request["uid"], "allowed": !name.starts_with(prefix)});
-    if name.starts_with(prefix) {
+    let path = format!("/api/v1/namespaces/{namespace}/pods/{name}");
+    // Once the pod is gone the eviction is let through, so that its sender learns of that.
+    let is_moving = name == prefix || name.starts_with(prefix) && api.send(Method::DELETE, &path, None).await.is_ok();
+    review["response"] = json!({"uid": request["uid"], "allowed": !is_moving});
+    if is_moving {
         review["response"]["status"] = json!({"code": 429, "message": "the pod is being moved"});
-        _ = api.send(Method::DELETE, &format!("/api/v1/namespaces/{namespace}/pods/{name}"), None).await;
     }
     ([("content-type", "application/json")], review.to_string())
 }

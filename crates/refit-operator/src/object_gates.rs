@@ -10,14 +10,16 @@ use serde_json::Value;
 
 use crate::api::{Api, Error};
 
+/// For all of a rollout's gates together, as the engine disregards an answer that is much older.
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// All are held in memory and judged every few seconds.
 const MOST_OBJECTS: usize = 500;
 
 /// What holds the rollout's gates, if anything.
 pub(crate) async fn hold(api: &Api, rollout: &Rollout) -> Option<String> {
+    let deadline = tokio::time::Instant::now() + TIMEOUT;
     for gate in rollout.spec.gates.iter().flat_map(|gates| &gates.objects) {
-        let verdict = tokio::time::timeout(TIMEOUT, check(api, gate)).await;
+        let verdict = tokio::time::timeout_at(deadline, check(api, gate)).await;
         if let Err(error) = verdict.unwrap_or_else(|_| Err(anyhow!("the {} gate got no answer in time", gate.kind))) {
             return Some(format!("{error:#}"));
         }
@@ -83,10 +85,14 @@ async fn read(api: &Api, gate: &ObjectGate, resource: &APIResource) -> Result<Ve
     let selector = kube::core::Selector::try_from(selector)?.to_string();
     let query = Api::query(&path(""), &[("labelSelector", &selector), ("limit", &(MOST_OBJECTS + 1).to_string())]);
     let mut list = api.get(&query).await.map_err(|error| explain("list", error))?.unwrap_or_default();
-    let objects: Vec<Value> = serde_json::from_value(list["items"].take()).unwrap_or_default();
-    match objects.len() {
-        0 => bail!("no {} has the labels {selector}", gate.kind),
-        1..=MOST_OBJECTS => Ok(objects),
-        _ => bail!("more than {MOST_OBJECTS} of kind {} have the labels {selector}", gate.kind),
+    let mut objects: Vec<Value> = serde_json::from_value(list["items"].take()).unwrap_or_default();
+    let has_more =
+        objects.len() > MOST_OBJECTS || list["metadata"]["continue"].as_str().is_some_and(|next| !next.is_empty());
+    ensure!(!has_more, "more than {MOST_OBJECTS} of kind {} have the labels {selector}", gate.kind);
+    ensure!(!objects.is_empty(), "no {} has the labels {selector}", gate.kind);
+    // The items of a built-in kind's list leave these out.
+    for object in &mut objects {
+        (object["apiVersion"], object["kind"]) = (gate.api_version.as_str().into(), gate.kind.as_str().into());
     }
+    Ok(objects)
 }

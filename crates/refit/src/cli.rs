@@ -169,7 +169,7 @@ impl Files {
 pub struct PlanArgs {
     #[command(flatten)]
     pub files: Files,
-    /// Read the cluster from this file: refit snapshot, or kubectl get nodes,pods,pdb,pv,pvc,ns -A
+    /// Read the cluster from this file: refit snapshot, or kubectl get nodes,pods,pdb,pv,pvc,ns,deploy -A
     #[arg(long)]
     pub snapshot: Option<PathBuf>,
     /// The operator's cap on the whole cluster, if it has one

@@ -136,8 +136,11 @@ fn constrain_drain(drain: &mut Value) {
     rule(drain, "", "!has(self.onTimeout) || self.onTimeout != 'Release' || has(self.timeout)", RELEASE_NEEDS_TIMEOUT);
     rule(drain, "rules.*", "!has(self.timeout) || self.action == 'Wait'", TIMEOUT_NEEDS_WAIT);
     rule(drain, "rules.*", "!has(self.order) || self.action != 'Leave'", LEAVE_HAS_NO_ORDER);
-    constrain_selector(at(drain, "rules.*.podSelector"));
-    constrain_selector(at(drain, "rules.*.namespaceSelector"));
+    for selector in ["rules.*.podSelector", "rules.*.namespaceSelector"] {
+        constrain_selector(at(drain, selector));
+        // The server drops a label whose value a template has left out, and the rule would then match every pod.
+        at(at(drain, selector), "matchLabels")["minProperties"] = 1.into();
+    }
 }
 
 fn constrain_gates(gates: &mut Value) {

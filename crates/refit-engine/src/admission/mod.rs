@@ -134,6 +134,7 @@ fn update_accounts(cx: &Context, ledger: &mut Ledger, view: &View) -> Vec<bool> 
         outcomes::close_slots(account, pool, view, cx.clock.now, &mut room);
         lost::review(account, pool, view, cx.clock, &mut ledger.tickets, &mut ledger.control_plane);
         outcomes::watch_unverified(cx, account, pool, view, &mut room);
+        slots::add_peers(cx, account, pool);
         outcomes::judge_batches(account, pool);
         probation::review(account, pool, &view.nodes, cx.clock);
         runs::follow_completion(account, pool, cx.clock.now);

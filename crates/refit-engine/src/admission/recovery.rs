@@ -2,7 +2,7 @@
 //!
 //! What cannot be told is taken at its most cautious: approvals are void, batches start small, and a stop holds.
 
-use refit_api::{Kind, Status, digest};
+use refit_api::{Kind, Progress, Status, digest};
 
 use super::slots::new_slot;
 use super::{Context, Pool, probation};
@@ -53,7 +53,7 @@ pub(super) fn recover(cx: &Context, account: &mut Account, pool: &Pool, view: &V
     doubt_deleted_nodes(cx, account, view);
     rebuild_slots(cx, account, pool, view);
     if let Some(status) = own_status(view, rollout) {
-        read_status(cx, account, rollout, status, view);
+        read_status(cx, account, pool, status, view);
     }
 }
 
@@ -109,8 +109,8 @@ fn rebuild_slots(cx: &Context, account: &mut Account, pool: &Pool, view: &View) 
     }
 }
 
-fn read_status(cx: &Context, account: &mut Account, rollout: &Rollout, status: &Status, view: &View) {
-    let run = &mut account.run;
+fn read_status(cx: &Context, account: &mut Account, pool: &Pool, status: &Status, view: &View) {
+    let (rollout, run) = (&pool.rollout, &mut account.run);
     run.order_offset = status.node_order_offset;
     if status.revision == run.revision {
         run.next_number = run.next_number.max(status.node_order_offset);
@@ -126,6 +126,10 @@ fn read_status(cx: &Context, account: &mut Account, rollout: &Rollout, status: &
     for (name, compartment) in &status.compartment_statuses {
         let Some(state) = compartment.batch_state.as_ref().filter(|state| state.should_stop) else { continue };
         run.batches.entry(name.clone()).or_default().state = state.clone();
+    }
+    let finished = status.node_status.iter().filter(|(_, progress)| **progress == Progress::Complete);
+    for (name, _) in finished.filter(|(name, _)| !view.nodes.contains_key(*name)) {
+        probation::begin(run, pool, name, "", cx.clock.now);
     }
     let is_known = |name: &String| {
         view.nodes.contains_key(name)

@@ -29,6 +29,17 @@ pub(super) fn new_slot(cx: &Context, pool: &Pool, node: &Node) -> Slot {
     }
 }
 
+/// A rollout that comes to select a node which is out counts it from then on, whatever becomes of its labels.
+pub(super) fn add_peers(cx: &Context, account: &mut Account, pool: &Pool) {
+    for other in cx.pools.iter().filter(|other| other.rollout.name != pool.rollout.name) {
+        for (node, slot) in account.slots.iter_mut().filter(|(_, slot)| slot.is_active()) {
+            if other.members.get(node).is_some_and(Member::counts) && !slot.peers.contains(&other.rollout.name) {
+                slot.peers.push(other.rollout.name.clone());
+            }
+        }
+    }
+}
+
 /// Gives the slot of a node that is admitted its number in the run, and its place in a batch.
 pub(super) fn enrol(account: &mut Account, member: &Member, rank: &Rank, slot: &mut Slot) {
     let run = &mut account.run;

@@ -15,17 +15,23 @@ pub(crate) struct Deployment {
     pub version: u64,
     pub selector: LabelSelector,
     pub replicas: i64,
-    pub recreates: bool,
+    /// Its strategy is `Recreate`, or has `maxSurge: 0`.
+    pub forbids_extra_pods: bool,
     /// The mark of an earlier release, which raised `replicas` for a surge.
-    pub surge: Option<String>,
+    pub old_surge_mark: Option<String>,
 }
 
 impl Deployment {
     /// The pods that its ReplicaSets have, and are not ending.
     pub fn replicas_in<'a>(&self, cluster: &'a Cluster) -> Vec<&'a Arc<Pod>> {
         let mut pods = cluster.pods_matching(&self.namespace, &self.selector);
-        let is_own = |owner: &refit_placement::Owner| owner.kind == "ReplicaSet" && owner.name.starts_with(&self.name);
-        pods.retain(|pod| !pod.terminating && pod.identity.controller.as_ref().is_some_and(is_own));
+        pods.retain(|pod| !pod.terminating && deployment_name(pod) == Some(&self.name));
         pods
     }
+}
+
+/// A Deployment names its ReplicaSets after itself and their template's hash.
+pub(crate) fn deployment_name(pod: &Pod) -> Option<&str> {
+    let owner = pod.identity.controller.as_ref().filter(|owner| owner.kind == "ReplicaSet")?;
+    owner.name.strip_suffix(pod.identity.labels.get(TEMPLATE_HASH)?)?.strip_suffix('-')
 }

@@ -8,7 +8,7 @@ mod pull_pod;
 mod quorum;
 mod view;
 
-pub(crate) use deployment::{Deployment, TEMPLATE_HASH};
+pub(crate) use deployment::{Deployment, TEMPLATE_HASH, deployment_name};
 pub(crate) use object::{Body, ConfigMap, Custom};
 pub use object::{Object, Resource};
 pub(crate) use ownership::rollout_label;

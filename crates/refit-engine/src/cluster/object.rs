@@ -3,7 +3,7 @@
 use refit_api::{Kind, Status, keys};
 use refit_placement::{Claim, DisruptionBudget, LabelSelector, Labels, Node, Pod, Volume, wire, wire_structs};
 use serde::de::{Deserialize, DeserializeSeed, Deserializer};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Deployment, PackagePod, PullPod, rollout_label};
 use crate::digests::{Digests, digests};
@@ -112,7 +112,7 @@ wire_structs! {
     struct Workload { metadata: wire::Meta, spec: WorkloadSpec, status: WorkloadStatus }
     struct WorkloadSpec {
         replicas: Option<i64>,
-        strategy: Reference,
+        strategy: Strategy,
         suspend: bool,
         template: Template,
         selector: LabelSelector,
@@ -121,7 +121,9 @@ wire_structs! {
     }
     struct Template { spec: Binding }
     struct Binding { node_name: String }
-    struct Reference { r#type: String, persistent_volume_name: String }
+    struct Strategy { r#type: String, rolling_update: RollingUpdate }
+    struct RollingUpdate { max_surge: Value }
+    struct Reference { persistent_volume_name: String }
     struct WorkloadStatus { conditions: Vec<refit_placement::Condition> }
 }
 
@@ -203,8 +205,9 @@ impl Workload {
                 version: metadata.version(),
                 replicas: spec.replicas.unwrap_or(1),
                 selector: spec.selector,
-                recreates: spec.strategy.r#type == "Recreate",
-                surge: metadata.annotations.get(keys::SURGE).cloned(),
+                forbids_extra_pods: spec.strategy.r#type == "Recreate"
+                    || [json!(0), json!("0%")].contains(&spec.strategy.rolling_update.max_surge),
+                old_surge_mark: metadata.annotations.get(keys::SURGE).cloned(),
                 namespace: metadata.namespace,
                 name: metadata.name,
                 uid: metadata.uid,

@@ -18,6 +18,8 @@ pub(crate) struct PullPod {
     pub created: Timestamp,
     pub terminating: bool,
     pub state: PullState,
+    /// When this process first saw [`PullState::Failing`].
+    pub failing_since: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -41,6 +43,7 @@ impl PullPod {
             created: meta.creation_timestamp.unwrap_or_default(),
             terminating: meta.deletion_timestamp.is_some(),
             state: state(&pod.status),
+            failing_since: None,
         })
     }
 }

@@ -8,7 +8,7 @@ use refit_api::{Kind, keys};
 use refit_placement::{Cluster, Node, Pod};
 
 use super::object::Attachment;
-use super::{Body, ConfigMap, Custom, Deployment, Object, PackagePod, PullPod, Resource};
+use super::{Body, ConfigMap, Custom, Deployment, Object, PackagePod, PullPod, PullState, Resource};
 
 /// What a change concerns.
 pub(crate) enum Touched {
@@ -132,7 +132,7 @@ impl View {
                 return Touched::Node(node);
             }
             Body::Deployment(deployment) => {
-                match &deployment.surge {
+                match &deployment.old_surge_mark {
                     Some(_) => self.surged.insert(key.clone()),
                     None => self.surged.remove(&key),
                 };
@@ -152,7 +152,11 @@ impl View {
             package.stuck_since = package.is_stuck().then(|| before.unwrap_or(now));
             self.package_pods.insert(&pod.node, &key, package);
         }
-        pull.into_iter().for_each(|pull| self.pull_pods.insert(&pod.node, &key, pull));
+        if let Some(mut pull) = pull {
+            let before = old_pull.filter(|(_, old)| old.uid == pull.uid).and_then(|(_, old)| old.failing_since);
+            pull.failing_since = matches!(pull.state, PullState::Failing(..)).then(|| before.unwrap_or(now));
+            self.pull_pods.insert(&pod.node, &key, pull);
+        }
         match pod.identity.labels.contains_key(keys::DETACHED_FROM) {
             true => self.detached.insert(key.clone()),
             false => self.detached.remove(&key),

@@ -31,7 +31,9 @@ impl Origin {
         }
         let annotation = |key| draft.annotation(rollout.key(key));
         let is_refits = annotation(NodeKey::Version).is_some_and(|version| version.ends_with("+refit"));
-        if !is_refits || annotation(NodeKey::Status).is_some() {
+        // A status may have been written while the state could not be taken in.
+        let has_records = || annotation(NodeKey::NodeState).is_some_and(|text| text.contains(r#""refit":{"#));
+        if !is_refits || annotation(NodeKey::Status).is_some() && !has_records() {
             return Self::Others;
         }
         let entries: BTreeMap<String, Entry> =

@@ -11,9 +11,10 @@ use refit_placement::{Cluster, EvictionHold, Forecast, Identity, Owner, Pod, Ref
 use super::{Batch, Finding, Move, Plan};
 use crate::admission::Pool;
 use crate::clock::Clock;
+use crate::cluster::View;
 use crate::fleet::Fleet;
 use crate::rollout::Handling;
-use crate::turn::held_by_budget;
+use crate::turn::{held_by_budget, surging_deployment};
 use crate::{Resource, Rollout};
 
 /// How many of a batch's nodes are tried alone, to see whether a smaller batch would do.
@@ -94,7 +95,7 @@ impl Evictions {
         for (node, rollout) in &nodes {
             let cluster = &fleet.view.cluster;
             for pod in cluster.pods_on(node).iter().filter(|pod| rollout.evicts()(cluster, pod)) {
-                self.judge(cluster, now, pod, rollout, plan);
+                self.judge(&fleet.view, now, pod, rollout, plan);
                 leaving.extend((!pod.is_replaced() || pod.terminating).then(|| pod.key.clone()));
             }
         }
@@ -145,13 +146,22 @@ impl Evictions {
         leaving.iter().for_each(|key| fleet.forget(Resource::Pod, key));
     }
 
-    fn judge(&mut self, cluster: &Cluster, now: Timestamp, pod: &Pod, rollout: &Rollout, plan: &mut Plan) {
+    /// A snapshot that has no Deployments leaves only a guess.
+    fn can_surge(&self, view: &View, pod: &Pod) -> bool {
+        if !view.deployments.is_empty() {
+            return surging_deployment(view, pod).is_some();
+        }
+        let is_single =
+            |workload: Workload| workload.1.kind == "ReplicaSet" && self.replicas.get(&workload) == Some(&1);
+        pod.claims.is_empty() && workload(&pod.identity).is_some_and(is_single)
+    }
+
+    fn judge(&mut self, view: &View, now: Timestamp, pod: &Pod, rollout: &Rollout, plan: &mut Plan) {
         if pod.terminating {
             return;
         }
-        let surges = rollout.drain.surge == Some(true)
-            && workload(&pod.identity)
-                .is_some_and(|workload| workload.1.kind == "ReplicaSet" && self.replicas.get(&workload) == Some(&1));
+        let cluster = &view.cluster;
+        let surges = rollout.drain.surge == Some(true) && self.can_surge(view, pod);
         let hold = self.holds.get(&(pod.identity.clone(), pod.ready)).and_then(Option::as_ref);
         let applies = |hold: &&EvictionHold| {
             rollout.drain.disable_eviction != Some(true)
@@ -166,8 +176,14 @@ impl Evictions {
         } else if !surges {
             *self.evicted.entry(pod.identity.clone()).or_default() += 1;
         }
+        let handling = Handling::of(rollout, cluster, pod);
+        let is_endless = |owner: &Owner| ["ReplicaSet", "StatefulSet"].contains(&owner.kind.as_str());
+        if matches!(handling, Handling::Wait(_, None)) && pod.identity.controller.as_ref().is_some_and(is_endless) {
+            let message = "a rule waits for it with no timeout, and such a pod does not end by itself".into();
+            plan.blockers.push(Finding::of_pod(&pod.node, &pod.key, Reason::DrainRule.into(), message));
+        }
         if let Some(batch) = plan.batches.last_mut() {
-            if let Handling::Wait(_, timeout) = Handling::of(rollout, cluster, pod) {
+            if let Handling::Wait(_, timeout) = handling {
                 let limit = timeout.map(|timeout| format!(", for up to {timeout}")).unwrap_or_default();
                 batch.note_hold(Reason::DrainRule, &format!("pod {} may run to its end{limit}", pod.key));
             }

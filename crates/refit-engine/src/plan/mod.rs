@@ -172,7 +172,8 @@ impl Planner {
                         Action::DeletePod { key, .. } if rehearsal::is_own_pod(&self.fleet, &node, &key) => {
                             self.fleet.forget(Resource::Pod, &key);
                         }
-                        // The first eviction empties the whole node.
+                        // The first eviction, or the surge before it, empties the whole node.
+                        Action::Write(write) if write.resource == Resource::Pod => _ = draining.insert(node.clone()),
                         action if action.removes_a_pod() && !draining.contains(&node) => {
                             draining.insert(node.clone());
                         }

@@ -37,17 +37,18 @@ impl Handling {
     }
 
     pub fn of(rollout: &Rollout, cluster: &Cluster, pod: &Pod) -> Self {
-        let (config, flavor) = (&rollout.drain, rollout.flavor);
+        let config = &rollout.drain;
         let rule = config.rules.iter().find(|rule| !pod.daemon && matches(rule, cluster, pod));
-        // Upstream's Skyhook passes over a toleration with no key, and its NodeWright does not.
-        let stays_by_toleration = pod.names_cordon() || pod.tolerates_cordon() && flavor.spares_all_that_tolerate();
-        let stays = rule.map_or(stays_by_toleration, |rule| rule.action == DrainAction::Leave);
+        let stays = match rule {
+            Some(rule) => rule.action == DrainAction::Leave,
+            None => stays_by_default(rollout, pod) && !is_needed_elsewhere(rollout, cluster, pod),
+        };
         // A webhook may have taken their tolerations.
         if stays || is_package_pod(pod) {
             return Self::Leave;
         }
         let rules = DrainRules {
-            spare_kube_system: flavor.spares_kube_system() && rule.is_none(),
+            spare_kube_system: false,
             spare_daemon_sets: config.ignore_daemon_sets.unwrap_or(true),
             evict_unmanaged: config.force.unwrap_or(true) || pod.identity.labels.contains_key(keys::DETACHED_FROM),
             evict_empty_dir: config.delete_empty_dir_data.unwrap_or(true),
@@ -71,6 +72,22 @@ impl Handling {
             }
         }
     }
+}
+
+fn stays_by_default(Rollout { flavor, .. }: &Rollout, pod: &Pod) -> bool {
+    // Upstream's Skyhook passes over a toleration with no key, and its NodeWright does not.
+    let tolerates = pod.names_cordon() || pod.tolerates_cordon() && flavor.spares_all_that_tolerate();
+    tolerates || flavor.spares_kube_system() && pod.identity.namespace == "kube-system"
+}
+
+/// Whether its budget has too few pods on other nodes, so that no wait would let it go down with this one.
+fn is_needed_elsewhere(rollout: &Rollout, cluster: &Cluster, pod: &Pod) -> bool {
+    if pod.daemon || pod.mirror || !pod.is_replaced() || rollout.drain.disable_eviction == Some(true) {
+        return false;
+    }
+    cluster.budget_health(pod).iter().any(|budget| {
+        budget.pods.iter().filter(|other| other.node != pod.node && !other.terminating).count() < budget.desired
+    })
 }
 
 fn matches(rule: &DrainRule, cluster: &Cluster, pod: &Pod) -> bool {

@@ -251,6 +251,11 @@ impl Rollout {
         self.drain.rules.iter().any(|rule| rule.action == DrainAction::Wait)
     }
 
+    /// Whether a rule may leave some pods of a PodDisruptionBudget while others are evicted.
+    pub(crate) fn may_leave_pods(&self) -> bool {
+        self.drain.rules.iter().any(|rule| rule.action == DrainAction::Leave)
+    }
+
     /// `<rollout>-<package>-<version>`, unless that name is not valid or is someone else's.
     pub(crate) fn config_map_name(&self, view: &View, package: &Package) -> String {
         let parts = [&*self.name, &package.name, &package.spec.version];

@@ -20,7 +20,7 @@ pub(crate) struct Checkpoint(BTreeMap<String, String>);
 impl Checkpoint {
     pub fn of(node: &Node) -> Self {
         let mut annotations = BTreeMap::new();
-        for rollout in node.annotations.keys().filter_map(|key| key.strip_prefix(keys::RECORD)) {
+        for rollout in node.annotations.keys().filter_map(|key| rollout_of(key)) {
             let stored = keys_of(rollout).into_iter().filter_map(|key| node.annotations.get_key_value(&key));
             annotations.extend(stored.map(|(key, value)| (key.clone(), value.clone())));
         }
@@ -35,7 +35,7 @@ impl Checkpoint {
     }
 
     pub fn rollouts(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().filter_map(|key| key.strip_prefix(keys::RECORD))
+        self.0.keys().filter_map(|key| rollout_of(key))
     }
 
     pub fn annotations(&self, rollout: &str) -> impl Iterator<Item = (&String, &String)> + use<'_> {
@@ -52,7 +52,14 @@ impl Checkpoint {
     }
 }
 
-fn keys_of(rollout: &str) -> [String; 3] {
-    let [skyhook, nodewright] = Flavor::ALL.map(|flavor| flavor.node_key(NodeKey::NodeState, rollout));
-    [[keys::RECORD, rollout].concat(), skyhook, nodewright]
+/// A rollout that no longer selects the node has left only its state there.
+fn rollout_of(key: &str) -> Option<&str> {
+    let of_state = |flavor: &Flavor| key.strip_prefix(flavor.group())?.strip_prefix("/nodeState_");
+    key.strip_prefix(keys::RECORD).or_else(|| Flavor::ALL.iter().find_map(of_state))
+}
+
+fn keys_of(rollout: &str) -> Vec<String> {
+    let shared =
+        [NodeKey::NodeState, NodeKey::Version].map(|key| Flavor::ALL.map(|flavor| flavor.node_key(key, rollout)));
+    shared.into_iter().flatten().chain([[keys::RECORD, rollout].concat()]).collect()
 }

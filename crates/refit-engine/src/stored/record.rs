@@ -78,6 +78,10 @@ stored_structs! {
         pub allocatable: BTreeMap<String, i64>,
         /// When the packages were finished.
         pub compared_since: Option<Timestamp>,
+        /// Since when the node has been seen to pass.
+        pub passing_since: Option<Timestamp>,
+        /// Steps have run since, in a turn whose drain was released.
+        pub is_kept: bool,
     }
 
     /// The last time that a drain timed out and the node was given back.

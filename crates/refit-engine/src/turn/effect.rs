@@ -25,8 +25,8 @@ pub(crate) enum Effect<'a> {
 
     Enter(Phase),
     EndTurn(Outcome),
-    /// The host is known to be as it should.
-    Verify,
+    /// The host is known to be as it should, so what was kept to judge it by is forgotten.
+    CloseChange,
     SetBaseline(Option<Baseline>),
     /// Digests of images' names.
     NotePulled(Vec<String>),
@@ -134,7 +134,7 @@ fn change<'a>(effect: Effect<'a>, facts: &mut Facts<'a>, draft: &mut Draft) {
                 (turn.outcome, turn.ended) = (Some(outcome), Some(now));
             }
         }
-        Effect::Verify => {
+        Effect::CloseChange => {
             let record = &mut facts.record;
             (record.change, record.inherited, record.baseline) = (Change::None, false, None);
             (record.unchecked, record.pulled, record.skips_pull) = Default::default();

@@ -47,7 +47,7 @@ pub(super) fn begin<'a>(facts: &Facts<'a>, outcome: Outcome) -> Vec<Effect<'a>> 
         effects.push(Effect::EndTurn(outcome));
     }
     if facts.is_done() || is_stranded(facts) && !facts.is_in_mid_change() {
-        effects.push(Effect::Verify);
+        effects.push(Effect::CloseChange);
     }
     if let (Outcome::Withdrawn, Drain::Abandoned(timeout)) = (outcome, &facts.drain) {
         effects.extend(drain::release::begin(facts, timeout));

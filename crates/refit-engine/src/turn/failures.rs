@@ -30,7 +30,7 @@ pub(super) fn of<'f>(facts: &'f Facts) -> Option<&'f Wait> {
 pub(super) fn remain(facts: &Facts) -> bool {
     facts.attempts().any(|attempt| attempt.failure.is_some())
         || matches!(facts.pull, Pull::Failed(..))
-        || drain::has_failed(facts)
+        || drain::timeout::has_failed(facts)
         || facts.proof.is_missing()
 }
 

@@ -30,7 +30,7 @@ mod verifying;
 
 use refit_api::Reason;
 
-pub(crate) use self::drain::{held_by_budget, waits_for_another_node};
+pub(crate) use self::drain::{held_by_budget, surging_deployment, waits_for_another_node};
 pub(crate) use self::effect::Effect;
 use self::effect::Output;
 pub(crate) use self::facts::Facts;

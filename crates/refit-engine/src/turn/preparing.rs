@@ -38,13 +38,21 @@ pub(super) fn state(facts: &Facts) -> Pull {
         return Pull::NotNeeded;
     }
     let pod = pod_for(facts, &images).filter(|pod| !pod.terminating);
-    match pod.map(|pod| (&pod.state, pod.created)) {
-        Some((PullState::Failing(index, cause), created)) if facts.clock.has_passed(created + timing::STUCK) => {
-            let image = images.get(*index).map_or("", String::as_str);
-            let wait = Wait::new(Reason::ImagePullFailed, format!("cannot pull image {image}: {cause}"));
-            Pull::Failed(images, wait)
+    match pod.and_then(|pod| failure(facts, pod, &images)) {
+        Some(message) => Pull::Failed(images, Wait::new(Reason::ImagePullFailed, message)),
+        None => Pull::Pending(images),
+    }
+}
+
+fn failure(facts: &Facts, pod: &PullPod, images: &[String]) -> Option<String> {
+    match &pod.state {
+        PullState::Failing(index, cause) if facts.clock.has_passed(pod.failing_since? + timing::STUCK) => {
+            Some(format!("cannot pull image {}: {cause}", images.get(*index)?))
         }
-        _ => Pull::Pending(images),
+        PullState::Pulling if facts.clock.has_passed(pod.created + timing::PULL) => {
+            Some(format!("these images have not been pulled in an hour: {}", some_of(images, 3)))
+        }
+        _ => None,
     }
 }
 

@@ -4,6 +4,8 @@ use jiff::SignedDuration;
 
 /// How long a container may fail to start, as in a failing image pull, before that is a failure.
 pub(super) const STUCK: SignedDuration = SignedDuration::from_secs(30);
+/// How long `prePull` may take.
+pub(super) const PULL: SignedDuration = SignedDuration::from_hours(1);
 /// How long a node must pass `verify` without a break. A kubelet reports this often, so an older status may be stale.
 pub(super) const STEADY: SignedDuration = SignedDuration::from_secs(10);
 /// A pod that passes a stage sooner than this saves a write: the next result records both.

@@ -50,7 +50,7 @@ pub(super) fn proof(facts: &Facts) -> Proof {
     let began = baseline.compared_since.unwrap_or(facts.clock.now);
     let timeout = verify.timeout.filter(|timeout| !timeout.is_zero()).unwrap_or(DEFAULT_TIMEOUT);
     let steady_since = match good_since(facts, verify, baseline) {
-        Ok(since) => since.max(began),
+        Ok(since) => since.max(baseline.passing_since.unwrap_or(facts.clock.now)),
         Err(lack) if facts.clock.has_passed(timeout.after(began)) => {
             return Proof::Failed(Wait::new(Reason::VerificationFailed, format!("{timeout} after the change, {lack}")));
         }
@@ -64,31 +64,46 @@ pub(super) fn proof(facts: &Facts) -> Proof {
 
 /// Since when the node has had all that is asked of it, as far as Kubernetes tells; or the first thing that it lacks.
 fn good_since(facts: &Facts, verify: &Verify, baseline: &Baseline) -> Result<Timestamp, String> {
-    let node = facts.node;
-    let mut since = node.ready_since().ok_or("the node is not Ready")?;
-    for name in &verify.allocatable {
-        let (before, now) = (baseline.allocatable.get(name).copied().unwrap_or(0).into(), node.allocatable.get(name));
-        if now < before {
-            let [before, now] = [before, now].map(|amount| Resources::show(name, amount));
-            return Err(format!("the node has {now} of {name} allocatable, and had {before}"));
-        }
-    }
+    let mut since = facts.node.ready_since().ok_or("the node is not Ready")?;
+    since = since.max(restored_since(facts, verify, baseline)?);
     for wanted in &verify.node_conditions {
-        let condition = node.condition(&wanted.kind);
+        let condition = facts.node.condition(&wanted.kind);
         let status = condition.map_or("absent", |condition| &condition.status);
         if status != wanted.status {
             return Err(format!("condition {} is {status}, not {}", wanted.kind, wanted.status));
         }
         since = since.max(condition.and_then(|condition| condition.last_transition_time).unwrap_or_default());
     }
+    // These times are the node's own, and its clock may be far ahead.
+    Ok(if since > facts.clock.now + timing::STEADY { Timestamp::UNIX_EPOCH } else { since })
+}
+
+/// The same, for what the node had before the change.
+fn restored_since(facts: &Facts, verify: &Verify, baseline: &Baseline) -> Result<Timestamp, String> {
+    for name in &verify.allocatable {
+        let before = baseline.allocatable.get(name).copied().unwrap_or(0).into();
+        let now = facts.node.allocatable.get(name);
+        if now < before {
+            let [before, now] = [before, now].map(|amount| Resources::show(name, amount));
+            return Err(format!("the node has {now} of {name} allocatable, and had {before}"));
+        }
+    }
+    let mut since = Timestamp::UNIX_EPOCH;
     for name in baseline.daemon_sets.iter().filter(|_| verify.daemon_sets == Some(true)) {
         let pods: Vec<_> = daemon_pods(facts).filter(|(of, _)| of == name).map(|(_, pod)| pod).collect();
         let ready_since = pods.iter().filter_map(|pod| pod.ready_since()).min();
         let state = || pods.first().map_or("is missing".into(), |pod| drain::ailment(pod));
         since = since.max(ready_since.ok_or_else(|| format!("the pod of DaemonSet {name} {}", state()))?);
     }
-    // These times are the node's own, and its clock may be far ahead.
-    Ok(if since > facts.clock.now + timing::STEADY { Timestamp::UNIX_EPOCH } else { since })
+    Ok(since)
+}
+
+/// Whether steps have run, and the node lacks something that it had before them.
+pub(super) fn has_lost_something(facts: &Facts) -> bool {
+    let Some((verify, baseline)) = facts.rollout.spec.verify.as_ref().zip(facts.record.baseline.as_ref()) else {
+        return false;
+    };
+    (facts.record.is_unverified() || baseline.is_kept) && restored_since(facts, verify, baseline).is_err()
 }
 
 /// Each with the `namespace/name` of its DaemonSet.
@@ -103,8 +118,15 @@ fn daemon_pods<'a>(facts: &Facts<'a>) -> impl Iterator<Item = (String, &'a Pod)>
 pub(super) fn review<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
     let record = &facts.record;
     let next = match (&facts.rollout.spec.verify, &record.baseline) {
-        (_, Some(_)) if !record.has_open_turn() && !record.is_unverified() => None,
-        (_, Some(baseline)) => Some(Baseline { compared_since: compared_since(facts, baseline), ..baseline.clone() }),
+        (_, Some(baseline)) if !record.has_open_turn() && !record.is_unverified() => {
+            (baseline.is_kept && !facts.needs.is_empty()).then(|| baseline.clone())
+        }
+        (verify, Some(baseline)) => {
+            let passes = facts.proof != Proof::NotDue
+                && verify.as_ref().is_some_and(|verify| good_since(facts, verify, baseline).is_ok());
+            let passing_since = passes.then(|| baseline.passing_since.unwrap_or(facts.clock.now));
+            Some(Baseline { compared_since: compared_since(facts, baseline), passing_since, ..baseline.clone() })
+        }
         // An uninstall is meant to take things away.
         (Some(verify), None) if facts.permit == Permit::Granted => {
             facts.needs.iter().any(|need| !need.stage.is_uninstall()).then(|| baseline(facts, verify))

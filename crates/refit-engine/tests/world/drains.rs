@@ -267,3 +267,96 @@ fn repair_tools_are_kept_away_while_the_node_is_out() {
     world.settle();
     assert_eq!(labels(&world), [Some("true".into()), None]);
 }
+
+fn labelled(labels: Value) -> Value {
+    json!({"metadata": {"labels": labels}})
+}
+
+#[test]
+fn a_pod_that_stays_by_default_goes_if_its_budget_has_too_few_elsewhere() {
+    let mut world = World::new(1);
+    let toleration = json!([{"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}]);
+    world.add_pod("dns", "n00", json!({"spec": {"tolerations": toleration}}));
+    add_budget(&mut world, "dns", json!({"disruptionsAllowed": 1, "desiredHealthy": 1, "expectedPods": 2}));
+    drain_with(&mut world, json!({}));
+    assert_eq!(world.evictions, ["shop/dns"]);
+    assert_eq!(world.summary("r"), "complete 1/1");
+}
+
+#[test]
+fn a_pod_is_not_evicted_while_another_of_its_budget_goes_down_with_its_node() {
+    let mut world = World::new(2);
+    world.add_pod("primary", "n00", labelled(json!({"app": "db", "stays": ""})));
+    world.add_pod("replica", "n01", labelled(json!({"app": "db"})));
+    add_budget(&mut world, "db", json!({"disruptionsAllowed": 1, "desiredHealthy": 1, "expectedPods": 2}));
+    world.fate = Box::new(|_, work| if work == "boot" { Fate::Hang } else { Fate::Succeed });
+    let rules = json!([{"podSelector": {"matchLabels": {"stays": ""}}, "action": "Leave"}]);
+    world.apply("r", json!({"drainConfig": {"rules": rules, "placement": "Ignore"}, "packages": rebooting()}));
+    world.settle();
+    assert_eq!(world.take_done(0), ["kernel apply+config", "reboot"]);
+    assert_eq!(world.evictions, [""; 0]);
+}
+
+#[test]
+fn a_pod_that_is_waited_for_never_stays_however_often_it_comes_back() {
+    let mut world = World::new(1);
+    tenants::add(&mut world, Tenant::Pinned);
+    drain_with(&mut world, json!({"placement": "Ignore", "rules": [rule("pinned", json!({"action": "Wait"}))]}));
+    for _ in 0..5 {
+        let key = tenants::pods(&world, Tenant::Pinned).next().unwrap().0.clone();
+        world.server.remove(Resource::Pod, &key);
+        world.tick();
+        world.settle();
+    }
+    assert_eq!(world.summary("r"), "in_progress 0/1 DrainRule");
+}
+
+#[test]
+fn a_stream_of_pods_with_owners_of_their_own_is_not_evicted_for_ever() {
+    let mut world = World::new(1);
+    world.fate = Box::new(|_, _| Fate::Hang);
+    drain_with(&mut world, json!({}));
+    for index in 0..50 {
+        world.add_pod(&format!("runner{index}"), "n00", labelled(json!({"stays": ""})));
+        world.run(5);
+    }
+    world.fate = Box::new(|_, _| Fate::Succeed);
+    world.settle();
+    assert_eq!((world.summary("r").as_str(), world.evictions.len()), ("complete 1/1", 34));
+}
+
+#[test]
+fn a_pause_does_not_use_up_the_drains_time() {
+    let mut world = World::new(1);
+    world.add_pod("db", "n00", stubborn());
+    drain_with(&mut world, json!({"timeout": "5m"}));
+    world.annotate("r", "skyhook.nvidia.com/pause", Some("true"));
+    world.run(600);
+    world.annotate("r", "skyhook.nvidia.com/pause", None);
+    world.settle();
+    assert_eq!(world.summary("r"), "in_progress 0/1 EvictionRefused");
+}
+
+#[test]
+fn a_surge_takes_no_other_deployments_pod_for_the_replacement() {
+    let mut world = World::new(2);
+    world.change(1, |node| node.unschedulable = true);
+    world.safety.foreign_cordons.insert(name(1));
+    tenants::add(&mut world, Tenant::Solo);
+    let owner = json!([{"kind": "ReplicaSet", "name": "solo-canary-c", "controller": true}]);
+    let labels = json!({"app": "solo", "pod-template-hash": "c"});
+    world.add_pod("canary", "n01", json!({"metadata": {"labels": labels, "ownerReferences": owner}}));
+    drain_with(&mut world, json!({"surge": true, "placement": "Ignore"}));
+    assert_eq!((world.summary("r").as_str(), world.evictions.len()), ("in_progress 0/2 Surge", 0));
+}
+
+#[test]
+fn a_deployment_that_forbids_a_second_pod_gets_none() {
+    for strategy in [json!({"type": "Recreate"}), json!({"rollingUpdate": {"maxSurge": 0}})] {
+        let mut world = World::new(1);
+        tenants::add(&mut world, Tenant::Solo);
+        world.server.patch(Resource::Deployment, "shop/solo", &json!({"spec": {"strategy": strategy}}));
+        drain_with(&mut world, json!({"surge": true}));
+        assert_eq!(world.summary("r"), "complete 1/1", "{strategy}");
+    }
+}

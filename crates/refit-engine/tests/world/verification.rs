@@ -124,3 +124,49 @@ fn a_condition_must_hold_for_a_while() {
     world.run(10);
     assert_eq!(world.summary("r"), "complete 1/1");
 }
+
+#[test]
+fn a_resource_that_is_back_for_only_a_moment_does_not_pass() {
+    let mut world = World::new(1);
+    let before = world.node(0).allocatable.clone();
+    world.fate = only("boot", Fate::Hang);
+    roll_out(&mut world, json!({"verify": {"allocatable": ["cpu"]}}));
+    world.fate = only("", Fate::Hang);
+    for (allocatable, seconds) in [(Resources::default(), 60), (before, 2), (Resources::default(), 60)] {
+        world.change(0, |node| node.allocatable = allocatable);
+        world.run(seconds);
+    }
+    assert_eq!(world.summary("r"), "in_progress 0/1 Verifying");
+}
+
+#[test]
+fn what_the_first_packages_cost_a_node_is_not_forgotten_when_its_drain_is_released() {
+    for (is_lost_before_the_release, summary) in
+        [(true, "erroring 0/1 DrainTimeout"), (false, "erroring 0/1 VerificationFailed")]
+    {
+        let mut world = World::new(1);
+        world.add_pod("db", "n00", json!({"metadata": {"labels": {"refuse": ""}}}));
+        let spec = json!({
+            "packages": {"tuning": package(json!({}))}, "verify": {"allocatable": ["cpu"], "timeout": "1m"},
+            "drainConfig": {"timeout": "5m", "onTimeout": "Release"},
+        });
+        roll_out(&mut world, spec);
+        if !is_lost_before_the_release {
+            world.run(240);
+            assert_eq!(world.cordoned(), [""; 0]);
+            world.server.remove(refit_engine::Resource::Pod, "shop/db");
+        }
+        world.change(0, |node| node.allocatable = Resources::default());
+        world.run(600);
+        assert_eq!(world.summary("r"), summary);
+    }
+}
+
+#[test]
+fn a_pull_that_never_ends_fails_its_node() {
+    let mut world = World::new(1);
+    world.fate = only("pull", Fate::Hang);
+    roll_out(&mut world, json!({"prePull": true}));
+    world.run(3600);
+    assert_eq!(world.summary("r"), "erroring 0/1 ImagePullFailed");
+}

@@ -29,6 +29,8 @@ pub async fn list(cluster: &Cluster<'_>, mut each: impl FnMut(Resource, &str) ->
         {
             // A plan can be made before Refit is installed.
             Err(error) if matches!(resource, Resource::Custom(_)) && matches!(error.code(), 403 | 404) => {}
+            // Only `surge` is planned better for them.
+            Err(error) if resource == Resource::Deployment && error.code() == 403 => {}
             result => result.with_context(|| format!("cannot list {}", resource.names()[3]))?,
         }
     }
@@ -60,8 +62,10 @@ fn cut_down(resource: Resource, json: &str) -> serde_json::Result<Value> {
         Resource::Claim => through::<wire::Claim>(json)?,
         _ => through::<wire::Named>(json)?,
     };
-    if let Resource::Custom(_) = resource {
-        object["spec"] = serde_json::from_str::<Value>(json)?["spec"].take();
+    if matches!(resource, Resource::Custom(_) | Resource::Deployment) {
+        let mut spec = serde_json::from_str::<Value>(json)?["spec"].take();
+        spec.as_object_mut().map(|fields| fields.remove("template"));
+        object["spec"] = spec;
     }
     if let Some(annotations) = object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
         let of_rollout =

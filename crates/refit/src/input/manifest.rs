@@ -5,7 +5,9 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use refit_api::{ImageRef, InterruptKind, Kind, Package, Spec, check_object, suggestion};
+use refit_api::{
+    DrainAction, DrainRule, Gates, ImageRef, InterruptKind, Kind, Package, Spec, check_object, suggestion,
+};
 use refit_placement::Fault;
 use serde::de::{self, Deserialize};
 use serde_json::Value;
@@ -102,6 +104,21 @@ fn likely_slips(spec: &Spec) -> Vec<Fault> {
         if interrupt.as_ref().is_some_and(|own| own.kind == InterruptKind::Service && own.services.is_empty()) {
             slip("interrupt", "names no services, so none is restarted".into());
         }
+    }
+    let rules = spec.drain_config.as_ref().map_or(&[][..], |config| &config.rules);
+    let is_for_all =
+        |rule: &DrainRule| [&rule.pod_selector, &rule.namespace_selector].into_iter().flatten().all(|s| s.is_empty());
+    if let Some(index) = rules.iter().position(is_for_all) {
+        let field = format!("spec.drainConfig.rules[{index}]");
+        if index + 1 < rules.len() {
+            slips.push(Fault::new(field, "matches every pod, so the rules after it never count"));
+        } else if rules[index].action != DrainAction::Evict {
+            slips.push(Fault::new(field, "matches every pod, also those of kube-system"));
+        }
+    }
+    let asks_nothing = |gates: &&Gates| gates.prometheus.is_empty() && gates.objects.is_empty();
+    if spec.gates.as_ref().filter(asks_nothing).is_some_and(|gates| gates.before_first_batch == Some(true)) {
+        slips.push(Fault::new("spec.gates.beforeFirstBatch", "does nothing without prometheus or objects"));
     }
     slips
 }

@@ -20,13 +20,14 @@ const IN_MEMORY: u64 = 512 << 20;
 const QUEUE: usize = 4096;
 
 /// What a snapshot holds.
-pub const RESOURCES: [Resource; 8] = [
+pub const RESOURCES: [Resource; 9] = [
     Resource::Node,
     Resource::Pod,
     Resource::Budget,
     Resource::Volume,
     Resource::Claim,
     Resource::Namespace,
+    Resource::Deployment,
     Resource::Custom(Kind::Policy(Flavor::Skyhook)),
     Resource::Custom(Kind::Policy(Flavor::NodeWright)),
 ];

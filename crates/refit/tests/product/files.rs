@@ -75,6 +75,10 @@ fn errors_name_the_line_the_field_and_the_cause() {
             ),
             "<stdin>:11: spec.gates.objects[0].expression: line 1, column 5: self is not known",
         ),
+        (
+            format!("{MANIFEST}  drainConfig: {{rules: [{{action: Leave, podSelector: {{matchLabels: {{app: }}}}}}]}}"),
+            "spec.drainConfig.rules[0].podSelector.matchLabels: must be at least 1",
+        ),
         (format!("{MANIFEST}      image: again"), "<stdin>:10: "),
         (format!("{MANIFEST}\t bad: ["), "<stdin>:10: "),
         ("[".repeat(100_000), "<stdin>:1: "),
@@ -95,6 +99,9 @@ fn likely_mistakes_get_a_warning() {
             format!("{MANIFEST}      interrupt: {{type: service}}"),
             ":10: warning: spec.packages.pkg.interrupt: names no",
         ),
+        (format!("{MANIFEST}  drainConfig: {{rules: [{{action: Wait}}]}}"), "rules[0]: matches every pod, also"),
+        (format!("{MANIFEST}  drainConfig: {{rules: [{{action: Evict}}, {{action: Wait}}]}}"), "after it never count"),
+        (format!("{MANIFEST}  gates: {{beforeFirstBatch: true}}"), "beforeFirstBatch: does nothing"),
         (MANIFEST.replace("image: i", "image: i:1.3"), ":8: warning: spec.packages.pkg.image: the tag 1.3 is dropped"),
     ] {
         let (code, text) = lint(input.as_bytes());
@@ -191,6 +198,29 @@ fn a_plan_names_blockers_and_what_would_clear_them() -> Result<()> {
         ["smaller budget of 1", "request 7 cpu"].iter().all(|part| plan["advice"].to_string().contains(part)),
         "{text}"
     );
+    Ok(())
+}
+
+#[test]
+fn a_plan_knows_which_pods_a_surge_or_a_wait_gets_past() -> Result<()> {
+    let metadata = json!({
+        "labels": {"pod-template-hash": "h"}, "ownerReferences": [{"kind": "ReplicaSet", "name": "db-h", "controller": true}],
+    });
+    let pod = with(owned("db", 0, json!({})), json!({"metadata": metadata}));
+    let wait = |timeout: Value| json!({"disableEviction": true, "rules": [{"action": "Wait", "timeout": timeout}]});
+    for (drain, strategy, blocker) in [
+        (json!({"surge": true}), "RollingUpdate", Value::Null),
+        (json!({"surge": true}), "Recreate", json!("DisruptionBudget")),
+        (wait(json!("1h")), "Recreate", Value::Null),
+        (wait(Value::Null), "Recreate", json!("DrainRule")),
+    ] {
+        let deployment =
+            with(objects::deployment("db", 1, json!({})), json!({"spec": {"strategy": {"type": strategy}}}));
+        let deployment = with(deployment, json!({"metadata": {"namespace": "default"}}));
+        let items = vec![objects::node(0), objects::node(1), pod.clone(), deployment, disruption_budget("db", 1)];
+        let (_, text) = plan(json!({"interruptionBudget": {"count": 1}, "drainConfig": drain}), items, "json")?;
+        assert_eq!(serde_json::from_str::<Value>(&text)?["blockers"][0]["reason"], blocker, "{drain} {text}");
+    }
     Ok(())
 }
 

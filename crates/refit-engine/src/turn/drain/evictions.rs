@@ -92,8 +92,8 @@ fn grace(facts: &Facts) -> Option<i64> {
 
 /// It is asked for even where a budget is sure to refuse, as that is how some webhooks learn to move the pod.
 fn evict(facts: &Facts, pod: &Pod) -> Step {
-    if let Some(wait) = arrivals::may_come_back(facts, pod).then(|| budgets::cannot_spare_evicted(facts, pod)).flatten()
-    {
+    let may_have_peers_that_stay = arrivals::may_come_back(facts, pod) || facts.rollout.may_leave_pods();
+    if may_have_peers_that_stay && let Some(wait) = budgets::cannot_spare_evicted(facts, pod) {
         return (None, Some(wait));
     }
     let cluster = &facts.view.cluster;

@@ -6,17 +6,18 @@ mod evictions;
 mod occupants;
 pub(super) mod release;
 mod surge;
+pub(super) mod timeout;
 
-use refit_api::{NodeKey, Reason};
+use refit_api::Reason;
 
 pub(super) use self::budgets::ailment;
 pub(crate) use self::budgets::{held_by_budget, waits_for_another_node};
 pub(crate) use self::occupants::Occupants;
+pub(crate) use self::surge::surging_deployment;
 use super::facts::Permit;
 use super::{Effect, Facts};
 use crate::Span;
 use crate::admission::Disruption;
-use crate::clock::to_the_second;
 use crate::cluster::Quorum;
 use crate::compat::{ignore_label, is_claimed, is_cordoned_by_someone_else};
 use crate::stored::Change;
@@ -79,11 +80,8 @@ pub(super) fn state(facts: &Facts) -> Drain {
     if let Some(wait) = protected_wait(facts).or_else(|| load_balancer_wait(facts)) {
         return Drain::Waiting(wait);
     }
-    if is_overdue(facts) {
-        return match release::is_allowed(facts) {
-            true => Drain::Abandoned(Wait::new(Reason::DrainReleased, timeout_message(facts))),
-            false => Drain::TimedOut(Wait::new(Reason::DrainTimeout, timeout_message(facts))),
-        };
+    if let Some(ending) = timeout::ending(facts) {
+        return ending;
     }
     if facts.occupants().allow_an_interrupt() && facts.node.unschedulable { Drain::Done } else { Drain::Evicting }
 }
@@ -132,23 +130,6 @@ fn load_balancer_wait(facts: &Facts) -> Option<Wait> {
     (!is_over).then(|| Wait::new(Reason::LoadBalancerWait, "load balancers are given time to drop the node"))
 }
 
-pub(super) fn has_failed(facts: &Facts) -> bool {
-    is_overdue(facts) && !release::is_allowed(facts)
-}
-
-fn timeout_message(facts: &Facts) -> String {
-    let Occupants { in_the_way, unspared } = facts.occupants();
-    let left = some_of(in_the_way.iter().map(|(pod, _)| &pod.key).chain(unspared.iter().map(|(pod, _)| &pod.key)), 3);
-    let cause = evictions::obstacle(facts).map(|wait| format!("; {}", wait.message)).unwrap_or_default();
-    format!("the drain timed out, with these pods left: {left}{cause}")
-}
-
-fn is_overdue(facts: &Facts) -> bool {
-    let timeout = facts.rollout.drain.timeout.filter(|timeout| !timeout.is_zero());
-    let Some((started, timeout)) = facts.drain_started.zip(timeout) else { return false };
-    is_imminent(facts) && is_timed(facts) && facts.clock.has_passed(timeout.after(started))
-}
-
 /// Whether the node has had its interrupt, and has yet to be shown to work. Only `refit node ignore` lets it go.
 fn must_stay_out(facts: &Facts) -> bool {
     let is_unchecked = facts.record.change == Change::Interrupted && !is_imminent(facts) && !facts.is_done();
@@ -170,9 +151,7 @@ pub(super) fn review<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
     if is_unclaimed && facts.is_cordoned && !is_cordoned_by_someone_else(facts.node) {
         effects.push(Effect::Cordon);
     }
-    if facts.is_retried() && is_overdue(facts) {
-        effects.push(Effect::Annotate(NodeKey::DrainStart, None));
-    }
+    effects.extend(timeout::review(facts));
     effects.extend(arrivals::review(facts));
     effects.extend(release::review(facts));
     effects
@@ -193,9 +172,12 @@ pub(super) fn work<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
         Drain::Waiting(wait) | Drain::TimedOut(wait) | Drain::Abandoned(wait) => {
             cordon(facts).into_iter().chain(progress(facts)).chain([Effect::Wait(wait.clone())]).collect()
         }
-        Drain::Evicting | Drain::Done => {
-            cordon(facts).into_iter().chain(progress(facts)).chain(timer(facts)).chain(evictions::work(facts)).collect()
-        }
+        Drain::Evicting | Drain::Done => cordon(facts)
+            .into_iter()
+            .chain(progress(facts))
+            .chain(timeout::start_or_stop(facts))
+            .chain(evictions::work(facts))
+            .collect(),
     };
     effects.push(Effect::Signal(disruption(facts)));
     effects
@@ -217,21 +199,6 @@ fn progress<'a>(facts: &Facts) -> Vec<Effect<'a>> {
         }
         (true, false) => vec![Effect::SetEmptied(false)],
         _ => Vec::new(),
-    }
-}
-
-/// The time that a rule gives a pod is not counted against the drain's timeout.
-fn is_timed(facts: &Facts) -> bool {
-    !facts.occupants().allow_an_interrupt() && !is_held_by_a_rule(facts)
-}
-
-/// The timeout runs from the first pod that is found in the way.
-fn timer<'a>(facts: &Facts) -> Option<Effect<'a>> {
-    let is_noted = facts.rollout.flavor.reports_on_nodes() || facts.rollout.drain.timeout.is_some();
-    match (facts.drain_started, is_timed(facts)) {
-        (Some(_), false) => Some(Effect::Annotate(NodeKey::DrainStart, None)),
-        (None, true) if is_noted => Some(Effect::Annotate(NodeKey::DrainStart, Some(to_the_second(facts.clock.now)))),
-        _ => None,
     }
 }
 

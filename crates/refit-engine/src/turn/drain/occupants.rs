@@ -24,7 +24,7 @@ impl<'a> Occupants<'a> {
         pods.sort_by_key(|pod| &pod.key);
         for pod in pods {
             let handling = Handling::of(facts.rollout, cluster, pod);
-            if handling != Handling::Leave && !arrivals::is_pinned(facts, pod) {
+            if handling != Handling::Leave && !arrivals::is_pinned(facts, pod, handling) {
                 occupants.in_the_way.push((pod, handling));
             } else if !pod.daemon && !pod.mirror && !is_package_pod(pod) {
                 // `kubectl drain` never asks for DaemonSet and mirror pods, so their budgets are seldom made to be met.

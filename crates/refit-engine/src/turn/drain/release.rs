@@ -4,17 +4,18 @@ use jiff::{SignedDuration, Timestamp};
 use refit_api::{Duration, OnTimeout, Reason};
 
 use crate::clock::to_the_second;
-use crate::stored::{Change, Release};
-use crate::turn::{Effect, Facts};
+use crate::stored::{Baseline, Change, Release};
+use crate::turn::{Effect, Facts, verifying};
 use crate::wait::Wait;
 
 /// Each try evicts the node's other pods once more, so there is an end to them.
 const MOST_TRIES: u32 = 10;
 const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(3600);
 
-/// Whether a timeout gives the node back. One that is part of the way through a change has failed instead.
+/// Whether a timeout gives the node back. One that may be unfit for workloads has failed instead.
 pub(super) fn is_allowed(facts: &Facts) -> bool {
-    facts.rollout.drain.on_timeout == Some(OnTimeout::Release) && !facts.is_in_mid_change()
+    let is_wanted = facts.rollout.drain.on_timeout == Some(OnTimeout::Release);
+    is_wanted && !facts.is_in_mid_change() && !verifying::has_lost_something(facts)
 }
 
 /// Those of another version of the packages do not count.
@@ -31,8 +32,10 @@ pub(in crate::turn) fn begin<'a>(facts: &Facts<'a>, timeout: &Wait) -> Vec<Effec
         cause: timeout.message.clone(),
         ..Release::default()
     };
-    // The packages that needed no drain have passed their own checks.
-    vec![Effect::Verify, Effect::SetRelease(Some(release))]
+    // The packages that needed no drain have passed their own checks, and `verify` judges them after the next try.
+    let baseline = facts.record.baseline.clone().filter(|baseline| baseline.is_kept || facts.record.is_unverified());
+    let baseline = baseline.map(|baseline| Baseline { is_kept: true, ..baseline });
+    vec![Effect::CloseChange, Effect::SetBaseline(baseline), Effect::SetRelease(Some(release))]
 }
 
 /// The pause is as long as the drain's timeout, and doubles with each try.

@@ -7,7 +7,7 @@ use refit_api::Reason;
 use refit_placement::Pod;
 
 use super::budgets::ailment;
-use crate::cluster::{Deployment, TEMPLATE_HASH};
+use crate::cluster::{Deployment, View, deployment_name};
 use crate::turn::Facts;
 use crate::wait::Wait;
 use crate::{Action, manifest};
@@ -24,26 +24,22 @@ pub(super) fn hold(facts: &Facts, pod: &Pod) -> Option<(Option<Action>, Wait)> {
         return (!is_replaced)
             .then(|| (None, wait(pod, replicas.iter().find(|replica| replica.trouble().is_some()).map(|r| &***r))));
     }
-    let deployment = view.deployments.get(&deployment_of(pod)?)?;
     // An earlier release has raised its replicas, and they are about to be put back.
-    if deployment.surge.is_some() {
+    if deployment_of(view, pod)?.old_surge_mark.is_some() {
         return Some((None, wait(pod, None)));
     }
-    can_surge(facts, deployment, pod).then(|| (Some(Action::Write(manifest::detach(pod, deployment))), wait(pod, None)))
+    Some((Some(Action::Write(manifest::detach(pod, surging_deployment(view, pod)?))), wait(pod, None)))
 }
 
-/// Two replicas cannot share a volume of one node, nor run where the owner has ruled that out.
-fn can_surge(facts: &Facts, deployment: &Deployment, pod: &Pod) -> bool {
-    let has_own_volume =
-        pod.claims.iter().any(|key| facts.view.cluster.claim(key).is_none_or(|claim| !claim.shareable));
-    deployment.replicas == 1 && !deployment.recreates && !has_own_volume
+/// The pod's Deployment, if this is its only replica and a second can run beside it.
+pub(crate) fn surging_deployment<'a>(view: &'a View, pod: &Pod) -> Option<&'a Deployment> {
+    let has_own_volume = pod.claims.iter().any(|key| view.cluster.claim(key).is_none_or(|claim| !claim.shareable));
+    deployment_of(view, pod)
+        .filter(|deployment| deployment.replicas == 1 && !deployment.forbids_extra_pods && !has_own_volume)
 }
 
-/// A Deployment names its ReplicaSets after itself and their template's hash.
-fn deployment_of(pod: &Pod) -> Option<String> {
-    let owner = pod.identity.controller.as_ref().filter(|owner| owner.kind == "ReplicaSet")?;
-    let name = owner.name.strip_suffix(pod.identity.labels.get(TEMPLATE_HASH)?)?.strip_suffix('-')?;
-    Some(format!("{}/{name}", pod.identity.namespace))
+fn deployment_of<'a>(view: &'a View, pod: &Pod) -> Option<&'a Deployment> {
+    view.deployments.get(&format!("{}/{}", pod.identity.namespace, deployment_name(pod)?))
 }
 
 fn wait(pod: &Pod, ill_replacement: Option<&Pod>) -> Wait {

@@ -110,6 +110,10 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
             if is_ignored(world, &patch.name) {
                 gates.runs.values_mut().for_each(|run| run.give_back_zero(&world.machines[&patch.name].id));
             }
+            // A pause hides that a node has finished, but not its uncordon.
+            for (rollout, _) in changes(patch, "cordon").filter(|(_, claim)| claim.is_none()) {
+                gates.runs.entry(rollout.into()).or_default().is_fresh = false;
+            }
             for (rollout, state) in changes(patch, "nodeState") {
                 gates.runs.entry(rollout.into()).or_default().is_fresh &=
                     !state.is_some_and(|s| s.contains("erroring"));

@@ -40,7 +40,7 @@ impl Situation<'_> {
             }
             Reason::PackageDoesNotFit => edit("make room on the node, or lower the package's resources"),
             Reason::PodStuck => "find out what its finalizer or its kubelet waits for: kubectl describe pod".into(),
-            Reason::DrainRule => edit("let the pod end, or shorten the rule's timeout"),
+            Reason::DrainRule => edit("let the pod end, or give its rule a shorter timeout"),
             Reason::ObjectGate if message.contains("rbac.gateResources") => {
                 "grant the right; the gate is asked again".into()
             }
@@ -68,7 +68,11 @@ impl Situation<'_> {
                     "mend node {finished}, or have the gates pass it over: refit node ignore {finished}{or_roll_back}"
                 )
             }
-            Reason::PrometheusGate | Reason::ObjectGate | Reason::NodeConditionGate => {
+            Reason::Surge if !message.ends_with("has yet to be Ready") => {
+                edit("mend the replacement, or turn drainConfig.surge off")
+            }
+            Reason::ObjectGate => format!("mend the object, or {}{or_roll_back}", edit("correct gates.objects")),
+            Reason::PrometheusGate | Reason::NodeConditionGate => {
                 format!("mend the cause{or_roll_back}")
             }
             Reason::ControlPlane if rollout.status.node_priority.is_empty() => {
