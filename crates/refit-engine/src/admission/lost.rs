@@ -10,7 +10,7 @@ use crate::Rollout;
 use crate::clock::{Clock, to_the_second};
 use crate::cluster::View;
 use crate::compat::ignore_label;
-use crate::stored::{Account, Cause, Change, Checkpoint, LostNode, Outcome, Slot, machine_ids};
+use crate::stored::{Account, Change, Checkpoint, LostNode, Outcome, Slot, machine_ids};
 use crate::wait::Wait;
 
 pub(super) enum Deletion {
@@ -39,7 +39,7 @@ pub(super) fn judge_deletion(pool: &Pool, view: &View, name: &str, slot: &Slot) 
     if turn.is_none() && slot.checkpoint.is_some() {
         return Deletion::InMidChange { machine, checkpoint: slot.checkpoint.clone() };
     }
-    let success = turn.filter(|turn| turn.outcome == Some(Outcome::Succeeded) && slot.is_active());
+    let success = turn.filter(|turn| turn.outcome == Some(Outcome::Succeeded) && slot.outcome != turn.outcome);
     if let Some(ended) = success.and_then(|turn| turn.ended) {
         return Deletion::AfterSuccess(ended);
     }
@@ -81,10 +81,9 @@ pub(super) fn review(
         let is_retried = account.retries.remove(&lost.name);
         let node = lost.returned(view.nodes.values().map(|node| &**node));
         let node = node.filter(|node| !account.slots.contains_key(&node.name));
-        // An old ledger can name a node whose place has long gone to another. So it goes on only by itself.
-        let is_crowded = account.run.cause == Some(Cause::Recovery) && account.active_slots().next().is_some();
+        let is_crowded = lost.is_doubtful && account.active_slots().next().is_some();
         let is_waited_for = control_plane_turn.as_ref() == Some(&lost.name);
-        if node.is_some() && is_retried && lost.has_failed && is_crowded && !is_waited_for {
+        if node.is_some() && is_retried && is_crowded && !is_waited_for {
             account.retries.insert(lost.name.clone());
             account.lost.push(lost);
             continue;

@@ -8,7 +8,7 @@ use super::slots::new_slot;
 use super::{Activity, Context, Member, Pool, batch, probation};
 use crate::clock::whole_seconds;
 use crate::cluster::View;
-use crate::stored::{Account, LostNode, Outcome, Run, Slot};
+use crate::stored::{Account, Cause, LostNode, Outcome, Run, Slot};
 
 /// How many nodes' times are kept, to tell whether one more fits into a window.
 const DURATIONS_KEPT: usize = 9;
@@ -167,7 +167,8 @@ pub(super) fn judge_batches(account: &mut Account, pool: &Pool) {
     let run = &account.run;
     let has_tried = [Outcome::Succeeded, Outcome::Failed, Outcome::Lost].iter().any(|outcome| run.count(*outcome) > 0);
     let is_idle = account.active_slots().next().is_none() && account.lost.is_empty();
-    if is_idle && !has_tried && run.count(Outcome::Withdrawn) > 0 && account.inherited.is_none() {
+    let knows_all_turns = account.inherited.is_none() && run.cause != Some(Cause::Recovery);
+    if is_idle && !has_tried && run.count(Outcome::Withdrawn) > 0 && knows_all_turns {
         account.run.batches.values_mut().for_each(|batches| batches.started = 0);
     }
 }

@@ -91,7 +91,7 @@ fn doubt_deleted_nodes(cx: &Context, account: &mut Account, view: &View) {
     }
     for lost in &mut account.lost {
         lost.slot.leave_batch();
-        (lost.has_failed, lost.slot.outcome) = (true, Some(Outcome::Lost));
+        (lost.has_failed, lost.is_doubtful, lost.slot.outcome) = (true, true, Some(Outcome::Lost));
     }
 }
 
@@ -116,7 +116,8 @@ fn read_status(cx: &Context, account: &mut Account, pool: &Pool, status: &Status
         run.next_number = run.next_number.max(status.node_order_offset);
     }
     // The nodes that showed how far the run had come may be gone.
-    let has_finished_any = status.run.as_ref().is_some_and(|run| !run.outcomes.is_empty());
+    let has_finished_any =
+        status.run.as_ref().is_some_and(|run| !run.outcomes.is_empty()) || status.node_order_offset > 0;
     if let Some(started) = status.awaiting_approval.or(has_finished_any.then_some(1)) {
         for compartment in &rollout.compartments {
             let batches = run.batches.entry(compartment.name.clone()).or_default();

@@ -82,6 +82,8 @@ stored_structs! {
         pub has_failed: bool,
         /// Its machine has registered since, and waits for `refit retry`.
         pub is_back: bool,
+        /// It is known from an old ledger, and its place may long have gone to another node.
+        pub is_doubtful: bool,
     }
 
     /// What the upstream operator's status and ConfigMaps said before Refit overwrote them.

@@ -148,7 +148,11 @@ fn change<'a>(effect: Effect<'a>, facts: &mut Facts<'a>, draft: &mut Draft) {
         Effect::SetRelease(release) => facts.record.release = release,
         Effect::Cordon => {
             cordon::claim(draft, rollout);
-            facts.record.drain.get_or_insert(DrainTimes { cordoned: now, ..DrainTimes::default() });
+            let times = facts.record.drain.get_or_insert(DrainTimes { cordoned: now, ..DrainTimes::default() });
+            // The pods that came while the cordon was lifted had every right to.
+            if !facts.is_cordoned {
+                (times.cordoned, times.arrivals) = (now, Default::default());
+            }
         }
         Effect::Uncordon => {
             cordon::release(draft, rollout);

@@ -47,7 +47,10 @@ pub(super) fn is_proven(facts: &Facts, order: &InterruptOrder) -> bool {
 
 /// Takes in what has become of the interrupt, short of its proof.
 pub(super) fn review<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
-    let Some(order) = facts.phase.order().filter(|order| order.called_off.is_none()) else { return Vec::new() };
+    let Some(order) = facts.phase.order() else { return Vec::new() };
+    if let Some(called_off) = order.called_off {
+        return Vec::from_iter(review_called_off(facts, order, called_off));
+    }
     if is_proven(facts, order) {
         let span = if order.is_reboot() { Span::Reboot } else { Span::Stage(Stage::Interrupt) };
         return vec![Effect::Time(span, order.attempt.since)];
@@ -67,6 +70,19 @@ pub(super) fn review<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
     }
     let is_news = next != *order || next.attempt.failure.is_some();
     Vec::from_iter(is_news.then(|| Effect::UpdateOrder { order: next, restarts: pod.map_or(0, |pod| pod.restarts) }))
+}
+
+/// The pod of a failing reboot may outlast its calling off, as under an invalid spec, and get through after all.
+fn review_called_off<'a>(facts: &Facts<'a>, order: &InterruptOrder, called_off: Timestamp) -> Option<Effect<'a>> {
+    order.attempt.failure.as_ref().filter(|failure| order.is_reboot() && failure.reason != Reason::RebootTimeout)?;
+    let pod = facts.pod_of(&order.attempt).filter(|pod| !pod.terminating)?;
+    let mut next = InterruptOrder { called_off: Some(facts.clock.now), ..order.clone() };
+    if pod.succeeded() {
+        next.attempt.failure = None;
+    } else if !pod.is_live() || !facts.clock.has_passed(called_off + timing::FAILING_REBOOT) {
+        return None;
+    }
+    Some(Effect::UpdateOrder { order: next, restarts: 0 })
 }
 
 /// The serial stays, so that the agent interrupts only if it has not done so, unless a reboot has come to nothing.

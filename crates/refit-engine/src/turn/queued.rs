@@ -53,7 +53,9 @@ fn start(facts: &Facts) -> Start {
         // A repair reaches a failed node at once, but a node in service is not drained for new work out of turn.
         let run = facts.account.map(|account| &account.run).filter(|run| run.work == facts.rollout.work);
         let is_same_work = record.turn.as_ref().map(|turn| turn.epoch) == run.map(|run| run.epoch);
-        if is_out || is_same_work || !facts.is_disruptive() { Start::Repair } else { Start::Fresh }
+        // One that failed to pull its images is as it was, so nothing speaks for passing the gates.
+        let needs_repair = record.is_unverified() && (is_same_work || !facts.is_disruptive());
+        if is_out || needs_repair { Start::Repair } else { Start::Fresh }
     } else if is_out || record.is_unverified() || is_in_upstreams_batch || facts.has_upstream_work() {
         Start::Resume
     } else if probation.is_some_and(|on| on.node == facts.identity && !on.is_recovered) {

@@ -170,3 +170,16 @@ fn a_pull_that_never_ends_fails_its_node() {
     world.run(3600);
     assert_eq!(world.summary("r"), "erroring 0/1 ImagePullFailed");
 }
+
+#[test]
+fn a_node_that_failed_only_to_pull_waits_for_the_gates_like_any_other() {
+    let mut world = World::new(2);
+    world.policy(json!({"default": {"budget": {"count": 1}, "strategy": {"fixed": {}}}}));
+    world.fate = Box::new(|node, work| if (node, work) == ("n00", "pull") { Fate::PullError } else { Fate::Succeed });
+    let spec =
+        json!({"interruptionBudget": null, "deploymentPolicy": "policy", "prePull": true, "gates": {"soak": "1h"}});
+    roll_out(&mut world, spec);
+    world.fate = only("", Fate::Hang);
+    world.settle();
+    assert_eq!(world.summary("r"), "waiting 1/2 Soak");
+}

@@ -20,7 +20,7 @@ use crate::Span;
 use crate::admission::Disruption;
 use crate::cluster::Quorum;
 use crate::compat::{ignore_label, is_claimed, is_cordoned_by_someone_else};
-use crate::stored::Change;
+use crate::stored::{Change, Outcome};
 use crate::wait::{Wait, some_of};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -144,7 +144,8 @@ pub(super) fn review<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
     if !facts.is_cordoned && must_stay_out(facts) {
         effects.push(Effect::Cordon);
     } else if !facts.is_cordoned && (facts.record.drain.is_some() || is_claimed(facts.node, facts.rollout)) {
-        effects.push(Effect::DropClaim { ends_drain: !is_imminent(facts) });
+        let has_stepped_back = facts.record.outcome() == Some(Outcome::Withdrawn) && !facts.record.is_unverified();
+        effects.push(Effect::DropClaim { ends_drain: !is_imminent(facts) || has_stepped_back });
     }
     // Another rollout has set it again, and would lift it when its own work is done.
     let is_unclaimed = facts.record.drain.is_some() && !is_claimed(facts.node, facts.rollout);

@@ -100,7 +100,11 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
             care.write_off(node);
         }
         Event::NodeDeleted(node) => note_deletion(safety, world, node),
-        Event::Reset(rollout) | Event::Recreated(rollout) => care.forget(|(_, name)| name == rollout),
+        Event::Reset(rollout) => care.forget(|(_, name)| name == rollout),
+        Event::Recreated(rollout) => {
+            care.give_up_lost(|(_, name)| name == rollout);
+            care.forget(|(_, name)| name == rollout);
+        }
         // A step that was only ordered may have run, so the earlier version is applied again.
         Event::RolledBack(rollout) => care.forget(|pair| pair.1 == rollout && safety.turns.contains_key(pair)),
         Event::Retried(rollout) => care.give_up_lost(|(_, name)| name == rollout),

@@ -45,6 +45,10 @@ struct Run {
 }
 
 impl Run {
+    fn is_unused_rollback(&self) -> bool {
+        self.permission == Permission::Waived && self.started.is_empty()
+    }
+
     /// A machine that leaves unfinished may never have taken the step that number 0 takes for all.
     fn give_back_zero(&mut self, machine: &str) {
         self.numbers.retain(|number, owner| *number > 0 || owner != machine);
@@ -76,11 +80,21 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
     for (rollout, run) in gates.runs.iter_mut().filter(|(_, run)| !run.canaries.is_empty()) {
         let mut selected = world.server.nodes.values().filter(|node| node.labels.contains_key("pool"));
         run.canaries.retain(|canary| !is_ignored(world, &canary.node));
-        if selected.all(|node| status_of(world, &node.name, rollout) == Some("complete")) {
+        let is_completed_now = |node: &str| match event {
+            Event::Patching(patch) if patch.name == node => {
+                changes(patch, "status").any(|change| change == (rollout, Some("complete")))
+            }
+            _ => false,
+        };
+        if selected
+            .all(|node| status_of(world, &node.name, rollout) == Some("complete") || is_completed_now(&node.name))
+        {
             run.canaries.clear();
         }
     }
     match event {
+        // The operator may see the rollback only after the reset.
+        Event::Reset(rollout) if gates.runs.get(rollout).is_some_and(Run::is_unused_rollback) => {}
         Event::Edited(rollout) | Event::Recreated(rollout) | Event::Reset(rollout) => {
             gates.runs.insert(rollout.into(), Run { is_fresh: is_at_rest(world, rollout), ..Run::default() });
         }

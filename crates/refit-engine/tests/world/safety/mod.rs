@@ -174,6 +174,11 @@ fn follow_turns(safety: &mut Safety, world: &World, event: Event) {
                     Some(_) => {}
                 }
             }
+            // A pause hides the end of a turn, but a node that is given back is no longer in mid-change.
+            if patch.unschedulable == Some(false) {
+                let turns = safety.turns.iter_mut().filter(|((name, _), _)| *name == patch.name);
+                turns.for_each(|(_, turn)| turn.interrupted = None);
+            }
             for (rollout, _) in changes(patch, "nodeState").filter(|(_, state)| state.is_some()) {
                 let ends = changes(patch, "status").any(|(r, s)| r == rollout && matches!(s, None | Some("complete")));
                 let is_shown =
