@@ -41,4 +41,4 @@ spec:
   default:
     budget: {percent: 25}
     strategy:
-      exponential: {initialBatch: 1, failureThreshold: 1}
+      exponential: {initialBatch: 1, failureThreshold: 1, safetyLimit: 100}

@@ -1158,6 +1158,8 @@ spec:
             - message: interruptionBudget and deploymentPolicy are mutually exclusive
               rule: "!has(self.deploymentPolicy) || self.deploymentPolicy == '' || !has(self.interruptionBudget) || !has(self.interruptionBudget.percent) && !has(self.interruptionBudget.count)"
           status:
+            default:
+              observedGeneration: 0
             description: >-
               How far the rollout has come. Per-node maps are whole up to 250 nodes, and list
               only unfinished ones beyond.
@@ -3039,6 +3041,8 @@ spec:
             - message: interruptionBudget and deploymentPolicy are mutually exclusive
               rule: "!has(self.deploymentPolicy) || self.deploymentPolicy == '' || !has(self.interruptionBudget) || !has(self.interruptionBudget.percent) && !has(self.interruptionBudget.count)"
           status:
+            default:
+              observedGeneration: 0
             description: >-
               How far the rollout has come. Per-node maps are whole up to 250 nodes, and list
               only unfinished ones beyond.

@@ -24,6 +24,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: No replica of the operator is acting
+      - alert: RefitUnableToAct
+        expr: refit_unable_to_act == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The operator cannot act, because of the {{ $labels.subject }}; see its log"
       - alert: RefitApiErrors
         expr: sum(rate(refit_api_errors_total{code!~"404|409|429"}[10m])) > 0.1
         for: 15m

@@ -98,6 +98,11 @@ impl Api {
         Self { fence: Some(fence), ..self }
     }
 
+    /// Whether the lease has just been renewed, which shows that the server can be reached.
+    pub(crate) fn is_leading(&self) -> bool {
+        self.fence.as_ref().is_some_and(Fence::is_open)
+    }
+
     /// The same connection, outside the queue of requests.
     pub(crate) fn with_own_queue(&self) -> Self {
         Self { throttle: Arc::new(Throttle::new(2)), ..self.clone() }

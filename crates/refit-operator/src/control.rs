@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use crate::api::Api;
 use crate::execute::Executor;
 use crate::metrics::Metrics;
-use crate::watch::{Change, watch};
+use crate::watch::{Change, Watch, watch};
 
 /// Changes that arrive this close together share a decision, and often a write.
 const GATHER: Duration = Duration::from_millis(15);
@@ -23,20 +23,15 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 const RESTART_INTERVAL: SignedDuration = SignedDuration::from_secs(15);
 const QUEUE: usize = 256;
 
-pub(crate) async fn run(api: Api, settings: Settings, metrics: Arc<Metrics>) -> Result<()> {
+pub(crate) async fn run(api: Api, settings: Settings, metrics: Arc<Metrics>, stall_timeout: Duration) -> Result<()> {
     let (sender, mut changes) = mpsc::channel(QUEUE);
     let mut watches = JoinSet::new();
     let restart_nodes = Arc::new(Notify::new());
     for resource in Resource::all() {
         let restart = if resource == Resource::Node { restart_nodes.clone() } else { Arc::default() };
-        watches.spawn(watch(
-            api.clone(),
-            resource,
-            settings.namespace.clone(),
-            sender.clone(),
-            restart,
-            metrics.clone(),
-        ));
+        let (api, namespace, changes, metrics) =
+            (api.clone(), settings.namespace.clone(), sender.clone(), metrics.clone());
+        watches.spawn(watch(Watch { api, resource, namespace, changes, restart, metrics, stall_timeout }));
     }
     let executor = Arc::new(Executor::new(api, &settings.namespace, metrics.clone()));
     let mut scrapes = metrics.scrapes();
@@ -44,7 +39,6 @@ pub(crate) async fn run(api: Api, settings: Settings, metrics: Arc<Metrics>) -> 
     let mut listing: HashSet<_> = Resource::all().collect();
     let mut running = JoinSet::new();
     let mut batch = Vec::new();
-    let mut fault = None;
     let mut next_restart = Timestamp::MIN;
     loop {
         let restart_at = engine.node_watch_deadline().map(|deadline| deadline.max(next_restart));
@@ -57,7 +51,7 @@ pub(crate) async fn run(api: Api, settings: Settings, metrics: Arc<Metrics>) -> 
             _ = changes.recv_many(&mut batch, QUEUE) => {}
             Some(result) = running.join_next() => finished.push(result),
             Some(reply) = scrapes.recv() => drop(reply.send(engine.gauges())),
-            Some(ended) = watches.join_next() => return ended.context("a watch has died"),
+            Some(ended) = watches.join_next() => return ended.context("a watch has died")?,
             () = tokio::time::sleep(sleep) => {}
         }
         if listing.is_empty() && changes.len() < QUEUE / 2 {
@@ -93,9 +87,6 @@ pub(crate) async fn run(api: Api, settings: Settings, metrics: Arc<Metrics>) -> 
                 (task, outcome)
             });
         }
-        if engine.fault() != fault.as_deref() {
-            fault = engine.fault().map(String::from);
-            fault.iter().for_each(|fault| tracing::error!(fault, "doing nothing until this is mended"));
-        }
+        metrics.set_trouble("ledger", engine.ledger_trouble());
     }
 }

@@ -4,6 +4,7 @@ mod api;
 mod control;
 mod execute;
 mod fence;
+mod headway;
 mod leader;
 mod logging;
 mod metrics;
@@ -25,7 +26,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub use crate::api::{Api, Error as ApiError, Seeded, use_ring};
 use crate::leader::Leadership;
-pub use crate::leader::is_leaderless;
+pub use crate::leader::{is_leaderless, max_unavailable};
 use crate::metrics::Metrics;
 pub use crate::options::Options;
 
@@ -41,7 +42,7 @@ async fn operate(options: Options, config: kube::Config) -> Result<()> {
     let metrics = Arc::new(Metrics::new(options.publish_legacy_metrics));
     metrics.serve(options.metrics_port, options.probe_port).await?;
     let api = Api::new(config, options.max_requests)?;
-    let mut leadership = Leadership::new(api.clone(), &settings.namespace, options.leader_election);
+    let mut leadership = Leadership::new(api.clone(), &settings, options.leader_election);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace = settings.namespace, "starting");
 
@@ -51,7 +52,7 @@ async fn operate(options: Options, config: kube::Config) -> Result<()> {
         leadership.acquire().await;
         let api = api.clone().fenced(leadership.fence());
         tokio::select! {
-            result = control::run(api, settings, metrics.clone()) => result,
+            result = control::run(api, settings, metrics.clone(), options.stall_timeout.into()) => result,
             loss = leadership.keep() => Err(loss).context("stopped acting"),
         }
     };

@@ -1,5 +1,6 @@
 //! `/metrics`, `/healthz` and `/readyz`. Gauges are made for each scrape, so no series outlives its subject.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -27,6 +28,8 @@ type Scrape = oneshot::Sender<Vec<Gauges>>;
 pub(crate) struct Metrics {
     legacy: bool,
     ready: AtomicBool,
+    /// What keeps the operator from acting, by its subject.
+    troubles: Mutex<BTreeMap<String, String>>,
     /// Set while this replica acts.
     engine: Mutex<Option<mpsc::Sender<Scrape>>>,
     errors: Family<Labels, Counter>,
@@ -41,10 +44,11 @@ fn seconds() -> Histogram {
 
 impl Metrics {
     pub fn new(legacy: bool) -> Self {
-        let (ready, engine, errors) = Default::default();
+        let (ready, troubles, engine, errors) = Default::default();
         Self {
             legacy,
             ready,
+            troubles,
             engine,
             errors,
             drains: seconds(),
@@ -55,6 +59,26 @@ impl Metrics {
 
     pub fn set_ready(&self) {
         self.ready.store(true, Ordering::Relaxed);
+    }
+
+    /// Logs it when it begins and when it ends.
+    pub fn set_trouble(&self, subject: &str, cause: Option<String>) {
+        let mut troubles = self.troubles.lock().expect("no holder panics");
+        match cause {
+            Some(cause) if troubles.insert(subject.into(), cause.clone()).is_none() => {
+                tracing::error!(cause, "unable to act")
+            }
+            None if troubles.remove(subject).is_some() => tracing::info!(subject, "it works again"),
+            _ => {}
+        }
+    }
+
+    fn readiness(&self) -> (StatusCode, String) {
+        match self.troubles.lock().expect("no holder panics").values().next() {
+            Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, cause.clone()),
+            None if self.ready.load(Ordering::Relaxed) => (StatusCode::OK, "ok".into()),
+            None => (StatusCode::SERVICE_UNAVAILABLE, "starting".into()),
+        }
     }
 
     pub fn scrapes(&self) -> mpsc::Receiver<Scrape> {
@@ -80,13 +104,7 @@ impl Metrics {
         let kind = [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
         let scrape =
             move || async move { (kind, scraped.text(scraped.gauges().await.ok_or(StatusCode::SERVICE_UNAVAILABLE))) };
-        let ready = move || async move {
-            if probed.ready.load(Ordering::Relaxed) {
-                (StatusCode::OK, "ok")
-            } else {
-                (StatusCode::SERVICE_UNAVAILABLE, "starting")
-            }
-        };
+        let ready = move || async move { probed.readiness() };
         listen(metrics, Router::new().route("/metrics", get(scrape))).await.context("METRICS_PORT")?;
         listen(probes, Router::new().route("/healthz", get(async || "ok")).route("/readyz", get(ready)))
             .await
@@ -109,6 +127,9 @@ impl Metrics {
         registry.register("refit_stage_duration_seconds", "From order to result", self.stages.clone());
         let mut series = Series::default();
         series.set("refit_leader", "Whether this replica acts", &[], gauges.is_some().into());
+        for subject in self.troubles.lock().expect("no holder panics").keys() {
+            series.set("refit_unable_to_act", "What keeps this replica from acting", &[("subject", subject)], 1);
+        }
         for rollout in gauges.iter().flatten() {
             for reason in Reason::iter() {
                 let count = rollout.waits.get(&reason).copied().unwrap_or(0);

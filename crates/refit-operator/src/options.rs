@@ -69,6 +69,9 @@ pub struct Options {
     /// The most requests in flight to the API server
     #[arg(long, env = "MAX_REQUESTS", default_value = "32", value_parser = clap::value_parser!(u16).range(1..))]
     pub(crate) max_requests: u16,
+    /// Give up the lease and exit when a list or a watch has been stuck for this long
+    #[arg(long, env = "STALL_TIMEOUT", default_value = "2m")]
+    pub(crate) stall_timeout: Duration,
     /// error, warn, info or debug
     #[arg(long, env = "LOG_LEVEL", default_value = "info", value_parser = level)]
     pub(crate) log_level: tracing::Level,
@@ -142,6 +145,7 @@ impl Options {
                  so it cannot be part of an annotation's name"
             );
         }
+        ensure!(self.stall_timeout.secs() >= 2, "STALL_TIMEOUT must be at least 2s");
         let limit = given(&self.max_unavailable).map(|text| text.parse::<Limit>()).transpose();
         Ok(Settings {
             namespace: self.namespace.clone(),

@@ -3,10 +3,12 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
+use anyhow::{Result, ensure};
 use futures::StreamExt;
 use kube::core::{ApiResource, DynamicResourceScope, ObjectMeta};
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::watcher;
 use refit_engine::{Object, Resource};
 use refit_placement::wire::Named;
 use serde::{Deserialize, Deserializer};
@@ -15,10 +17,15 @@ use tokio::sync::Notify;
 use tokio::sync::mpsc::Sender;
 
 use crate::api::{Api, Seeded, api_resource};
+use crate::headway::Headway;
 use crate::metrics::Metrics;
 
 /// A page is held whole, in JSON, so its size sets the peak of memory in a small cluster.
 const PAGE: u32 = 100;
+/// The server ends each watch after this long. So a connection that outlasts it is dead, and the client replaces it.
+const WATCH_SECONDS: u32 = 60;
+/// How often a kind that is not installed is looked for.
+const ABSENT_PAUSE: Duration = Duration::from_secs(2);
 
 pub(crate) enum Change {
     Stored(Object),
@@ -78,35 +85,67 @@ impl kube::Resource for Raw {
     }
 }
 
-/// `restart` drops the connection and lists again.
+pub(crate) struct Watch {
+    pub api: Api,
+    pub resource: Resource,
+    pub namespace: String,
+    pub changes: Sender<Change>,
+    /// Drops the connection and lists again.
+    pub restart: Arc<Notify>,
+    pub metrics: Arc<Metrics>,
+    pub stall_timeout: Duration,
+}
+
+/// Fails if it has been stuck for the stall timeout although the lease could be renewed, as another replica may fare better.
 pub(crate) async fn watch(
-    api: Api,
-    resource: Resource,
-    namespace: String,
-    changes: Sender<Change>,
-    restart: Arc<Notify>,
-    metrics: Arc<Metrics>,
-) {
+    Watch { api, resource, namespace, changes, restart, metrics, stall_timeout }: Watch,
+) -> Result<()> {
     let kind = api_resource(resource);
     let objects = match resource.is_local() {
-        true => kube::Api::<Raw>::namespaced_with(api.client, &namespace, &kind),
-        false => kube::Api::<Raw>::all_with(api.client, &kind),
+        true => kube::Api::<Raw>::namespaced_with(api.client.clone(), &namespace, &kind),
+        false => kube::Api::<Raw>::all_with(api.client.clone(), &kind),
     };
-    let start = || watcher(objects.clone(), watcher::Config::default().page_size(PAGE)).backoff(Steady).boxed();
+    let start = || watcher(objects.clone(), watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS)).boxed();
     let mut events = start();
     let (mut known, mut unlisted) = (HashSet::<Box<str>>::new(), HashSet::new());
     let (mut absent, mut is_restarting) = (false, false);
+    let mut headway = Headway::new();
+    let mut pause = Duration::ZERO;
     loop {
+        let stalled_for = headway.stalled_for();
+        let cause = || format!("the list or watch of {} has been stuck for {} s", kind.plural, stalled_for.as_secs());
+        metrics.set_trouble(&kind.plural, (stalled_for >= stall_timeout / 2).then(cause));
+        ensure!(stalled_for < stall_timeout || !api.is_leading(), "{}; giving up the lease", cause());
+        tokio::time::sleep(std::mem::take(&mut pause)).await;
         let event = tokio::select! {
-            Some(event) = events.next() => event,
+            event = tokio::time::timeout(stall_timeout / 2, events.next()) => event.ok().flatten(),
             () = restart.notified() => {
+                headway.begin_list();
+                None
+            }
+        };
+        let Some(event) = event else {
+            // A watch may have nothing to tell, and a list always has.
+            if headway.is_listing() {
                 metrics.count_error("watch", 0);
                 tracing::warn!(kind = kind.kind, "the watch has gone silent, and is starting again");
                 events = start();
                 is_restarting = true;
-                continue;
+            } else {
+                headway.recover();
             }
+            continue;
         };
+        match &event {
+            Ok(watcher::Event::Init) => headway.begin_list(),
+            Ok(watcher::Event::InitApply(_)) => headway.list_one(),
+            Ok(_) => headway.recover(),
+            Err(error) if is_not_found(error) => {
+                headway.recover();
+                pause = ABSENT_PAUSE;
+            }
+            Err(_) => pause = headway.fail(),
+        }
         let batch = match event {
             Ok(watcher::Event::Init) => {
                 unlisted.extend(known.drain());
@@ -132,8 +171,10 @@ pub(crate) async fn watch(
                 vec![Change::Gone(resource, key)]
             }
             // Either API group may be missing from a cluster, and may be installed later.
-            Err(watcher::Error::InitialListFailed(kube::Error::Api(status))) if status.code == 404 => {
+            Err(error) if is_not_found(&error) => {
                 absent = true;
+                events = start();
+                unlisted.extend(known.drain());
                 end_of_list(resource, &mut unlisted)
             }
             Ok(watcher::Event::InitDone) => {
@@ -148,10 +189,15 @@ pub(crate) async fn watch(
         };
         for change in batch {
             if changes.send(change).await.is_err() {
-                return;
+                return Ok(());
             }
         }
     }
+}
+
+fn is_not_found(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchStartFailed};
+    matches!(error, InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status)) if status.code == 404)
 }
 
 fn end_of_list(resource: Resource, unlisted: &mut HashSet<Box<str>>) -> Vec<Change> {
@@ -161,19 +207,4 @@ fn end_of_list(resource: Resource, unlisted: &mut HashSet<Box<str>>) -> Vec<Chan
 
 fn key_of(raw: &Raw) -> String {
     serde_json::from_str::<Named>(raw.json.get()).unwrap_or_default().metadata.key()
-}
-
-/// Nothing is decided while a list is incomplete, so the pause after an error stays short.
-struct Steady;
-
-impl Iterator for Steady {
-    type Item = std::time::Duration;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        Some(std::time::Duration::from_secs(2))
-    }
-}
-
-impl kube::runtime::utils::Backoff for Steady {
-    fn reset(&mut self) {}
 }

@@ -172,7 +172,7 @@ pub struct PlanArgs {
     /// Read the cluster from this file: refit snapshot, or kubectl get nodes,pods,pdb,pv,pvc,ns,deploy -A
     #[arg(long)]
     pub snapshot: Option<PathBuf>,
-    /// The operator's cap on the whole cluster, if it has one
+    /// The operator's cap on the whole cluster [default: the running operator's, without --snapshot]
     #[arg(long, env = "MAX_UNAVAILABLE")]
     pub max_unavailable: Option<Limit>,
 }

@@ -197,6 +197,8 @@ fn constrain_updates(root: &mut Value) {
 
 pub(super) fn constrain_rollout(mut root: Value, flavor: Flavor) -> Value {
     at(&mut root, "status.completeNodes")["default"] = "0/0".into();
+    // Flux and Helm take an object with no status for ready.
+    at(&mut root, "status")["default"] = json!({"observedGeneration": 0});
     rule(&mut root, "", "size(self.metadata.name) <= 53", NAME_LENGTH);
     constrain_updates(&mut root);
 

@@ -191,6 +191,23 @@ impl PackageResources {
 }
 
 impl PolicySpec {
+    /// What is allowed, but probably not intended.
+    pub fn warnings(&self) -> Vec<Fault> {
+        let named = self.compartments.iter().enumerate();
+        let named = named
+            .filter_map(|(i, compartment)| Some((format!("spec.compartments[{i}]"), compartment.strategy.as_ref()?)));
+        let mut warnings = Faults::default();
+        for (field, strategy) in [("spec.default".into(), &self.default.strategy)].into_iter().chain(named) {
+            let Some((growth, pace)) = strategy.chosen() else { continue };
+            warnings.when(
+                pace.failure_threshold.is_some() && pace.safety_limit == 50,
+                &format!("{field}.strategy.{}.failureThreshold", <&str>::from(growth)),
+                "stops nothing once half of the nodes are done, as safetyLimit is 50; set safetyLimit: 100",
+            );
+        }
+        warnings.0
+    }
+
     pub fn faults(&self) -> Vec<Fault> {
         fn check(faults: &mut Faults, field: &str, budget: &Budget, strategy: Option<&Strategy>) {
             faults.when(

@@ -78,6 +78,10 @@ impl Memory {
         };
     }
 
+    pub fn refusal_in(&self, lane: &Lane) -> Option<&str> {
+        self.lane(lane)?.refusal.as_deref()
+    }
+
     pub fn awaits_reply(&self, lane: &Lane) -> bool {
         self.lane(lane).is_some_and(|state| state.in_flight > 0)
     }

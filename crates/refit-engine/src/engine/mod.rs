@@ -70,6 +70,17 @@ impl Engine {
         self.fleet.ledger_fault.as_deref()
     }
 
+    /// Why the ledger cannot be read or written. Either way no node can start.
+    pub fn ledger_trouble(&self) -> Option<String> {
+        let refusal = self.memory.refusal_in(&self.ledger_lane());
+        let refused = || refusal.map(|refusal| format!("ConfigMap {LEDGER_NAME} cannot be written: {refusal}"));
+        self.fault().map(String::from).or_else(refused)
+    }
+
+    fn ledger_lane(&self) -> Lane {
+        Lane::Object(Resource::ConfigMap, format!("{}/{LEDGER_NAME}", self.fleet.settings.namespace))
+    }
+
     /// When the watch of the nodes should be started again, unless it has shown the engine's writes by then.
     pub fn node_watch_deadline(&self) -> Option<Timestamp> {
         self.memory.currency.silent_from()
@@ -77,8 +88,8 @@ impl Engine {
 
     /// When [`Self::decide`] has something to do even if nothing changes.
     pub fn next_alarm(&self) -> Option<Timestamp> {
-        let alarm = earliest(self.fleet.next_alarm(), earliest(self.admission_alarm, self.status_alarm));
-        alarm.filter(|_| self.fault().is_none())
+        let of_work = earliest(self.fleet.next_alarm(), self.admission_alarm).filter(|_| self.fault().is_none());
+        earliest(of_work, self.status_alarm)
     }
 
     pub fn gauges(&self) -> Vec<Gauges> {
@@ -90,7 +101,7 @@ impl Engine {
     /// Everything that should be done now. Each task must be answered with [`Self::settle`].
     pub fn decide(&mut self, now: Timestamp) -> Vec<Task> {
         if self.fault().is_some() {
-            return Vec::new();
+            return self.decide_statuses(now);
         }
         if !std::mem::replace(&mut self.has_decided, true) {
             self.expect_predecessors_creates(now);
@@ -140,7 +151,7 @@ impl Engine {
     }
 
     fn decide_admission(&mut self, clock: &Clock) -> Vec<Task> {
-        let lane = Lane::Object(Resource::ConfigMap, format!("{}/{LEDGER_NAME}", self.fleet.settings.namespace));
+        let lane = self.ledger_lane();
         if self.memory.awaits_reply(&lane) {
             return Vec::new();
         }
@@ -210,6 +221,16 @@ impl Engine {
 
     fn decide_statuses(&mut self, now: Timestamp) -> Vec<Task> {
         let (clock, mut tasks) = (Clock::at(now), Vec::new());
+        let trouble = self.ledger_trouble();
+        for write in report::unserved_writes(&self.fleet, trouble.as_deref(), now) {
+            let lane = Lane::Object(write.resource, write.key.clone());
+            tasks.extend(self.memory.dispatch(&lane, vec![Action::Write(write)], &clock));
+        }
+        if trouble.is_some() {
+            self.fleet.mark_statuses();
+            self.status_alarm = clock.alarm();
+            return tasks;
+        }
         for index in 0..self.fleet.pools.len() {
             let pool = &self.fleet.pools[index];
             let rollout = pool.rollout.clone();

@@ -21,6 +21,9 @@ pub(super) fn warnings(fleet: &Fleet) -> Vec<Finding> {
         let (rollout, name) = (&pool.rollout, &pool.rollout.name);
         let unlimited = rollout.spec.warnings().into_iter().filter(|_| fleet.settings.max_unavailable.is_none());
         warnings.extend(unlimited.map(|warning| Finding::new("NoLimit", format!("{name}: {warning}"))));
+        warnings.extend(
+            rollout.policy_warnings.iter().map(|warning| Finding::new("SafetyLimit", format!("{name}: {warning}"))),
+        );
         warnings.extend(unknown_to_verify(fleet, pool));
         if pool.size() == 0 {
             warnings.push(Finding::new("NoNodes", format!("{name} selects no node")));

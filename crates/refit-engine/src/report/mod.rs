@@ -11,5 +11,6 @@ mod survey;
 pub use gauges::Gauges;
 pub(crate) use node::{Shown, show as show_on_node, summarize as summarize_on_node};
 pub(crate) use notices::of_batch as batch_notices;
+pub(crate) use status::unserved::writes as unserved_writes;
 pub(crate) use status::write as status_write;
 pub(crate) use survey::Survey;

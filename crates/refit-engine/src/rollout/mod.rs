@@ -42,6 +42,8 @@ pub struct Rollout {
     pub(crate) packages: Vec<Package>,
     /// `__default__` is the last.
     pub(crate) compartments: Vec<Compartment>,
+    /// What its policy allows, and probably does not intend.
+    pub(crate) policy_warnings: Vec<String>,
     /// Each run starts from the first batch size.
     pub(crate) resets_batches: bool,
     pub(crate) max_unavailable: Option<Limit>,
@@ -180,6 +182,8 @@ impl Rollout {
         }
         self.resets_batches = own_choice.unwrap_or(policy.reset_batch_state_on_completion);
         self.compartments = Compartment::of_policy(&policy);
+        self.policy_warnings =
+            policy.warnings().iter().map(|warning| format!("deploymentPolicy {name:?}: {warning}")).collect();
         Ok(())
     }
 

@@ -154,7 +154,7 @@ fn stored_formats_open_and_newer_ones_are_left_alone() {
     );
     world.apply("r", json!({"packages": rebooting()}));
     world.settle();
-    assert!(world.writes == 0 && world.engine.fault().is_some());
+    assert_eq!((world.writes, world.status("r").condition("Ready").unwrap().reason.as_str()), (1, "LedgerUnusable"));
     world.server.patch(
         Resource::ConfigMap,
         crate::cluster::LEDGER,

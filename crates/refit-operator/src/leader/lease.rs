@@ -9,6 +9,7 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
+use refit_api::Limit;
 use serde_json::json;
 
 use crate::api::Api;
@@ -23,6 +24,8 @@ const STANDBY: &str = "refit.dev/standby";
 const CANDIDATE: &str = "refit.dev/candidate";
 /// Annotation: [`Expired`], as JSON.
 const EXPIRED: &str = "refit.dev/expired";
+/// Annotation: the holder's `MAX_UNAVAILABLE`, for plans.
+const MAX_UNAVAILABLE: &str = "refit.dev/max-unavailable";
 
 /// By namespace, the [`renewal`] at which its lease was found to have expired.
 pub(super) type Expired = BTreeMap<String, String>;
@@ -93,12 +96,20 @@ pub async fn is_leaderless(api: &Api, namespace: &str) -> bool {
     holder(&lease).is_none() || Timestamp::now().duration_since(renew_time(&lease)) > SILENCE
 }
 
+/// The `MAX_UNAVAILABLE` of the operator that acts, if it has one and the caller may list leases.
+pub async fn max_unavailable(api: &Api) -> Option<Limit> {
+    let leases = list_named(api, NAME).await.ok()?;
+    let leaders = leases.iter().filter(|lease| role(lease) == Some(Role::Leader));
+    leaders.max_by_key(|lease| renew_time(lease))?.annotations().get(MAX_UNAVAILABLE)?.parse().ok()
+}
+
 /// This process, as the writer of its namespace's lease.
 pub(super) struct Replica {
     pub namespace: String,
     pub identity: String,
     /// `LEADER_ELECTION`: it shares the lease with no other replica, and renews it in every round.
     pub elects: bool,
+    pub max_unavailable: Option<Limit>,
 }
 
 impl Replica {
@@ -134,7 +145,8 @@ impl Replica {
         lease.spec.get_or_insert_default().renew_time = Some(now);
 
         let annotations = lease.annotations_mut();
-        annotations.retain(|key, _| ![STANDBY, CANDIDATE, EXPIRED].contains(&key.as_str()));
+        annotations.retain(|key, _| ![STANDBY, CANDIDATE, EXPIRED, MAX_UNAVAILABLE].contains(&key.as_str()));
+        annotations.extend(self.max_unavailable.map(|limit| (MAX_UNAVAILABLE.into(), limit.to_string())));
         match role {
             Role::Standby => _ = annotations.insert(STANDBY.into(), self.identity.clone()),
             Role::Candidate => _ = annotations.insert(CANDIDATE.into(), self.identity.clone()),

@@ -13,11 +13,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
+use refit_engine::Settings;
 use tokio::time::{sleep, timeout};
 
-pub use self::lease::is_leaderless;
 use self::lease::{Replica, Role};
+pub use self::lease::{is_leaderless, max_unavailable};
 use self::rivals::Rivals;
+use self::upstream::Upstream;
 use crate::api::Api;
 use crate::fence::{Fence, GOOD_FOR, Moment};
 
@@ -31,6 +33,7 @@ pub(crate) struct Leadership {
     replica: Replica,
     fence: Fence,
     rivals: Rivals,
+    upstream: Upstream,
     /// The last renewal of this namespace's lease, and when it was first seen.
     own_renewal: Option<(String, Instant)>,
     /// Set before a write is sent, as one that gets no answer may still be stored.
@@ -38,14 +41,20 @@ pub(crate) struct Leadership {
 }
 
 impl Leadership {
-    pub fn new(api: Api, namespace: &str, elects: bool) -> Self {
+    pub fn new(api: Api, settings: &Settings, elects: bool) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_default();
         let process = refit_api::digest(&format!("{} {}", std::process::id(), Timestamp::now()));
         Self {
             api: api.with_own_queue(),
-            replica: Replica { namespace: namespace.into(), identity: format!("{host}_{process}"), elects },
+            replica: Replica {
+                namespace: settings.namespace.clone(),
+                identity: format!("{host}_{process}"),
+                elects,
+                max_unavailable: settings.max_unavailable,
+            },
             fence: Fence::default(),
             rivals: Rivals::default(),
+            upstream: Upstream::default(),
             own_renewal: None,
             may_hold_lease: false,
         }
@@ -104,7 +113,7 @@ impl Leadership {
     /// One round of a replica that does not act yet. With no obstacle, it is the leader and the fence is open.
     async fn try_to_lead(&mut self) -> Result<Option<Obstacle>> {
         let began = Moment::now();
-        if let Some(obstacle) = upstream::obstacle(&self.api).await? {
+        if let Some(obstacle) = self.upstream.obstacle(&self.api).await? {
             return Ok(Some(obstacle));
         }
         let own = self.read_leases().await?;
@@ -137,7 +146,7 @@ impl Leadership {
     /// One round of the leader. An obstacle is final.
     async fn go_on_leading(&mut self) -> Result<Option<Obstacle>> {
         let began = Moment::now();
-        if let Some(obstacle) = upstream::obstacle(&self.api).await? {
+        if let Some(obstacle) = self.upstream.obstacle(&self.api).await? {
             return Ok(Some(obstacle));
         }
         let own = self.read_leases().await?;

@@ -93,7 +93,8 @@ mod tests {
     use super::*;
 
     fn lease_of(identity: &str, role: Role) -> [Lease; 1] {
-        let replica = Replica { namespace: "other".into(), identity: identity.into(), elects: false };
+        let replica =
+            Replica { namespace: "other".into(), identity: identity.into(), elects: false, max_unavailable: None };
         let mut lease = replica.renewed(Lease::default(), role, &Expired::new());
         lease.metadata.namespace = Some(replica.namespace);
         [lease]

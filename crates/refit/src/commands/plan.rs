@@ -3,10 +3,10 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use refit_api::Kind;
+use refit_api::{Kind, Limit};
 use refit_engine::plan::Planner;
 use refit_engine::{Resource, Settings, some_of};
-use refit_operator::Seeded;
+use refit_operator::{Seeded, max_unavailable};
 
 use crate::cli::{Global, PlanArgs};
 use crate::cluster::Cluster;
@@ -14,6 +14,12 @@ use crate::input::manifest::Manifests;
 use crate::input::{self, snapshot};
 use crate::output::{Format, say};
 use crate::view;
+
+fn planner(max_unavailable: Option<Limit>) -> Planner {
+    // No real namespace has this name, so the cluster's own package pods are left alone.
+    let settings = Settings { namespace: "(plan)".into(), max_unavailable, ..Settings::default() };
+    Planner::new(settings, jiff::Timestamp::now())
+}
 
 pub async fn run(global: &Global, arguments: &PlanArgs) -> Result<ExitCode> {
     let from_stdin = arguments.files.paths().chain(arguments.snapshot.as_deref()).filter(|path| *path == "-").count();
@@ -23,17 +29,20 @@ pub async fn run(global: &Global, arguments: &PlanArgs) -> Result<ExitCode> {
     let has_rollout = manifests.objects.iter().any(|(kind, _)| matches!(kind, Kind::Rollout(_)));
     ensure!(has_rollout, "{}: holds no Skyhook or NodeWright", some_of(arguments.files.paths().map(input::name), 3));
 
-    // No real namespace has this name, so the cluster's own package pods are left alone.
-    let settings =
-        Settings { namespace: "(plan)".into(), max_unavailable: arguments.max_unavailable, ..Settings::default() };
-    let mut planner = Planner::new(settings, jiff::Timestamp::now());
-    match &arguments.snapshot {
-        Some(path) => snapshot::read(path, |object| planner.add(object)).with_context(|| input::name(path))?,
-        None => {
-            let add = |resource: Resource, json: &str| resource.read(json).map(|object| planner.add(object));
-            super::snapshot::list(&Cluster::connect(global).await?, add).await?;
+    let mut planner = match &arguments.snapshot {
+        Some(path) => {
+            let mut planner = planner(arguments.max_unavailable);
+            snapshot::read(path, |object| planner.add(object)).with_context(|| input::name(path))?;
+            planner
         }
-    }
+        None => {
+            let cluster = Cluster::connect(global).await?;
+            let mut planner = planner(arguments.max_unavailable.or(max_unavailable(&cluster.api).await));
+            let add = |resource: Resource, json: &str| resource.read(json).map(|object| planner.add(object));
+            super::snapshot::list(&cluster, add).await?;
+            planner
+        }
+    };
     for (kind, object) in &manifests.objects {
         planner.add(Resource::Custom(*kind).read(&object.to_string())?);
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use refit_api::{
-    DrainAction, DrainRule, Gates, ImageRef, InterruptKind, Kind, Package, Spec, check_object, suggestion,
+    DrainAction, DrainRule, Gates, ImageRef, InterruptKind, Kind, Package, PolicySpec, Spec, check_object, suggestion,
 };
 use refit_placement::Fault;
 use serde::de::{self, Deserialize};
@@ -77,6 +77,9 @@ impl Manifests {
             self.warnings.extend(
                 spec.warnings().into_iter().chain(likely_slips(&spec)).map(|warning| locate(warning, "warning: ")),
             );
+        }
+        if let (Kind::Policy(_), Ok(policy)) = (kind, PolicySpec::deserialize(&object["spec"])) {
+            self.warnings.extend(policy.warnings().into_iter().map(|warning| locate(warning, "warning: ")));
         }
         self.objects.push((kind, object));
     }

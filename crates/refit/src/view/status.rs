@@ -31,9 +31,9 @@ fn time_left(rollout: &Rollout) -> Option<Duration> {
 }
 
 fn fault(status: &Status) -> Option<String> {
-    let ready = status
-        .condition("Ready")
-        .filter(|ready| ["InvalidSpec", "DeploymentPolicyNotFound"].contains(&ready.reason.as_str()))?;
+    let ready = status.condition("Ready").filter(|ready| {
+        ["InvalidSpec", "DeploymentPolicyNotFound", "LedgerUnusable"].contains(&ready.reason.as_str())
+    })?;
     Some(format!("{}: {}", ready.reason, plain(&ready.message)))
 }
 

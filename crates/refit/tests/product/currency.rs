@@ -22,7 +22,7 @@ impl Proxied {
     fn start(nodes: usize) -> Result<Self> {
         let (lab, kubelet) = cluster_of((0..nodes).map(objects::node))?;
         let proxy = Proxy::start(&lab)?;
-        Ok(Self { operator: proxy.operator(&lab)?, proxy, kubelet, lab })
+        Ok(Self { operator: proxy.operator(&lab, &[])?, proxy, kubelet, lab })
     }
 }
 
@@ -104,6 +104,6 @@ fn a_create_of_a_killed_operator_that_lands_late_runs_nothing() -> Result<()> {
     let mut cluster = Proxied::start(1)?;
     let rollout = hold_back_the_last_create(&cluster)?;
     drop(cluster.operator);
-    cluster.operator = cluster.proxy.operator(&cluster.lab)?;
+    cluster.operator = cluster.proxy.operator(&cluster.lab, &[])?;
     assert_the_late_create_runs_nothing(&cluster, &rollout)
 }

@@ -8,7 +8,7 @@ use refit_lab::objects::{self, disruption_budget, rebooting, skyhook, with};
 use refit_lab::{on_path, output, repository};
 use serde_json::{Value, json};
 
-use crate::support::{REFIT, run, skip};
+use crate::support::{REFIT, policy_of, run, skip};
 
 const MANIFEST: &str = "apiVersion: skyhook.nvidia.com/v1alpha1\nkind: Skyhook\nmetadata:\n  name: r\n\
     spec:\n  packages:\n    pkg:\n      image: i\n      version: '1.2'\n";
@@ -102,6 +102,10 @@ fn likely_mistakes_get_a_warning() {
         (format!("{MANIFEST}  drainConfig: {{rules: [{{action: Wait}}]}}"), "rules[0]: matches every pod, also"),
         (format!("{MANIFEST}  drainConfig: {{rules: [{{action: Evict}}, {{action: Wait}}]}}"), "after it never count"),
         (format!("{MANIFEST}  gates: {{beforeFirstBatch: true}}"), "beforeFirstBatch: does nothing"),
+        (
+            policy_of(1, json!({"linear": {"failureThreshold": 1}})).to_string(),
+            "spec.default.strategy.linear.failureThreshold: stops nothing once half",
+        ),
         (MANIFEST.replace("image: i", "image: i:1.3"), ":8: warning: spec.packages.pkg.image: the tag 1.3 is dropped"),
     ] {
         let (code, text) = lint(input.as_bytes());

@@ -60,8 +60,8 @@ impl Proxy {
     }
 
     /// Starts an operator that reaches the API server through this proxy.
-    pub fn operator(&self, lab: &Lab) -> Result<Process> {
-        lab.operator(Path::new(REFIT), &["operator", "--server", &self.url], &[])
+    pub fn operator(&self, lab: &Lab, variables: &[(&str, &str)]) -> Result<Process> {
+        lab.operator(Path::new(REFIT), &["operator", "--server", &self.url], variables)
     }
 
     /// The node watches that are open stay open, and never deliver again. Requests for one node still pass.

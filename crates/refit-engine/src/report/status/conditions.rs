@@ -91,6 +91,9 @@ fn troubles(survey: &Survey, waits: &[(&str, &Wait)]) -> Vec<Condition> {
     add("Blocked", "NonInterruptPodsRunning", on_nodes(Reason::NonInterruptPod));
     add("ImagePullFailed", "ImagePullFailed", on_nodes(Reason::ImagePullFailed));
     add("RolloutStopped", "FailureThresholdReached", first(Reason::RolloutStopped));
+    // Flux and Helm stop waiting when they see this one. A missing policy may be next in the same release.
+    add("Stalled", "InvalidSpec", fault(|fault| fault.reason == Reason::InvalidSpec));
+    add("Stalled", "RolloutStopped", first(Reason::RolloutStopped));
     add("NodeStateMalformed", "ParseError", on_nodes(Reason::NodeStateMalformed));
 
     let entries = || pool.nodes().flat_map(|(_, member)| member.shown.entries.iter().flatten());

@@ -2,6 +2,7 @@
 
 mod conditions;
 mod nodes;
+pub(super) mod unserved;
 mod waits;
 
 use std::collections::BTreeMap;
@@ -102,6 +103,7 @@ fn warnings(survey: &Survey, settings: &Settings) -> Vec<String> {
     if settings.max_unavailable.is_none() {
         warnings.extend(rollout.spec.warnings().iter().map(ToString::to_string));
     }
+    warnings.extend(rollout.policy_warnings.iter().cloned());
     for (index, package) in rollout.packages.iter().enumerate() {
         if package.spec.is_marked_for_uninstall() && !is_installed(pool, index) {
             let name = &package.name;

@@ -86,6 +86,11 @@ impl Situation<'_> {
             Reason::NodeNotReady => format!("kubectl describe node {node}"),
             Reason::Paused => format!("refit resume {name}"),
             Reason::Disabled => format!("refit enable {name}"),
+            Reason::MaxUnavailable if message.starts_with("MAX_UNAVAILABLE") => {
+                "bring the named nodes back, or raise the operator's MAX_UNAVAILABLE; in the chart, \
+                 controllerManager.manager.env.maxUnavailable"
+                    .into()
+            }
             Reason::MaxUnavailable => edit("bring the named nodes back, or raise the limit"),
             Reason::EarlierRollout => format!("wait, or let this one pass: refit disable {}", self.earlier?),
             Reason::Batch | Reason::Budget | Reason::FailureDomain | Reason::ControlPlane => {
