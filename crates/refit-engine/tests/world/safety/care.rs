@@ -22,6 +22,8 @@ pub struct Care {
     pub lost: BTreeSet<Pair>,
     /// Nodes that were uncordoned or given a pod since what the operator last read of them, and when.
     intruded: BTreeMap<String, Timestamp>,
+    /// Nodes that the operator has not read since their last step.
+    unread: BTreeSet<String>,
     /// Until when the create of an interrupt's pod may still land.
     held_up: BTreeMap<String, Timestamp>,
     /// Unverified, and uncordoned by someone else.
@@ -75,8 +77,16 @@ impl Care {
 
 pub fn observe(safety: &mut Safety, world: &World, event: Event) {
     let care = &mut safety.care;
+    if let Event::Read(node) = event {
+        care.unread.remove(node);
+    }
     match event {
         Event::Patching(patch) => check_patch(safety, world, patch),
+        // A pod that has just landed is excused only if the operator has looked.
+        Event::Creating(work) if work.order.interrupt.is_some() && !may_be_interrupted(care, world, &work.node) => {
+            let is_blind = care.unread.contains(&work.node) && world.workloads_on(&work.node) > 0;
+            assert!(!is_blind, "interrupted undrained: {}", work.node);
+        }
         Event::Ran(work) if work.order.interrupt.is_some() => check_interrupt(safety, world, work),
         Event::Ran(work) => check_steps(care, world, work),
         Event::PodDeleted(key) => assert!(key.starts_with("skyhook/"), "a workload is deleted past its budget: {key}"),
@@ -182,6 +192,7 @@ fn abandoned_upgrade(world: &World, rollout: &str, state: &str) -> Option<String
 
 fn check_steps(care: &mut Care, world: &World, work: &Work) {
     let Work { node, package, version, order } = work;
+    care.unread.insert(node.clone());
     assert!(status_of(world, node, work.rollout()) != Some("complete"), "a step ran on a finished node: {node}");
     if !order.rollout.spec.packages[package].interrupt.as_ref().is_some_and(|interrupt| interrupt.is_reboot()) {
         return;
