@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use refit_api::{BatchState, CompartmentStatus, Progress};
+use refit_api::{BatchState, CompartmentStatus, Progress, Reason};
 
 use crate::admission::{Pool, lost_wait};
 use crate::stored::Account;
@@ -61,8 +61,18 @@ impl<'a> Survey<'a> {
             () if is_complete && rollout.fault.is_none() => Complete,
             () if rollout.disabled => Disabled,
             () if rollout.fault.is_some() => Blocked,
-            () => [InProgress, Erroring, Blocked].into_iter().find(|one| self.count(*one) > 0).unwrap_or(Waiting),
+            () if self.count(InProgress) > 0 => InProgress,
+            () if self.count(Erroring) > 0 => Erroring,
+            () if self.count(Blocked) > 0 && !self.waits_as_planned() => Blocked,
+            () => Waiting,
         }
+    }
+
+    /// Whether other nodes will start once a soak, the schedule or an approval lets them.
+    fn waits_as_planned(&self) -> bool {
+        use Reason::*;
+        let mut waits = self.pool.report.waits.values();
+        waits.any(|wait| matches!(wait.reason, Soak | OutsideWindow | Freeze | ApprovalRequired))
     }
 
     pub fn waits(&self) -> impl Iterator<Item = Waiting<'_>> {

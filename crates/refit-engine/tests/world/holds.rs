@@ -301,3 +301,14 @@ fn the_longest_name_gives_valid_keys() {
     let keys = refit_api::NodeKey::ALL.map(|key| Flavor::NodeWright.node_key(key, &"n".repeat(53)));
     assert!(keys.iter().all(|key| refit_placement::is_label_key(key)), "{keys:?}");
 }
+
+#[test]
+fn one_blocked_node_does_not_make_a_rollout_in_its_soak_blocked() {
+    let mut world = World::new(3);
+    world.set_condition("n02", "Ready", false);
+    world.apply("r", json!({"interruptionBudget": {"count": 1}, "gates": {"soak": "1h"}, "packages": rebooting()}));
+    world.settle();
+    assert_eq!(world.summary("r"), "waiting 1/3 NodeNotReady");
+    world.run(4000);
+    assert_eq!(world.summary("r"), "blocked 2/3 NodeNotReady");
+}

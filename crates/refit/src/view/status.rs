@@ -46,6 +46,13 @@ fn complete(status: &Status) -> (usize, usize) {
     (complete, status.node_counts.values().sum())
 }
 
+/// The first few nodes of the batch. The status lists 250 at most, so the rest are counted by other means.
+fn at_work(status: &Status, most: usize) -> String {
+    let listed = status.node_priority.keys().map(String::as_str);
+    let unlisted = if listed.len() < 250 { 0 } else { status.nodes_in_progress.saturating_sub(listed.len()) };
+    some_of(listed.chain(std::iter::repeat_n("", unlisted)), most)
+}
+
 pub fn one_line(rollout: &Rollout, operator_trouble: Option<&str>) -> String {
     let (name, status) = (&rollout.meta.name, &rollout.status);
     if !rollout.is_observed() {
@@ -57,7 +64,7 @@ pub fn one_line(rollout: &Rollout, operator_trouble: Option<&str>) -> String {
     let wait = status.waits.iter().find(|wait| is_news(wait.reason));
     let parts = [
         Some(format!("{name}: {progress}, {complete}/{total} nodes complete")),
-        (!is_idle).then(|| format!("at work: {}", some_of(status.node_priority.keys(), 4))),
+        (!is_idle).then(|| format!("at work: {}", at_work(status, 4))),
         fault(status).or(wait.map(|wait| format!("{} ({}): {}", wait.reason, wait.who(), plain(&wait.message)))),
         status.warnings.first().filter(|_| total == 0).map(|warning| plain(warning)),
         operator_trouble.map(String::from),
@@ -117,7 +124,7 @@ fn rows(rollout: &Rollout) -> Vec<(&'static str, String)> {
         let open = status.compartment_statuses.iter().filter(|(_, c)| c.completed < c.matched).take(MOST_COMPARTMENTS);
         rows.extend(open.map(|(name, compartment)| ("Batch", batch(several.then_some(name), compartment))));
     }
-    rows.extend((!status.node_priority.is_empty()).then(|| ("At work", some_of(status.node_priority.keys(), 6))));
+    rows.extend((!status.node_priority.is_empty()).then(|| ("At work", at_work(status, 6))));
     rows.extend(status.unavailable.iter().map(|Unavailable { count, limit, nodes }| {
         ("Unavailable", format!("{count} of at most {limit}  {}", some_of(nodes, 3)))
     }));
@@ -140,4 +147,17 @@ fn wait_line(wait: &Wait) -> String {
     };
     let age = roughly(Timestamp::now().duration_since(wait.since).as_secs());
     format!("  {reason} for {age} ({}): {}", wait.who(), plain(&wait.message))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_is_counted_beyond_the_nodes_that_the_status_lists() {
+        for (listed, nodes_in_progress, text) in [(3, 9, "n000 and 2 more"), (250, 500, "n000 and 499 more")] {
+            let node_priority = (0..listed).map(|index| (format!("n{index:03}"), Timestamp::UNIX_EPOCH)).collect();
+            assert_eq!(at_work(&Status { node_priority, nodes_in_progress, ..Status::default() }, 1), text);
+        }
+    }
 }
