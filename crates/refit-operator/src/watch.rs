@@ -110,13 +110,15 @@ pub(crate) async fn watch(
     let (mut known, mut unlisted) = (HashSet::<Box<str>>::new(), HashSet::new());
     let (mut absent, mut is_restarting) = (false, false);
     let mut headway = Headway::new();
-    let mut pause = Duration::ZERO;
+    let mut pause = None;
     loop {
         let stalled_for = headway.stalled_for();
         let cause = || format!("the list or watch of {} has been stuck for {} s", kind.plural, stalled_for.as_secs());
         metrics.set_trouble(&kind.plural, (stalled_for >= stall_timeout / 2).then(cause));
         ensure!(stalled_for < stall_timeout || !api.is_leading(), "{}; giving up the lease", cause());
-        tokio::time::sleep(std::mem::take(&mut pause)).await;
+        if let Some(pause) = pause.take() {
+            tokio::time::sleep(pause).await;
+        }
         let event = tokio::select! {
             event = tokio::time::timeout(stall_timeout / 2, events.next()) => event.ok().flatten(),
             () = restart.notified() => {
@@ -142,9 +144,9 @@ pub(crate) async fn watch(
             Ok(_) => headway.recover(),
             Err(error) if is_not_found(error) => {
                 headway.recover();
-                pause = ABSENT_PAUSE;
+                pause = Some(ABSENT_PAUSE);
             }
-            Err(_) => pause = headway.fail(),
+            Err(_) => pause = Some(headway.fail()),
         }
         let batch = match event {
             Ok(watcher::Event::Init) => {
