@@ -37,7 +37,10 @@ pub async fn run(global: &Global, arguments: &PlanArgs) -> Result<ExitCode> {
         }
         None => {
             let cluster = Cluster::connect(global).await?;
-            let mut planner = planner(arguments.max_unavailable.or(max_unavailable(&cluster.api).await));
+            let mut planner = match arguments.max_unavailable {
+                Some(limit) => planner(Some(limit)),
+                None => planner(max_unavailable(&cluster.api).await),
+            };
             let add = |resource: Resource, json: &str| resource.read(json).map(|object| planner.add(object));
             super::snapshot::list(&cluster, add).await?;
             planner

@@ -17,6 +17,11 @@ fn rollout() -> Value {
     skyhook("r", json!({"interruptionBudget": {"count": 1}, "packages": rebooting()}))
 }
 
+fn ledger(more: Value) -> Value {
+    let metadata = json!({"name": "refit-ledger", "namespace": "skyhook", "labels": {"refit.dev/role": "ledger"}});
+    with(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}), more)
+}
+
 struct Ports {
     metrics: u16,
     probes: u16,
@@ -71,8 +76,7 @@ fn a_list_that_never_ends_fails_the_probe_and_hands_the_lease_to_the_standby() -
 #[test]
 fn an_unreadable_ledger_shows_in_status_probe_and_metrics_until_it_is_deleted() -> Result<()> {
     let (lab, kubelet) = cluster_of([objects::node(0)])?;
-    let metadata = json!({"name": "refit-ledger", "namespace": "skyhook", "labels": {"refit.dev/role": "ledger"}});
-    lab.create(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"ledger.json": "{"}}))?;
+    lab.create(&ledger(json!({"data": {"ledger.json": "{"}})))?;
     let (ports, _operator) = Ports::start(|variables| operator(&lab, variables))?;
     lab.create(&rollout())?;
     until_not_ready(&lab, &rollout(), "LedgerUnusable")?;
@@ -88,8 +92,7 @@ fn an_unreadable_ledger_shows_in_status_probe_and_metrics_until_it_is_deleted() 
 #[test]
 fn a_ledger_that_cannot_be_written_shows_in_status() -> Result<()> {
     let (lab, _kubelet) = cluster_of([objects::node(0)])?;
-    let metadata = json!({"name": "refit-ledger", "namespace": "skyhook", "labels": {"refit.dev/role": "ledger"}});
-    lab.create(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "immutable": true}))?;
+    lab.create(&ledger(json!({"immutable": true})))?;
     let _operator = operator(&lab, &[])?;
     lab.create(&rollout())?;
     until_not_ready(&lab, &rollout(), "LedgerUnusable")?;

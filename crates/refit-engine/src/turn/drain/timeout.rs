@@ -8,14 +8,14 @@ use crate::turn::{Effect, Facts};
 use crate::wait::{Wait, some_of};
 
 /// The time that a rule gives a pod is not counted.
-fn is_running(facts: &Facts) -> bool {
+fn is_timed(facts: &Facts) -> bool {
     !facts.occupants().allow_an_interrupt() && !is_held_by_a_rule(facts)
 }
 
 fn is_overdue(facts: &Facts) -> bool {
     let timeout = facts.rollout.drain.timeout.filter(|timeout| !timeout.is_zero());
     let Some((started, timeout)) = facts.drain_started.zip(timeout) else { return false };
-    is_imminent(facts) && is_running(facts) && facts.clock.has_passed(timeout.after(started))
+    is_imminent(facts) && is_timed(facts) && facts.clock.has_passed(timeout.after(started))
 }
 
 pub(in crate::turn) fn has_failed(facts: &Facts) -> bool {
@@ -40,7 +40,7 @@ pub(super) fn ending(facts: &Facts) -> Option<Drain> {
 /// For a drain that evicts.
 pub(super) fn start_or_stop<'a>(facts: &Facts) -> Option<Effect<'a>> {
     let is_noted = facts.rollout.flavor.reports_on_nodes() || facts.rollout.drain.timeout.is_some();
-    match (facts.drain_started, is_running(facts)) {
+    match (facts.drain_started, is_timed(facts)) {
         (Some(_), false) => Some(Effect::Annotate(NodeKey::DrainStart, None)),
         (None, true) if is_noted => Some(Effect::Annotate(NodeKey::DrainStart, Some(to_the_second(facts.clock.now)))),
         _ => None,
