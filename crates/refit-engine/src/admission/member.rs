@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::Pool;
 use crate::report::Shown;
 use crate::rollout::{self, Matches};
-use crate::stored::{Outcome, Turn};
+use crate::stored::{Outcome, Slot, Turn};
 use crate::turn::Decision;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -195,6 +195,11 @@ impl Member {
 
     pub fn has_open_turn(&self) -> bool {
         self.turn.as_ref().is_some_and(|turn| turn.outcome.is_none())
+    }
+
+    /// Whether the node has stored a turn for the slot.
+    pub fn has_taken(&self, slot: &Slot) -> bool {
+        self.turn.as_ref().is_some_and(|turn| turn.ticket >= slot.ticket)
     }
 
     /// Its turn, if it had it in this epoch.

@@ -37,6 +37,7 @@ pub(crate) use self::unavailability::Unavailability;
 pub(crate) use self::usage::lost_nodes_of;
 use crate::clock::Clock;
 use crate::cluster::{Quorum, View};
+use crate::stored::Account;
 use crate::wait::Wait;
 use crate::{Ledger, Rollout, Settings};
 
@@ -45,6 +46,8 @@ use crate::{Ledger, Rollout, Settings};
 pub(crate) struct Checks<'a> {
     pub gates: &'a [Gate],
     pub constraints: &'a [&'a dyn Constraint],
+    /// Without that, no finished node passes the gates: it may have been deleted.
+    pub is_view_current: bool,
 }
 
 pub(crate) struct Context<'a> {
@@ -82,7 +85,7 @@ pub(crate) struct Proposal {
     /// One for each pool.
     pub reports: Vec<QueueReport>,
     pub batches: Vec<NewBatch>,
-    /// The admitted nodes that no rollout had in hand.
+    /// The nodes for whose sake the view must be current: those that start, and those that a passed gate was holding.
     pub starts: Vec<String>,
     /// The rollouts whose `prometheus` and `objects` gates should be asked.
     pub probes: Vec<Arc<Rollout>>,
@@ -92,7 +95,8 @@ pub(crate) struct Proposal {
 pub(crate) fn is_behind(ledger: &Ledger, pools: &[Pool]) -> bool {
     pools.iter().any(|pool| {
         let account = ledger.accounts.get(&pool.rollout.name).filter(|account| account.uid == pool.rollout.uid);
-        pool.newest_ticket > ledger.tickets || account.is_some_and(|account| pool.newest_epoch > account.run.epoch)
+        let is_old = |account: &Account| pool.newest_epoch > account.run.epoch || pool.is_past(&account.run);
+        pool.newest_ticket > ledger.tickets || account.is_some_and(is_old)
     })
 }
 
@@ -100,6 +104,7 @@ pub(crate) fn is_behind(ledger: &Ledger, pools: &[Pool]) -> bool {
 pub(crate) fn propose(cx: &Context, stored: &Ledger, view: &mut View) -> Proposal {
     let mut ledger = stored.clone();
     let are_open = update_accounts(cx, &mut ledger, view);
+    let unshielded = review_probation(cx, &mut ledger, view);
     let held = cx.unavailability.held(&ledger);
     pass_control_plane_turn(cx, &mut ledger, &held);
 
@@ -115,6 +120,7 @@ pub(crate) fn propose(cx: &Context, stored: &Ledger, view: &mut View) -> Proposa
     for (index, is_open) in are_open.into_iter().enumerate() {
         admission.serve(index, is_open);
     }
+    admission.proposal.starts.extend(unshielded);
     admission.proposal
 }
 
@@ -131,15 +137,32 @@ fn update_accounts(cx: &Context, ledger: &mut Ledger, view: &View) -> Vec<bool> 
         are_open.push(account.uid == pool.rollout.uid && !is_behind);
         runs::open(cx, account, pool, view, is_behind);
         runs::follow_spec(account, pool, cx.clock.now);
-        outcomes::close_slots(account, pool, view, cx.clock.now, &mut room);
+        outcomes::close_slots(account, pool, view, cx.clock, &mut room);
         lost::review(account, pool, view, cx.clock, &mut ledger.tickets, &mut ledger.control_plane);
         outcomes::watch_unverified(cx, account, pool, view, &mut room);
         slots::add_peers(cx, account, pool);
         outcomes::judge_batches(account, pool);
-        probation::review(account, pool, &view.nodes, cx.clock);
         runs::follow_completion(account, pool, cx.clock.now);
     }
     are_open
+}
+
+/// Returns an unfinished node of each rollout in which a finished node has passed the gates.
+fn review_probation(cx: &Context, ledger: &mut Ledger, view: &View) -> Vec<String> {
+    let mut unshielded = Vec::new();
+    for pool in cx.pools {
+        let run = &mut ledger.accounts.get_mut(&pool.rollout.name).expect("it is open").run;
+        let passed = probation::review(run, pool, &view.nodes, cx.clock);
+        if passed.is_empty() {
+            continue;
+        }
+        let unfinished = pool.nodes().find(|(_, member)| !member.is_finished()).map(|(name, _)| name.clone());
+        if cx.checks.is_view_current || unfinished.is_none() {
+            probation::strike_off(run, &passed);
+            unshielded.extend(unfinished);
+        }
+    }
+    unshielded
 }
 
 /// The turn stays with a node for as long as any rollout has it out, or has lost it.

@@ -1,17 +1,20 @@
 //! Counts the turns that have ended, frees their slots, and judges the batches that are over.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use refit_api::digest;
 
 use super::lost::{self, Deletion};
 use super::slots::new_slot;
 use super::{Activity, Context, Member, Pool, batch, probation};
-use crate::clock::whole_seconds;
+use crate::clock::{Clock, whole_seconds};
 use crate::cluster::View;
 use crate::stored::{Account, Cause, LostNode, Outcome, Run, Slot};
 
 /// How many nodes' times are kept, to tell whether one more fits into a window.
 const DURATIONS_KEPT: usize = 9;
+
+/// By then a node no longer takes up its slot, and a patch that did has landed.
+const FORFEIT: SignedDuration = SignedDuration::from_secs(90);
 
 /// Counts the outcome in the run and in the slot's batch, which the node leaves.
 pub(super) fn count(run: &mut Run, slot: &mut Slot, outcome: Outcome) {
@@ -29,10 +32,14 @@ pub(super) fn count(run: &mut Run, slot: &mut Slot, outcome: Outcome) {
 }
 
 /// `room` is how many more bytes the ledger may take.
-pub(super) fn close_slots(account: &mut Account, pool: &Pool, view: &View, now: Timestamp, room: &mut usize) {
+pub(super) fn close_slots(account: &mut Account, pool: &Pool, view: &View, clock: &Clock, room: &mut usize) {
+    let now = clock.now;
     for (name, mut slot) in std::mem::take(&mut account.slots) {
         if let Some(member) = pool.members.get(&name).filter(|member| member.identity == slot.node) {
-            if follow_turn(account, pool, &name, member, &mut slot) {
+            if is_forfeit(member, &slot, clock) {
+                account.run.take_back_number(slot.number);
+                count(&mut account.run, &mut slot, Outcome::Withdrawn);
+            } else if follow_turn(account, pool, &name, member, &mut slot) {
                 account.slots.insert(name, slot);
             }
             continue;
@@ -69,6 +76,13 @@ pub(super) fn close_slots(account: &mut Account, pool: &Pool, view: &View, now: 
     });
 }
 
+/// Whether a node will never take up its slot, and cannot give it back either.
+fn is_forfeit(member: &Member, slot: &Slot, clock: &Clock) -> bool {
+    let is_untouched =
+        slot.is_active() && !member.has_taken(slot) && member.custody.is_over() && !slot.is_for_returned();
+    is_untouched && member.activity == Activity::Suspended && clock.has_passed(slot.since + FORFEIT)
+}
+
 /// Takes in what the node says of the slot's turn. Returns whether the slot is still needed.
 fn follow_turn(account: &mut Account, pool: &Pool, name: &str, member: &Member, slot: &mut Slot) -> bool {
     let turn = member.turn.as_ref().filter(|turn| turn.ticket >= slot.ticket);
@@ -82,9 +96,10 @@ fn follow_turn(account: &mut Account, pool: &Pool, name: &str, member: &Member, 
         account.durations.extend(took.map(|took| took.as_secs().max(0) + 1));
         count(&mut account.run, slot, outcome);
     }
-    // A retried interrupt goes on in its old turn, and the next batch waits for it.
-    let is_retried = account.retries.contains(name) && member.outcome.is_none() && !member.has_failed();
-    if is_retried && slot.is_counted_early && member.has_open_turn() {
+    // An interrupt that is retried, or no longer blocked, goes on in its old turn. The next batch waits for it.
+    let is_retried = account.retries.contains(name) && !member.has_failed();
+    let is_unblocked = slot.outcome == Some(Outcome::Withdrawn) && member.activity == Activity::Working;
+    if (is_retried || is_unblocked) && member.outcome.is_none() && slot.is_counted_early && member.has_open_turn() {
         slot.outcome = None;
         slot.join_batch();
         account.run.note_started(slot.compartment());
@@ -166,7 +181,7 @@ pub(super) fn judge_batches(account: &mut Account, pool: &Pool) {
     // If every node has stepped back, nothing has been tried, and the next batch is the first again.
     let run = &account.run;
     let has_tried = [Outcome::Succeeded, Outcome::Failed, Outcome::Lost].iter().any(|outcome| run.count(*outcome) > 0);
-    let is_idle = account.active_slots().next().is_none() && account.lost.is_empty();
+    let is_idle = account.active_slots().next().is_none() && account.lost.is_empty() && run.probation.is_empty();
     let knows_all_turns = account.inherited.is_none() && run.cause != Some(Cause::Recovery);
     if is_idle && !has_tried && run.count(Outcome::Withdrawn) > 0 && knows_all_turns {
         account.run.batches.values_mut().for_each(|batches| batches.started = 0);

@@ -7,7 +7,7 @@ use super::batch::Progress;
 use super::{Member, QueueReport, Rank, Role};
 use crate::Rollout;
 use crate::rollout::{has_match, precedence};
-use crate::stored::Account;
+use crate::stored::{Account, Run};
 
 /// One compartment's nodes.
 #[derive(Debug, Clone, Default)]
@@ -40,6 +40,8 @@ pub(crate) struct Pool {
     /// The highest ticket and epoch that any member has shown.
     pub newest_ticket: u64,
     pub newest_epoch: u32,
+    /// The highest epoch in which a member has had a turn at the work that the rollout has now.
+    pub epoch_of_work: Option<u32>,
     /// What the last admission found.
     pub report: QueueReport,
     /// Something that the status shows may have changed.
@@ -60,6 +62,7 @@ impl Pool {
             control_plane: BTreeSet::new(),
             newest_ticket: 0,
             newest_epoch: 0,
+            epoch_of_work: None,
             report: QueueReport::default(),
             is_status_due: true,
             precedence: Vec::new(),
@@ -71,6 +74,11 @@ impl Pool {
 
     pub fn signals(&self) -> Signals {
         self.signals
+    }
+
+    /// Whether nodes have begun the rollout's work in a run that comes after this one.
+    pub fn is_past(&self, run: &Run) -> bool {
+        run.work != self.rollout.work && self.epoch_of_work >= Some(run.epoch)
     }
 
     /// The compartments in the order in which they claim nodes.
@@ -112,6 +120,7 @@ impl Pool {
             if let Some(turn) = &new.turn {
                 self.newest_ticket = self.newest_ticket.max(turn.ticket);
                 self.newest_epoch = self.newest_epoch.max(turn.epoch);
+                self.epoch_of_work = self.epoch_of_work.max((turn.work == self.rollout.work).then_some(turn.epoch));
             }
             self.members.insert(node.into(), new);
         }

@@ -13,7 +13,7 @@ use super::{Activity, Pool};
 use crate::Rollout;
 use crate::clock::{Clock, whole_seconds};
 use crate::compat::ignore_label;
-use crate::stored::{Account, Outcome, Probation, Run};
+use crate::stored::{Outcome, Probation, Run};
 
 pub(super) type Nodes = HashMap<String, Arc<Node>>;
 
@@ -64,16 +64,22 @@ pub(super) fn meets(node: &Node, gate: &ConditionGate) -> bool {
     node.condition(&gate.kind).is_some_and(|condition| condition.status == gate.status)
 }
 
-/// Lists the finished nodes that a gate would hold for, and strikes off those that have passed.
-pub(super) fn review(account: &mut Account, pool: &Pool, nodes: &Nodes, clock: &Clock) {
-    let run = &mut account.run;
+pub(super) fn strike_off(run: &mut Run, passed: &[String]) {
+    passed.iter().for_each(|name| _ = run.probation.remove(name));
+    run.is_proven = true;
+}
+
+/// Lists the finished nodes that a gate would hold for. Returns the listed ones that have passed.
+pub(super) fn review(run: &mut Run, pool: &Pool, nodes: &Nodes, clock: &Clock) -> Vec<String> {
+    let mut passed = Vec::new();
     if pool.rollout.fault.is_some() {
-        return;
+        return passed;
     }
     // An autoscaler may remove the last nodes in their soak. That must not hold the nodes that join later.
     let is_over = run.is_proven && pool.signals().are_all_finished;
     let Some(gates) = judging_gates(&pool.rollout).filter(|_| !is_over) else {
-        return run.probation.clear();
+        run.probation.clear();
+        return passed;
     };
     run.probation.retain(|name, on| {
         let member = pool.members.get(name).filter(|member| member.identity == on.node);
@@ -86,11 +92,13 @@ pub(super) fn review(account: &mut Account, pool: &Pool, nodes: &Nodes, clock: &
         let has_passed =
             gates.node_conditions.iter().all(|gate| meets(node, gate)) && soak(gates).is_none_or(has_soaked);
         let is_listed = run.probation.get(&node.name).is_some_and(|on| present(nodes, &node.name, on).is_some());
-        run.is_proven |= has_passed;
         if has_passed && is_listed {
-            run.probation.remove(&node.name);
-        } else if !has_passed && !run.probation.contains_key(&node.name) {
+            passed.push(node.name.clone());
+        } else if has_passed {
+            run.is_proven = true;
+        } else if !run.probation.contains_key(&node.name) {
             begin(run, pool, &node.name, &digest(&node.uid), finished);
         }
     }
+    passed
 }

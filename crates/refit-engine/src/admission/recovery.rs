@@ -35,13 +35,13 @@ pub(super) fn recover(cx: &Context, account: &mut Account, pool: &Pool, view: &V
     let rollout = &pool.rollout;
     let newest = turns(pool).max_by_key(|turn| (turn.epoch, turn.ticket));
     let run = &mut account.run;
-    if let Some(newest) = newest.filter(|newest| newest.epoch > run.epoch) {
+    if let Some(newest) = newest.filter(|newest| newest.epoch > run.epoch || pool.is_past(run)) {
         (run.epoch, run.next_number) = (newest.epoch, 0);
         run.work.clone_from(&newest.work);
         run.batches.clear();
         run.probation.clear();
     }
-    if run.work.is_empty() {
+    if run.work.is_empty() || pool.is_past(run) {
         run.work.clone_from(&rollout.work);
     }
     run.epoch = run.epoch.max(pool.newest_epoch).max(1);

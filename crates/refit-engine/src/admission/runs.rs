@@ -29,11 +29,20 @@ pub(super) fn open(cx: &Context, account: &mut Account, pool: &Pool, view: &View
         }
         // A ledger from a backup can be older than a rollout that has been at work since.
         if is_recreated && !(is_behind && recovery::own_status(view, rollout).is_some()) {
+            drop_unused_slots(account, pool);
             account.run.reset_batch_state();
             begin(account, pool, Cause::Create, cx.clock.now);
         }
     }
     (account.uid, account.flavor) = (rollout.uid.clone(), rollout.flavor);
+}
+
+/// What an earlier rollout of the name was allowed to start is not allowed to this one.
+fn drop_unused_slots(account: &mut Account, pool: &Pool) {
+    account.slots.retain(|name, slot| {
+        let member = pool.members.get(name).filter(|member| member.identity == slot.node);
+        slot.is_for_returned() || member.is_none_or(|member| member.has_taken(slot))
+    });
 }
 
 /// Fills in a run that was stored before runs had causes. Its ID is its revision, so its approval holds.

@@ -177,7 +177,7 @@ impl Engine {
 
     /// The next ledger, which starts no node unless the view is current; and the write that would show that it is.
     fn propose(&mut self, clock: &Clock) -> (Proposal, Vec<Task>) {
-        let checks = Checks { gates: gates::ALL, constraints: constraints::ALL };
+        let checks = Checks { gates: gates::ALL, constraints: constraints::ALL, is_view_current: true };
         let proposal = self.fleet.propose(checks, &self.memory.probes, clock);
         let currency = &mut self.memory.currency;
         if !proposal.starts.is_empty() {
@@ -189,7 +189,10 @@ impl Engine {
         }
         let check = self.check_watch(&proposal.starts, clock);
         let constraints = &[constraints::ALL, &[&StaleView as &dyn Constraint]].concat();
-        (self.fleet.propose(Checks { constraints, ..checks }, &self.memory.probes, clock), check)
+        (
+            self.fleet.propose(Checks { constraints, is_view_current: false, ..checks }, &self.memory.probes, clock),
+            check,
+        )
     }
 
     /// Writes to one of the nodes that want to start, each in its turn, as writes to one of them may be refused.

@@ -99,7 +99,7 @@ impl Planner {
         if self.cleared.contains(&Obstacle::UnavailableNodes) {
             self.fleet.unavailability.down.clear();
         }
-        let checks = Checks { gates: self.gates, constraints: constraints::ALL };
+        let checks = Checks { gates: self.gates, constraints: constraints::ALL, is_view_current: true };
         let proposal = self.fleet.propose(checks, &HashMap::new(), &Clock::at(self.now));
         self.fleet.keep_reports(proposal.reports);
         self.fleet.set_ledger(proposal.ledger);

@@ -205,6 +205,11 @@ impl Slot {
         self.outcome.is_none()
     }
 
+    /// Whether it is that of a lost node whose machine has registered again.
+    pub fn is_for_returned(&self) -> bool {
+        self.checkpoint.is_some() || self.replays.is_some()
+    }
+
     pub fn compartment(&self) -> &str {
         match &self.batch {
             Some(name) => name,

@@ -160,7 +160,10 @@ fn change<'a>(effect: Effect<'a>, facts: &mut Facts<'a>, draft: &mut Draft) {
         }
         Effect::DropClaim { ends_drain } => {
             draft.annotate(rollout.key(NodeKey::Cordon), None);
-            facts.record.drain.take_if(|_| ends_drain);
+            if ends_drain {
+                facts.record.drain = None;
+                draft.annotate(rollout.key(NodeKey::DrainBlocked), None);
+            }
         }
         Effect::SetEmptied(is_empty) => {
             if let Some(times) = &mut facts.record.drain {

@@ -6,8 +6,9 @@ use super::facts::Permit;
 use super::{Facts, Phase, Scene, reapply, timing};
 use crate::admission::Activity;
 use crate::compat::{self, Origin};
+use crate::need::needs;
 use crate::node::Draft;
-use crate::stored::{Change, Record, Turn, is_later_format};
+use crate::stored::{Change, Outcome, Record, Turn, is_later_format};
 use crate::wait::Wait;
 
 /// What is on the node before the decision. A part that does not parse is empty here.
@@ -77,6 +78,7 @@ pub(super) fn load<'a>(scene: Scene<'a>, record: Result<Record, String>, draft: 
     compat::adopt(&scene, origin, &mut state, &mut record);
     reapply::forget_what_was_undone(&scene, &mut state, &mut record, draft);
     let phase = Phase::take_from(&mut record);
+    carry_success_over(&scene, &state, &mut record);
     let permit = take_slot(&scene, &mut record);
     let mut facts = Facts::new(scene, phase, state, record);
     facts.permit = permit;
@@ -105,6 +107,17 @@ fn malformed(
     let is_newer = draft.annotation(&rollout.keys.record).is_some_and(is_later_format);
     let wait = Wait::new(Reason::NodeStateMalformed, format!("annotation {key} does not parse: {cause}"));
     (is_member && has_work || is_newer).then_some(wait)
+}
+
+/// A node may finish in the moment that it gets a new slot. An empty turn must not take the place of its success.
+fn carry_success_over(scene: &Scene, state: &NodeState, record: &mut Record) {
+    let Some((account, slot)) = scene.account.zip(scene.slot()) else { return };
+    let is_overtaken = record.turn.as_ref().is_some_and(|turn| {
+        turn.outcome == Some(Outcome::Succeeded) && turn.epoch == account.run.epoch && turn.ticket < slot.ticket
+    });
+    if is_overtaken && !scene.is_ledger_behind && needs(scene.rollout, state, record).is_empty() {
+        record.turn.iter_mut().for_each(|turn| turn.ticket = slot.ticket);
+    }
 }
 
 /// Opens a turn for a new slot, and keeps an open one in step with its slot.
@@ -141,7 +154,7 @@ fn take_slot(scene: &Scene, record: &mut Record) -> Permit {
         record.change = record.change.max(Change::Begun);
     }
     let is_late = scene.rollout.paused || slot.since + timing::SLOT < scene.clock.now;
-    let is_untouched = !record.is_unverified() && record.drain.is_none();
+    let is_untouched = !record.is_unverified() && (record.drain.is_none() || !scene.node.unschedulable);
     match () {
         () if is_new && is_late && is_untouched => Permit::Expired,
         () if run.work != scene.rollout.work => Permit::Pending,
@@ -161,7 +174,7 @@ fn evident_change(facts: &Facts) -> Change {
     if !is_upstreams && facts.record.drain.is_none() {
         return if facts.attempts().next().is_some() { Change::Begun } else { Change::None };
     }
-    let needs = crate::need::needs(facts.rollout, &facts.state, &facts.record);
+    let needs = needs(facts.rollout, &facts.state, &facts.record);
     let has_an_entry = needs.iter().any(|need| facts.state.0.contains_key(&need.package.key));
     if needs.iter().any(|need| need.stage == Stage::PostInterrupt) {
         Change::Interrupted

@@ -79,9 +79,11 @@ pub(crate) fn decide<'a>(scene: Scene<'a>, record: Result<Record, String>, draft
     };
     load::save(&facts, &stored, activity, draft);
     let custody = facts::custody(&facts, &stored);
+    let is_order_stored = stored.record.interrupt.as_ref() == facts.phase.order();
+    let early_outcome = interrupting::early_outcome(&facts).filter(|_| is_order_stored);
     let stored_turn = stored.record.turn;
     Some(Decision {
-        outcome: stored_turn.as_ref().and_then(|turn| turn.outcome).or(interrupting::early_outcome(&facts)),
+        outcome: stored_turn.as_ref().and_then(|turn| turn.outcome).or(early_outcome),
         is_settling: !custody.is_over() || facts.state != stored.state,
         rank: output.wants_slot.then(|| queued::rank(&facts)),
         disruption: output.disruption.unwrap_or(drain::disruption_ahead(&facts)),

@@ -1,12 +1,14 @@
 //! What an approval, a waiver, a passed gate and the number 0 are good for.
 
+use jiff::SignedDuration;
+use refit_engine::Resource;
 use refit_placement::{Effect, Taint};
 use serde_json::{Value, json};
 
 use crate::cluster::commands::{approve, forget_state, forget_state_of, roll_back};
 use crate::cluster::machines::delete_node;
 use crate::cluster::server::merge;
-use crate::cluster::{Fate, World, package, rebooting};
+use crate::cluster::{Fate, LEDGER, World, operator, package, rebooting};
 
 const IGNORE: &str = "skyhook.nvidia.com/ignore";
 
@@ -126,4 +128,53 @@ fn number_0_goes_to_the_first_control_plane_node_that_runs() {
     let numbers: std::collections::BTreeSet<_> =
         world.orders.values().map(|pod| (pod.order, &*pod.node.name)).collect();
     assert_eq!(Vec::from_iter(numbers), [(0, "n01"), (1, "n00")]);
+}
+
+#[test]
+fn a_canary_that_is_deleted_while_the_watch_is_silent_does_not_pass_its_soak() {
+    let mut world = gated(2, json!({"soak": "10m"}));
+    delete_node(&mut world, "n00");
+    let unseen = world.server.watches.remove(&Resource::Node).unwrap();
+    world.now += SignedDuration::from_mins(20);
+    for task in world.engine.decide(world.now) {
+        let outcome = operator::execute(&mut world, &task);
+        world.engine.settle(&task, outcome, world.now);
+    }
+    let later = world.server.watches.insert(Resource::Node, unseen);
+    world.server.watches.get_mut(&Resource::Node).unwrap().extend(later.unwrap_or_default());
+    world.settle();
+    assert_eq!(world.summary("r"), "waiting 0/1 Soak");
+}
+
+#[test]
+fn a_ledger_from_before_an_edit_does_not_give_its_run_another_first_batch() {
+    let mut world = gated(3, json!({"approveAfterBatches": [1]}));
+    let backup = world.server.get(Resource::ConfigMap, LEDGER).unwrap().clone();
+    world.apply("r", json!({"packages": {"kernel": {"version": "2.0.0"}}}));
+    world.settle();
+    let text = backup["data"]["ledger.json"].as_str().unwrap().replace(r#""epoch":1"#, r#""epoch":2"#);
+    let mut ledger: Value = serde_json::from_str(&text).unwrap();
+    ledger["tickets"] = 9.into();
+    world.server.change(Resource::ConfigMap, LEDGER, |map| map["data"]["ledger.json"] = ledger.to_string().into());
+    world.settle();
+    assert_eq!(world.summary("r"), "waiting 1/3 ApprovalRequired");
+}
+
+#[test]
+fn a_slot_that_an_invalid_rollout_cannot_take_up_is_given_back() {
+    let mut world = World::new(1);
+    world.apply("r", json!({"packages": rebooting()}));
+    while world.admitted().is_empty() {
+        Resource::all().for_each(|resource| operator::deliver(&mut world, resource, usize::MAX));
+        for task in world.engine.decide(world.now) {
+            let outcome = operator::execute(&mut world, &task);
+            world.engine.settle(&task, outcome, world.now);
+        }
+        world.now += SignedDuration::from_millis(100);
+    }
+    world.apply("r", json!({"autoTaintNewNodes": "perhaps"}));
+    world.run(30);
+    assert_eq!(world.status("r").node_priority.len(), 1);
+    world.run(90);
+    assert_eq!(world.status("r").node_priority.len(), 0);
 }

@@ -200,7 +200,10 @@ fn check_steps(care: &mut Care, world: &World, work: &Work) {
     let pair = (node.clone(), work.rollout().to_owned());
     let purpose = match order.stages[0] {
         Stage::Apply | Stage::Upgrade => {
-            care.unverified.insert(pair.clone(), (order.rollout.uid.clone(), package.clone()));
+            // The pod of a Node that was written off may run on its successor before the operator sees it.
+            if order.node.uid == world.server.nodes[node].uid || care.lost.contains(&pair) {
+                care.unverified.insert(pair.clone(), (order.rollout.uid.clone(), package.clone()));
+            }
             if world.server.nodes[node].unschedulable && !care.intruded.contains_key(node) {
                 care.lifted.remove(&pair);
             } else {

@@ -192,6 +192,8 @@ pub fn note_finish(safety: &mut Safety, world: &World, pair: &Pair, is_canary: b
     let (node, rollout) = pair;
     let run = safety.gates.runs.entry(rollout.clone()).or_default();
     run.is_fresh = false;
+    // A machine that has come back and finished again is judged as it is now.
+    run.canaries.retain(|canary| canary.node != *node || !canary.is_gone);
     if is_canary && run.started.contains(node) && has_content(world, pair) {
         run.canaries.push(Canary {
             node: node.clone(),
