@@ -4,12 +4,12 @@
 //! the tasks out against an API server; [`plan`] carries them out in memory.
 //!
 //! ```text
-//! cluster/    what the watches have shown          stored/    the node's record, and the ledger
+//! cluster/    what the watches have shown          stored/    the node's record, the ledger, the history
 //! rollout/    a rollout, checked and ready         compat/    Skyhook's annotations, and takeover
 //! need/       what a node still needs              manifest/  the pods and ConfigMaps that are written
 //! turn/       one rollout on one node: its phases  upkeep/    finalizers, files, history, surges
 //! node/       all rollouts on one node             report/    status, events, metrics; decides nothing
-//! admission/  which nodes may start
+//! admission/  which nodes may start                rollback/  what nodes go back to, and when
 //! fleet/      decides again whatever has changed
 //! engine/     the fleet for an operator            plan/      the fleet on a virtual clock
 //! ```
@@ -26,6 +26,7 @@ mod need;
 mod node;
 pub mod plan;
 mod report;
+mod rollback;
 mod rollout;
 mod settings;
 mod stored;
@@ -38,10 +39,11 @@ pub use cluster::{Object, Resource};
 pub use engine::Engine;
 pub use manifest::PodOrder;
 pub use report::Gauges;
+pub use rollback::RollbackPlan;
 pub use rollout::{Rollout, compartments_of};
 pub use settings::Settings;
+pub use stored::{ConfigMaps, HISTORY_KEYS, History, HistoryEntry, history_name};
 pub use stored::{LEDGER_KEY, LEDGER_NAME, Ledger, Retried, RetryScope};
 pub use stored::{is_later_format, is_readable_record, record_differs, recorded_failure, was_released};
 pub use task::{Action, Lane, Milestone, NodePatch, Notice, Reply as Outcome, Span, Task, Verb, Write};
-pub use upkeep::{HISTORY_KEYS, history_name};
 pub use wait::{is_budgets_refusal, some_of};

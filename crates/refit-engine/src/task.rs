@@ -144,6 +144,7 @@ pub enum Milestone {
     Hold,
     Failure,
     Completion,
+    Rollback,
 }
 
 /// What became of a task.

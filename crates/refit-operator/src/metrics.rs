@@ -140,6 +140,8 @@ impl Metrics {
                     count,
                 );
             }
+            let help = "Whether the spec names packages that have been rolled back";
+            series.set("refit_rolled_back", help, &[("rollout", &rollout.rollout)], rollout.is_rolled_back.into());
             let flavors = Flavor::ALL.into_iter().filter(|flavor| self.legacy || *flavor != Flavor::Skyhook);
             flavors.for_each(|flavor| series.add_rollout(flavor.singular(), rollout));
         }

@@ -83,23 +83,25 @@ pub enum Command {
         /// [default: all rollouts]
         name: Option<String>,
     },
-    /// Follow a rollout. Exits with 0 when it is complete, 3 when it fails, 4 on --timeout
+    /// Follow a rollout. Exits with 0 when it is complete, 3 when it fails or is rolled back, 4 on --timeout
     Watch(WatchArgs),
     /// Say why a node is not moving, and what would clear it
     Why { node: String },
+    /// Show what has changed on a node, or happened to a rollout, and who did it
+    History(HistoryArgs),
     /// Let a rollout past the batch that waits for approval
     Approve { name: String },
-    /// Clear failures, timeouts, lost nodes and a stop, and go on; finished work stays
+    /// Clear failures, timeouts, lost nodes, a stop and a rollback, and go on; finished work stays
     Retry {
         /// The Skyhook or NodeWright
         name: String,
-        /// Only these nodes: names or regular expressions
+        /// Only these nodes: names or regular expressions. A rollback then stays
         nodes: Vec<String>,
         /// It never asks, so this changes nothing
         #[arg(short = 'y', long, hide = true)]
         confirm: bool,
     },
-    /// Go back to the last packages that completed
+    /// Take the nodes that the packages have touched back to what they had
     Rollback(Named),
     /// Start no more stages
     Pause(Named),
@@ -190,6 +192,15 @@ pub struct WatchArgs {
     /// Go on watching after a failure
     #[arg(long)]
     pub keep_going: bool,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = true)]
+pub struct HistoryArgs {
+    pub node: Option<String>,
+    /// The Skyhook or NodeWright: its own history, or with a node, its part of the node's
+    #[arg(long, aliases = ["skyhook", "nodewright"])]
+    pub rollout: Option<String>,
 }
 
 #[derive(Args, Clone, Copy)]

@@ -177,6 +177,32 @@ impl<'a> Cluster<'a> {
         parsed.ok()
     }
 
+    /// The name under which the API server knows the user; empty if it does not tell.
+    pub async fn user(&self) -> String {
+        let path = Api::path_of(["authentication.k8s.io", "v1", "selfsubjectreviews"], "");
+        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+        let answer = self.api.create(&path, &review).await.unwrap_or_default();
+        answer["status"]["userInfo"]["username"].as_str().unwrap_or_default().into()
+    }
+
+    /// Where to send a patch of the rollout, so that its history can tell the user by the field manager.
+    pub async fn signed_path(&self, rollout: &Rollout) -> String {
+        const LONGEST_USER: usize = 120;
+        let user = self.user().await;
+        let manager = match &user[..user.floor_char_boundary(LONGEST_USER)] {
+            "" => "refit".into(),
+            user => format!("refit ({user})"),
+        };
+        Api::query(&rollout.path(), &[("fieldManager", &manager)])
+    }
+
+    /// Ends a command that has done nothing of what was asked. Under upstream's names that is no error.
+    pub fn did_nothing(&self, why: &str) -> Result<()> {
+        ensure!(self.global.persona.0.is_some(), "{why}");
+        say!("{why}");
+        Ok(())
+    }
+
     /// Whether to go on with a change that has been shown.
     pub fn approves(&self, confirm: Confirm) -> Result<bool> {
         if self.global.dry_run {

@@ -5,6 +5,7 @@ mod cli;
 mod cluster;
 mod commands;
 mod connection;
+mod history;
 mod input;
 mod ledger;
 mod output;

@@ -182,8 +182,13 @@ fn constrain_updates(root: &mut Value) {
         parts(new),
         parts(old)
     );
+    // After a rollback the nodes have the lower version already, and the spec may follow them.
+    let is_restored = format!(
+        "has(oldSelf.status) && has(oldSelf.status.rollback) && has(oldSelf.status.rollback.packages)
+        && (p + '|' + {new}.version) in oldSelf.status.rollback.packages"
+    );
     forbid(
-        &format!("{kept} && (!{old}.uninstall.apply || {installed}) && {lower}"),
+        &format!("{kept} && (!{old}.uninstall.apply || {installed}) && {lower} && !({is_restored})"),
         &format!("a package with uninstall.enabled=true cannot be downgraded: {advice}"),
     );
     forbid(

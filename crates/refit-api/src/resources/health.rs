@@ -28,6 +28,8 @@ spec_structs! {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         #[schemars(inner(range(min = 1)))]
         pub approve_after_batches: Vec<u32>,
+        /// A health gate that holds this long after a batch has failed, and stops the rollout. Default none.
+        pub timeout: Option<Duration>,
     }
 
     pub struct ConditionGate {

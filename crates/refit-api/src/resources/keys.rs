@@ -4,6 +4,8 @@
 pub const RECORD: &str = "refit.dev/record_";
 /// Node annotation: the labels and annotations that Refit has set for a drain, with what they replaced.
 pub const MARKS: &str = "refit.dev/marks";
+/// Node annotation: the last few changes to the node, and how each ended.
+pub const HISTORY: &str = "refit.dev/history";
 /// Node taint that steers pods away from nodes still to do.
 pub const STEER_TAINT: &str = "refit.dev/pending";
 /// Pod label: the ID of the attempt that the pod carries out.
@@ -30,7 +32,7 @@ pub const PULLS_FOR: &str = "refit.dev/pulls-for";
 pub const SURGE: &str = "refit.dev/surge";
 /// Annotation on a package's ConfigMap: the keys of its latest change, separated by commas.
 pub const CHANGED: &str = "refit.dev/changed";
-/// Annotation on a rollout's history: the revision that completed last.
+/// Annotation on a rollout's history of format 1: the revision that completed last.
 pub const REVISION: &str = "refit.dev/revision";
 /// Finalizer on a policy that a rollout names.
 pub const POLICY_IN_USE: &str = "refit.dev/in-use";

@@ -17,6 +17,7 @@ pub enum Reason {
     InvalidSpec,
     DeploymentPolicyNotFound,
     RolloutStopped,
+    RollbackFailed,
     NodeDeleted,
     DisruptionBudget,
     MultipleDisruptionBudgets,
@@ -39,6 +40,8 @@ pub enum Reason {
     NodeIgnored,
     UnsupportedOS,
     NodeNotReady,
+    NodeCordoned,
+    RolledBack,
     Paused,
     Disabled,
     Soak,
@@ -54,6 +57,8 @@ pub enum Reason {
     VolumeDetach,
     OtherPackages,
     Rebooting,
+    PodPending,
+    StageRunning,
     Verifying,
     StaleView,
     Budget,
@@ -93,6 +98,8 @@ impl Reason {
                 | VolumeDetach
                 | OtherPackages
                 | Rebooting
+                | PodPending
+                | StageRunning
                 | StaleView
         );
         !waits_for_others && !passes_by_itself

@@ -23,6 +23,13 @@ pub enum Sequencing {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OnFailure {
+    #[default]
+    Hold,
+    Rollback,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum NotificationFormat {
     #[default]
@@ -77,6 +84,8 @@ spec_structs! {
         pub schedule: Option<Schedule>,
         /// What must hold before more nodes start.
         pub gates: Option<Gates>,
+        /// With `Rollback`, a failed rollout puts back what its nodes had. Default `Hold`.
+        pub on_failure: Option<OnFailure>,
         /// Where to report the start, holds, failures and completion.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         pub notifications: Vec<Notification>,
@@ -184,6 +193,8 @@ spec_structs! {
         pub failure_domain: Option<String>,
         /// No other node starts until the selected control-plane nodes are finished.
         pub control_plane_first: Option<bool>,
+        /// Complete without the nodes that are not Ready, ignored or cordoned, and take them when they return.
+        pub skip_unavailable: Option<bool>,
     }
 
     pub struct Notification {

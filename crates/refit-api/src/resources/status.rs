@@ -84,6 +84,10 @@ status_structs! {
         pub run: Option<RunStatus>,
         /// Complete nodes that ran nothing, as upstream or an earlier rollout of this name had done it.
         pub inherited_nodes: usize,
+        /// Unfinished nodes that `skipUnavailable` passes over; the first 100.
+        pub skipped_nodes: Vec<String>,
+        /// Set while the spec names packages that have been rolled back.
+        pub rollback: Option<RollbackStatus>,
         /// The batch after which the rollout waits for `refit approve`.
         pub awaiting_approval: Option<u32>,
         /// When the schedule next lets a node start.
@@ -111,6 +115,22 @@ status_structs! {
         pub cause: String,
         /// How many turns have ended in each way.
         pub outcomes: BTreeMap<String, usize>,
+    }
+
+    pub struct RollbackStatus {
+        /// The revision that has been rolled back.
+        pub revision: String,
+        /// Why.
+        pub message: String,
+        /// Who asked for it, or `onFailure`.
+        pub by: String,
+        /// `name|version` of the packages that are served in its place. The update rules read it.
+        #[schemars(length(max = 200), inner(length(max = 104)))]
+        pub packages: Vec<String>,
+        /// The packages that the revision added, and that cannot be uninstalled.
+        pub not_undone: Vec<String>,
+        /// Every node that the revision had touched is back.
+        pub finished: bool,
     }
 
     pub struct StatusCondition {

@@ -5,10 +5,12 @@ use std::cmp::Reverse;
 use jiff::Timestamp;
 
 use super::Pool;
+use crate::compat::{ignore_label, is_cordoned_by_someone_else};
 use crate::report::Shown;
 use crate::rollout::{self, Matches};
 use crate::stored::{Outcome, Slot, Turn};
 use crate::turn::Decision;
+use crate::wait::Wait;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Member {
@@ -21,6 +23,15 @@ pub(crate) struct Member {
     pub custody: Custody,
     /// A step has begun since it was last verified. Unlike its custody, this outlasts `refit node ignore`.
     pub is_changed: bool,
+    /// It has work to do, and is not Ready, ignored or cordoned by someone else. `skipUnavailable` passes it over.
+    pub is_out_of_reach: bool,
+    /// It is ignored, and the API server refuses the write that would end its turn.
+    pub is_abandoned: bool,
+    /// A rollback has yet to take it back.
+    pub has_work_to_undo: bool,
+    pub awaits_interrupt: bool,
+    /// What is going wrong with the packages that the rollout has now, even if they are still being tried.
+    pub failure: Option<Wait>,
     pub disruption: Disruption,
     /// As stored on the node.
     pub turn: Option<Turn>,
@@ -102,7 +113,7 @@ pub(crate) enum Disruption {
     Evict,
 }
 
-/// Why a node asks for a slot. Only fresh nodes wait for the gates.
+/// Why a node asks for a slot.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Start {
     /// It has work under way, which no new batch may overtake.
@@ -111,7 +122,16 @@ pub(crate) enum Start {
     Repair,
     /// It is a finished node that holds a gate, and someone has it run again. Only the schedule applies.
     Rerun,
+    /// A rollback takes it back. It goes in a batch, and passes the spec's `gates`.
+    Undo,
     Fresh,
+}
+
+impl Start {
+    /// Whether the node waits for a new batch.
+    pub fn needs_batch(self) -> bool {
+        matches!(self, Self::Undo | Self::Fresh)
+    }
 }
 
 /// A place in the queue; the least goes first.
@@ -168,6 +188,11 @@ impl Member {
             },
             custody: decision.custody,
             is_changed: facts.record.is_unverified(),
+            is_out_of_reach: is_out_of_reach(decision),
+            is_abandoned: decision.is_abandoned,
+            has_work_to_undo: !facts.needs.is_empty() && facts.is_undone(),
+            awaits_interrupt: facts.phase.order().is_some(),
+            failure: decision.failure.clone(),
             disruption: decision.disruption,
             turn: decision.stored_turn.clone(),
             outcome: decision.outcome,
@@ -206,6 +231,14 @@ impl Member {
     pub fn turn_in(&self, epoch: u32) -> Option<&Turn> {
         self.turn.as_ref().filter(|turn| turn.epoch == epoch)
     }
+}
+
+/// Whether the node has work to do, is not in Refit's care, and is unavailable for a cause that is not Refit's.
+fn is_out_of_reach(decision: &Decision) -> bool {
+    let facts = &decision.facts;
+    let is_unavailable =
+        !facts.is_usable() || ignore_label(facts.node).is_some() || is_cordoned_by_someone_else(facts.node);
+    is_unavailable && facts.is_selected && decision.activity == Activity::Idle && decision.custody.is_over()
 }
 
 impl Group {

@@ -80,7 +80,8 @@ pub(super) fn close_slots(account: &mut Account, pool: &Pool, view: &View, clock
 fn is_forfeit(member: &Member, slot: &Slot, clock: &Clock) -> bool {
     let is_untouched =
         slot.is_active() && !member.has_taken(slot) && member.custody.is_over() && !slot.is_for_returned();
-    is_untouched && member.activity == Activity::Suspended && clock.has_passed(slot.since + FORFEIT)
+    let has_lapsed = || member.activity == Activity::Suspended && clock.has_passed(slot.since + FORFEIT);
+    is_untouched && (member.is_abandoned || has_lapsed())
 }
 
 /// Takes in what the node says of the slot's turn. Returns whether the slot is still needed.
@@ -99,7 +100,7 @@ fn follow_turn(account: &mut Account, pool: &Pool, name: &str, member: &Member, 
     // An interrupt that is retried, or no longer blocked, goes on in its old turn. The next batch waits for it.
     let is_retried = account.retries.contains(name) && !member.has_failed();
     let is_unblocked = slot.outcome == Some(Outcome::Withdrawn) && member.activity == Activity::Working;
-    if (is_retried || is_unblocked) && member.outcome.is_none() && slot.is_counted_early && member.has_open_turn() {
+    if (is_retried || is_unblocked) && member.outcome.is_none() && slot.is_counted_early && member.awaits_interrupt {
         slot.outcome = None;
         slot.join_batch();
         account.run.note_started(slot.compartment());

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::batch::Progress;
 use super::{Member, QueueReport, Rank, Role};
 use crate::Rollout;
 use crate::rollout::{has_match, precedence};
-use crate::stored::{Account, Run};
+use crate::stored::{Account, History, Run};
 
 /// One compartment's nodes.
 #[derive(Debug, Clone, Default)]
@@ -16,6 +18,7 @@ pub(crate) struct Tally {
     matching: usize,
     pub nodes: usize,
     pub finished: usize,
+    pub skipped: usize,
     pub failed: usize,
     pub queue: BTreeSet<Rank>,
 }
@@ -23,6 +26,7 @@ pub(crate) struct Tally {
 /// What one node's decision needs to know of the others.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Signals {
+    /// But for those that `skipUnavailable` passes over.
     pub are_all_finished: bool,
     pub is_evicting: bool,
     pub are_cordons_pending: bool,
@@ -32,11 +36,15 @@ pub(crate) struct Signals {
 
 pub(crate) struct Pool {
     pub rollout: Arc<Rollout>,
+    /// As it is stored, or why it cannot be read.
+    pub history: Result<History, String>,
     pub members: BTreeMap<String, Member>,
     /// One for each compartment.
     pub tallies: Vec<Tally>,
     pub unverified: BTreeSet<String>,
     pub control_plane: BTreeSet<String>,
+    /// The members that have a failure, each with when this process first saw it.
+    pub failing: BTreeMap<String, Timestamp>,
     /// The highest ticket and epoch that any member has shown.
     pub newest_ticket: u64,
     pub newest_epoch: u32,
@@ -60,6 +68,8 @@ impl Pool {
             members: BTreeMap::new(),
             unverified: BTreeSet::new(),
             control_plane: BTreeSet::new(),
+            history: Ok(History::default()),
+            failing: BTreeMap::new(),
             newest_ticket: 0,
             newest_epoch: 0,
             epoch_of_work: None,
@@ -79,6 +89,17 @@ impl Pool {
     /// Whether nodes have begun the rollout's work in a run that comes after this one.
     pub fn is_past(&self, run: &Run) -> bool {
         run.work != self.rollout.work && self.epoch_of_work >= Some(run.epoch)
+    }
+
+    /// Whether its revision has reached the nodes that could be had, at any time.
+    pub fn has_completed(&self) -> bool {
+        self.history.as_ref().is_ok_and(|history| history.has_completed(&self.rollout.declared.revision))
+    }
+
+    /// Whether every node that a rollback has to take back is back.
+    pub fn has_rolled_back(&self, account: &Account) -> bool {
+        let is_back = |member: &Member| !member.has_work_to_undo && member.custody.is_over() && !member.has_failed();
+        account.run.revision == self.rollout.revision && account.lost.is_empty() && self.members.values().all(is_back)
     }
 
     /// The compartments in the order in which they claim nodes.
@@ -108,9 +129,14 @@ impl Pool {
     }
 
     /// Returns whether anything changed.
-    pub fn put(&mut self, node: &str, member: Option<Member>) -> bool {
+    pub fn put(&mut self, node: &str, member: Option<Member>, now: Timestamp) -> bool {
         if self.members.get(node) == member.as_ref() {
             return false;
+        }
+        if member.as_ref().is_some_and(|member| member.failure.is_some()) {
+            self.failing.entry(node.into()).or_insert(now);
+        } else {
+            self.failing.remove(node);
         }
         if let Some(old) = self.members.remove(node) {
             self.count(node, &old, false);
@@ -146,6 +172,7 @@ impl Pool {
         let tally = &mut self.tallies[member.group.compartment];
         count(&mut tally.nodes, true);
         count(&mut tally.finished, member.is_finished());
+        count(&mut tally.skipped, member.is_out_of_reach && self.rollout.skips_unavailable());
         count(&mut tally.failed, member.has_failed());
         if let Some(rank) = &member.rank {
             toggle(&mut tally.queue, rank.clone(), adds);
@@ -161,7 +188,7 @@ impl Pool {
     /// Works out the signals again. Returns them as they were, and whether overlapping compartments
     /// now claim nodes in another order.
     pub fn refresh(&mut self, account: Option<&Account>) -> (Signals, bool) {
-        let is_counted = self.tallies.iter().all(|tally| tally.finished == tally.nodes);
+        let is_counted = self.tallies.iter().all(|tally| tally.finished + tally.skipped == tally.nodes);
         // A Node that has been deleted is no member, and is not finished either.
         let mut missing = account.into_iter().flat_map(|account| {
             let slots = account

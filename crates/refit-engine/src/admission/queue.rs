@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use refit_api::{Placement, Reason};
 
 use super::constraints::{Candidate, Constraint, Situation, Verdict};
-use super::gates::{self, Next};
+use super::gates::{self, Next, timeout};
 use super::probation::Nodes;
 use super::room::Room;
 use super::slots::{enrol, new_slot};
@@ -27,9 +27,10 @@ pub(super) struct Admission<'a> {
     room: Room<'a>,
     /// Bytes that the ledger has left.
     ledger_room: usize,
-    /// These two are of the rollout at hand.
+    /// These three are of the rollout at hand.
     usage: Usage,
     report: QueueReport,
+    symptoms: timeout::Symptoms,
     pub proposal: Proposal,
 }
 
@@ -63,6 +64,7 @@ impl<'a> Admission<'a> {
             ledger_room,
             usage,
             report,
+            symptoms: timeout::Symptoms::new(),
             proposal: Proposal { ledger, ..Proposal::default() },
         }
     }
@@ -91,6 +93,8 @@ impl<'a> Admission<'a> {
             }
             self.proposal.batches.extend((!nodes.is_empty()).then_some(NewBatch { pool: index, nodes, is_first }));
         }
+        let run = &mut self.proposal.ledger.accounts.get_mut(&pool.rollout.name).expect("it is open").run;
+        timeout::follow(run, &pool.rollout, &std::mem::take(&mut self.symptoms), self.cx.clock);
         self.proposal.reports.push(std::mem::take(&mut self.report));
     }
 
@@ -131,7 +135,7 @@ impl<'a> Admission<'a> {
     /// Work that is under way is finished whatever the gates say. Returns why some of it must wait, if it must.
     fn resume(&mut self, pool: &'a Pool, index: usize) -> Option<Wait> {
         let mut objection = None;
-        for rank in pool.tallies[index].queue.iter().take_while(|rank| rank.start != Start::Fresh) {
+        for rank in pool.tallies[index].queue.iter().take_while(|rank| !rank.start.needs_batch()) {
             let is_outside_schedule = || gates::schedule(&self.gate_facts(pool, index, false)).is_some();
             if self.account(pool).has_active_slot(&rank.node) || rank.start == Start::Rerun && is_outside_schedule() {
                 continue;
@@ -158,6 +162,7 @@ impl<'a> Admission<'a> {
             account: self.account(pool),
             compartment,
             is_first_batch,
+            is_waived: self.account(pool).run.waives_gates && is_undoing(pool, compartment),
             at_work: self.usage.compartments[compartment].beyond(Level::Held),
             nodes: self.nodes,
             probe: self.cx.probes.get(&pool.rollout.name),
@@ -171,6 +176,7 @@ impl<'a> Admission<'a> {
         if closed.next != Next::BatchEnds {
             self.report.awaiting_approval = self.report.awaiting_approval.max(gates::awaited_approval(&facts));
         }
+        self.symptoms.insert(compartment, (closed.health, closed.wait.message.clone()));
         match closed.next {
             Next::WindowOpens(time) => self.report.next_window = Some(time),
             Next::Probe => self.proposal.probes.push(pool.rollout.clone()),
@@ -193,6 +199,8 @@ impl<'a> Admission<'a> {
         let out: BTreeSet<&Rank> = out.filter_map(|node| queue.get(pool.members.get(node)?.rank.as_ref()?)).collect();
         let (mut everyone, mut those_out) = (queue.iter(), out.into_iter());
         let (mut objection, mut is_full) = (None, false);
+        // A batch that has passed the gates by a waiver takes only the nodes that the waiver is for.
+        let is_undoing = is_undoing(pool, index);
         // Nodes that are out already cost nothing more, so only they are tried once a limit is used up.
         while let Some(rank) = if is_full { those_out.next() } else { everyone.next() } {
             let has_searched_enough =
@@ -200,7 +208,7 @@ impl<'a> Admission<'a> {
             if picked.len() >= size || misfit == Misfit::Skip && has_searched_enough {
                 break;
             }
-            if self.account(pool).has_active_slot(&rank.node) {
+            if self.account(pool).has_active_slot(&rank.node) || is_undoing && rank.start == Start::Fresh {
                 continue;
             }
             if let Some((constraint, verdict)) = self.check(pool, rank) {
@@ -287,4 +295,10 @@ impl<'a> Admission<'a> {
         self.ledger_room = self.ledger_room.saturating_sub(slot.bytes(name));
         account.slots.insert(name.clone(), slot);
     }
+}
+
+/// Whether the compartment's next batch is of nodes that a rollback takes back.
+fn is_undoing(pool: &Pool, compartment: usize) -> bool {
+    let mut queue = pool.tallies[compartment].queue.iter();
+    queue.find(|rank| rank.start.needs_batch()).is_some_and(|rank| rank.start == Start::Undo)
 }

@@ -5,7 +5,7 @@
 use refit_api::{Kind, Progress, Status, digest};
 
 use super::slots::new_slot;
-use super::{Context, Pool, probation};
+use super::{Context, Pool, gates, probation};
 use crate::Rollout;
 use crate::clock::whole_seconds;
 use crate::cluster::View;
@@ -128,6 +128,8 @@ fn read_status(cx: &Context, account: &mut Account, pool: &Pool, status: &Status
         let Some(state) = compartment.batch_state.as_ref().filter(|state| state.should_stop) else { continue };
         run.batches.entry(name.clone()).or_default().state = state.clone();
     }
+    let timed_out = status.waits.iter().find_map(|wait| gates::timeout::cause_in(&wait.message));
+    run.failed_gate = timed_out.filter(|_| status.revision == run.revision).map(String::from);
     let finished = status.node_status.iter().filter(|(_, progress)| **progress == Progress::Complete);
     for (name, _) in finished.filter(|(name, _)| !view.nodes.contains_key(*name)) {
         probation::begin(run, pool, name, "", cx.clock.now);

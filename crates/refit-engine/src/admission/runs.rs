@@ -77,8 +77,8 @@ pub(super) fn follow_spec(account: &mut Account, pool: &Pool, now: Timestamp) {
     }
     account.run.keep_zero_for_control_plane(rollout.takes_control_plane_first() && !pool.control_plane.is_empty());
     take_zero_from_workers(account, pool);
-    if account.run.work != rollout.work {
-        let is_rollback = rollout.is_rolled_back() && account.spent_rollback != rollout.restored;
+    let is_rollback = rollout.is_rolled_back() && account.spent_rollback != rollout.restored;
+    if account.run.work != rollout.work || is_rollback && account.run.revision != rollout.revision {
         if rollout.resets_batches || is_rollback {
             account.run.reset_batch_state();
         }
@@ -87,6 +87,9 @@ pub(super) fn follow_spec(account: &mut Account, pool: &Pool, now: Timestamp) {
         // Finished nodes do not get another image or variable, but those to come have had no canary for it.
         account.run.void_permission(rollout.resets_batches);
         account.run.revision.clone_from(&rollout.revision);
+    }
+    if let Some(rollback) = rollout.rollback.as_ref().filter(|_| account.run.waives_gates) {
+        account.run.undoes.clone_from(&rollback.mark.work);
     }
     if rollout.is_rolled_back() || rollout.restored.is_none() {
         account.spent_rollback.clone_from(&rollout.restored);

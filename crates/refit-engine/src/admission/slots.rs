@@ -3,7 +3,7 @@
 use refit_api::DEFAULT_COMPARTMENT;
 use refit_placement::Node;
 
-use super::{Context, Member, Pool, Rank, Role, Start};
+use super::{Context, Member, Pool, Rank, Role};
 use crate::clock::whole_seconds;
 use crate::stored::{Account, Outcome, Slot, machine_ids};
 
@@ -53,10 +53,10 @@ pub(super) fn enrol(account: &mut Account, member: &Member, rank: &Rank, slot: &
 
     // A node that has failed in this run is not judged twice, unless someone has asked for that.
     let has_been_judged = outcome == Some(Outcome::Failed) && !account.retries.remove(&rank.node);
-    if rank.start == Start::Fresh || !has_been_judged {
+    if rank.start.needs_batch() || !has_been_judged {
         slot.join_batch();
     }
-    if rank.start == Start::Fresh {
+    if rank.start.needs_batch() {
         return;
     }
     // No gate was asked, so it opens no new batch. But the gates apply after it.

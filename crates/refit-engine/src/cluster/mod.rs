@@ -1,6 +1,7 @@
 //! The cluster as the watches have shown it.
 
 mod deployment;
+mod managers;
 mod object;
 mod ownership;
 mod package_pod;

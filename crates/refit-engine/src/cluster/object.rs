@@ -1,10 +1,13 @@
 //! The objects that the engine reads, each cut down as it is parsed.
 
+use std::borrow::Borrow;
+
 use refit_api::{Kind, Status, keys};
 use refit_placement::{Claim, DisruptionBudget, LabelSelector, Labels, Node, Pod, Volume, wire, wire_structs};
 use serde::de::{Deserialize, DeserializeSeed, Deserializer};
 use serde_json::{Value, json};
 
+use super::managers::Managers;
 use super::{Deployment, PackagePod, PullPod, rollout_label};
 use crate::digests::{Digests, digests};
 
@@ -88,6 +91,7 @@ pub(crate) enum Body {
 #[derive(Debug, Clone)]
 pub(crate) struct Custom {
     pub meta: wire::Meta,
+    pub managers: Managers,
     pub spec: Value,
     pub status: Status,
 }
@@ -107,7 +111,8 @@ pub(crate) struct Attachment {
 }
 
 wire_structs! {
-    struct Loose { metadata: wire::Meta, spec: Value, status: Value }
+    struct Loose { metadata: ManagedMeta, spec: Value, status: Value }
+    struct ManagedMeta { #[serde(flatten)] meta: wire::Meta, #[serde(flatten)] managers: Managers }
     struct Data { metadata: wire::Meta, data: Labels }
     struct Workload { metadata: wire::Meta, spec: WorkloadSpec, status: WorkloadStatus }
     struct WorkloadSpec {
@@ -125,6 +130,12 @@ wire_structs! {
     struct RollingUpdate { max_surge: Value }
     struct Reference { persistent_volume_name: String }
     struct WorkloadStatus { conditions: Vec<refit_placement::Condition> }
+}
+
+impl Borrow<wire::Meta> for ManagedMeta {
+    fn borrow(&self) -> &wire::Meta {
+        &self.meta
+    }
 }
 
 impl Object {
@@ -146,7 +157,7 @@ impl<'de> DeserializeSeed<'de> for Resource {
         macro_rules! read {
             ($wire:ty, |$object:ident| $body:expr) => {{
                 let $object = <$wire>::deserialize(from)?;
-                let meta = &$object.metadata;
+                let meta: &wire::Meta = $object.metadata.borrow();
                 let (key, uid, version) = (meta.key(), meta.uid.clone(), meta.version());
                 Object { resource: self, key, uid, version, body: Box::new($body) }
             }};
@@ -163,7 +174,12 @@ impl<'de> DeserializeSeed<'de> for Resource {
             Self::Namespace => read!(wire::Named, |namespace| Body::Namespace(namespace.metadata.labels)),
             Self::Custom(_) => read!(Loose, |custom| {
                 let status = Status::deserialize(custom.status).unwrap_or_default();
-                Body::Custom(Custom { meta: custom.metadata, spec: custom.spec, status })
+                Body::Custom(Custom {
+                    meta: custom.metadata.meta,
+                    managers: custom.metadata.managers,
+                    spec: custom.spec,
+                    status,
+                })
             }),
             Self::ConfigMap => read!(Data, |map| {
                 let Data { metadata: meta, mut data } = map;

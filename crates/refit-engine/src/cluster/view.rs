@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use refit_api::{Kind, keys};
-use refit_placement::{Cluster, Node, Pod};
+use refit_placement::{Cluster, Labels, Node, Pod};
 
 use super::object::Attachment;
 use super::{Body, ConfigMap, Custom, Deployment, Object, PackagePod, PullPod, PullState, Resource};
@@ -163,6 +163,11 @@ impl View {
         };
         let pods = [self.cluster.set_pod(&key, Some(pod)), self.cluster.pod(&key).cloned()];
         if pods[0] == pods[1] && home.is_none() { Touched::Nothing } else { Touched::Pod(pods, home) }
+    }
+
+    /// The data of one of the operator's own ConfigMaps.
+    pub fn data_of(&self, name: &str) -> Option<&Labels> {
+        self.config_maps.get(name).map(|map| &map.data)
     }
 
     /// The Deployment of a pod that a surge has detached.

@@ -11,7 +11,7 @@ use crate::clock::Clock;
 use crate::task::{creation_of, removal_of};
 use crate::turn::{Removal, Requests};
 use crate::wait::is_budgets_refusal;
-use crate::{Action, Lane, Task};
+use crate::{Action, Lane, Resource, Task};
 
 /// How long a watch gets to show a request's effect, and how often a refused one is tried again.
 const PATIENCE: SignedDuration = SignedDuration::from_secs(5);
@@ -197,6 +197,10 @@ impl Requests for Memory {
 
     fn refusal(&self, node: &str) -> Option<&str> {
         self.node_lanes.get(node)?.refusal.as_deref()
+    }
+
+    fn config_map_refusal(&self, key: &str) -> Option<&str> {
+        self.refusal_in(&Lane::Object(Resource::ConfigMap, key.into()))
     }
 
     fn last_removal(&self, pod_uid: &str) -> Option<Removal<'_>> {

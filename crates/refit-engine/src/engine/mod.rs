@@ -10,12 +10,13 @@ use jiff::Timestamp;
 use refit_api::{Kind, Reason, keys};
 
 use self::memory::Memory;
-use self::pace::WRITE_INTERVAL;
+use self::pace::{MINOR_NEWS_INTERVAL, WRITE_INTERVAL};
 use crate::admission::constraints::{self, Constraint, StaleView};
 use crate::admission::{Checks, Proposal, gates};
 use crate::clock::{Clock, earliest};
 use crate::fleet::Fleet;
 use crate::node::vanished_rollouts;
+use crate::report::Urgency;
 use crate::stored::{Account, Record};
 use crate::task::Reply;
 use crate::wait::Wait;
@@ -31,6 +32,8 @@ pub struct Engine {
     ledger_written: Timestamp,
     /// When each rollout's status may next be worked out.
     next_status: HashMap<String, Timestamp>,
+    /// When each rollout's status was last written.
+    status_written: HashMap<String, Timestamp>,
 }
 
 impl Engine {
@@ -43,6 +46,7 @@ impl Engine {
             status_alarm: None,
             ledger_written: Timestamp::MIN,
             next_status: HashMap::new(),
+            status_written: HashMap::new(),
         }
     }
 
@@ -215,7 +219,7 @@ impl Engine {
 
     fn decide_upkeep(&mut self, clock: &Clock) -> Vec<Task> {
         let mut tasks = Vec::new();
-        for write in upkeep::writes(&self.fleet) {
+        for write in upkeep::writes(&self.fleet, clock) {
             let lane = Lane::Object(write.resource, write.key.clone());
             tasks.extend(self.memory.dispatch(&lane, vec![Action::Write(write)], clock));
         }
@@ -245,14 +249,21 @@ impl Engine {
             if !is_spaced || !self.memory.is_free(&lane, &clock) {
                 continue;
             }
-            let write = report::status_write(&self.fleet, pool, now);
-            self.fleet.pools[index].is_status_due = false;
+            let (write, urgency) = report::status_write(&self.fleet, pool, now).unzip();
+            let last = self.status_written.entry(rollout.name.clone()).or_insert(now);
+            let is_put_off = urgency == Some(Urgency::Low) && !clock.has_passed(*last + MINOR_NEWS_INTERVAL);
+            let write = write.filter(|_| !is_put_off);
+            if write.is_some() {
+                *last = now;
+            }
+            self.fleet.pools[index].is_status_due = is_put_off;
             // Working the status out costs a pass over the nodes, so that is spaced too, but less far.
             let pause = if write.is_some() { WRITE_INTERVAL } else { WRITE_INTERVAL / 5 };
             self.next_status.insert(rollout.name.clone(), now + pause);
             tasks.extend(self.memory.dispatch(&lane, Vec::from_iter(write.map(Action::Write)), &clock));
         }
         self.next_status.retain(|_, next| *next > now);
+        self.status_written.retain(|name, _| self.fleet.ledger.accounts.contains_key(name));
         self.status_alarm = clock.alarm();
         tasks
     }
@@ -329,6 +340,10 @@ impl Engine {
     }
 
     fn take_failure(&mut self, lane: &Lane, refusal: Option<String>, now: Timestamp) {
+        // Nodes step back from a package whose files are refused.
+        if matches!(lane, Lane::Object(Resource::ConfigMap, _)) && self.memory.refusal_in(lane) != refusal.as_deref() {
+            self.fleet.dirty.mark_all_nodes(&self.fleet.view);
+        }
         self.memory.failed(lane, refusal, now);
         if !matches!(lane, Lane::Node(_)) {
             self.fleet.mark_statuses();

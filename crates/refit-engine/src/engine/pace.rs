@@ -8,6 +8,9 @@ use crate::stored::Account;
 /// Status, and ledger writes that admit no one, are spaced this far apart.
 pub(super) const WRITE_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
 
+/// A status in which only the nodes of other rollouts have changed is written no more often than this.
+pub(super) const MINOR_NEWS_INTERVAL: SignedDuration = SignedDuration::from_secs(60);
+
 /// A ledger can wait if all that is new is that some nodes of a batch have ended their turns.
 pub(super) fn can_wait(old: &Ledger, new: &Ledger) -> bool {
     let only_progresses = |old: &Account, new: &Account| {

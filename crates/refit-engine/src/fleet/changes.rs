@@ -6,10 +6,10 @@ use refit_api::Reason;
 use refit_placement::{Cluster, Pod};
 
 use crate::Ledger;
-use crate::admission::{Pool, Unavailability};
+use crate::admission::{Member, Pool, Unavailability};
 use crate::cluster::{Touched, View, is_static_control_plane_pod};
 use crate::rollout::Handling;
-use crate::stored::Account;
+use crate::stored::{Account, is_of_history};
 
 #[derive(Default)]
 pub(crate) struct Dirty {
@@ -68,8 +68,10 @@ impl Dirty {
                 self.nodes.extend(holders.keys().filter(|node| waits_for_eviction(pools, node)).cloned());
             }
             Touched::Custom => self.rollouts = true,
-            Touched::ConfigMap(_) => {
+            Touched::ConfigMap(name) => {
                 self.nodes.extend(holders.keys().cloned());
+                self.nodes.extend(pools.iter().flat_map(refused_nodes).cloned());
+                self.rollouts |= pools.iter().any(|pool| is_of_history(&name, &pool.rollout.name));
                 self.admission = true;
             }
         }
@@ -102,6 +104,13 @@ fn matters(pool: &Pool, cluster: &Cluster, pod: &Pod) -> bool {
         || rollout.packages.iter().any(|package| !package.requests.is_empty()) && lacks_room()
 }
 
+/// These may be waiting for a package's ConfigMap.
+fn refused_nodes(pool: &Pool) -> impl Iterator<Item = &String> {
+    let is_refused =
+        |member: &Member| member.shown.wait.as_ref().is_some_and(|wait| wait.reason == Reason::RequestRefused);
+    pool.members.iter().filter(move |(_, member)| is_refused(member)).map(|(name, _)| name)
+}
+
 fn waits_for_eviction(pools: &[Pool], node: &str) -> bool {
     use Reason::*;
     let mut waits = pools.iter().filter_map(|pool| pool.members.get(node)?.shown.wait.as_ref());
@@ -112,6 +121,7 @@ fn is_same_run(old: &Account, new: &Account) -> bool {
     old.uid == new.uid
         && old.run.epoch == new.run.epoch
         && old.run.work == new.run.work
+        && (old.run.waives_gates, &old.run.undoes) == (new.run.waives_gates, &new.run.undoes)
         && old.inherited == new.inherited
         && old.lost == new.lost
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use refit_api::{Sequencing, digest};
+use refit_placement::Labels;
 
 use self::changes::Dirty;
 use crate::admission::gates::Probe;
@@ -17,6 +18,7 @@ use crate::clock::Clock;
 use crate::cluster::{Touched, View};
 use crate::node::{self, FindVanished};
 use crate::rollout::served;
+use crate::stored::{History, history_name};
 use crate::turn::Requests;
 use crate::{Action, LEDGER_KEY, LEDGER_NAME, Ledger, Object, Resource, Rollout, Settings};
 
@@ -106,9 +108,14 @@ impl Fleet {
         let mut known: HashMap<_, _> = self.pools.drain(..).map(|pool| (pool.rollout.name.clone(), pool)).collect();
         let mut changed = Vec::new();
         for (name, (flavor, custom)) in served(&self.view) {
-            let current = known.remove(name).filter(|pool| pool.rollout.is_current(&self.view, flavor, custom));
+            let data = self.view.data_of(&history_name(name));
+            let history = History::read(data.unwrap_or(&Labels::new()), &custom.meta.uid, flavor);
+            let current =
+                known.remove(name).filter(|pool| pool.rollout.is_current(&self.view, flavor, custom, &history));
             changed.extend(current.is_none().then(|| name.to_owned()));
-            self.pools.push(current.unwrap_or_else(|| Pool::new(Rollout::new(&self.view, flavor, custom))));
+            let mut pool = current.unwrap_or_else(|| Pool::new(Rollout::new(&self.view, flavor, custom, &history)));
+            pool.history = history;
+            self.pools.push(pool);
         }
         self.pools.sort_by_key(|pool| pool.rollout.spec.priority);
         if !changed.is_empty() || !known.is_empty() {
@@ -172,7 +179,7 @@ impl Fleet {
         };
         let node::Decision { actions, members, holder } = node::decide(&cx, name);
         for (pool, member) in self.pools.iter_mut().zip(members) {
-            self.dirty.admission |= pool.put(name, member);
+            self.dirty.admission |= pool.put(name, member, now);
         }
         let holders = &mut self.unavailability.holders;
         self.dirty.admission |= match holder {

@@ -31,13 +31,9 @@ pub(crate) fn ledger(ledger: &Ledger, view: &View, settings: &Settings) -> Write
     store(view, settings, LEDGER_NAME, metadata, [(LEDGER_KEY.into(), ledger.to_text())].into())
 }
 
+/// The history itself, or a part of one of its sets.
 pub(crate) fn history(rollout: &Rollout, name: &str, data: Labels, view: &View, settings: &Settings) -> Write {
-    let metadata = ObjectMeta {
-        labels: role("history"),
-        annotations: Some([(keys::REVISION.into(), rollout.revision.clone())].into()),
-        owner_references: owned_by(rollout),
-        ..ObjectMeta::default()
-    };
+    let metadata = ObjectMeta { labels: role("history"), owner_references: owned_by(rollout), ..ObjectMeta::default() };
     store(view, settings, name, metadata, data)
 }
 

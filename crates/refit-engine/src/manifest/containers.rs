@@ -67,7 +67,11 @@ fn step_containers(order: &PodOrder, package: Option<&Package>) -> Vec<Container
         env: Some(vec![variable("SKYHOOK_DIR", copy_dir(order))]),
         ..step(&package.image(), package.sha.is_empty() && !order.is_pulled)
     }];
-    let fixed = agent_env(order, format!("{}-{}-{}", rollout.name, rollout.uid, rollout.generation));
+    let mut fixed = agent_env(order, format!("{}-{}", rollout.name, rollout.serial()));
+    // The host has flags for the earlier version's steps, whose work the later one may have undone in part.
+    if rollout.is_rolled_back() {
+        fixed.push(variable("OVERLAY_ALWAYS_RUN_STEP", "true".into()));
+    }
     let own = package.spec.env.iter().filter(|own| fixed.iter().all(|fixed| fixed.name != own.name));
     let env: Vec<_> = own.map(own_variable).chain(fixed.iter().cloned()).collect();
     for stage in &order.stages {
@@ -115,7 +119,7 @@ fn root_dir(order: &PodOrder) -> String {
 
 fn copy_dir(order: &PodOrder) -> String {
     let PodOrder { rollout, entry: Entry { name, version, .. }, .. } = order;
-    format!("{}/{name}-{version}-{}-{}", root_dir(order), rollout.uid, rollout.generation)
+    format!("{}/{name}-{version}-{}", root_dir(order), rollout.serial())
 }
 
 fn variable(name: &str, value: String) -> EnvVar {

@@ -68,7 +68,7 @@ fn in_config_map(PodOrder { rollout, node, settings, .. }: &PodOrder, files: Lab
 
 fn files(PodOrder { rollout, node, settings, .. }: &PodOrder) -> Labels {
     let annotations: BTreeMap<_, _> =
-        node.annotations.iter().filter(|(key, _)| !key.starts_with(keys::RECORD)).collect();
+        node.annotations.iter().filter(|(key, _)| !key.starts_with(keys::RECORD) && *key != keys::HISTORY).collect();
     let packages: Value = rollout.packages.iter().map(|package| (package.name.clone(), describe(package))).collect();
     let agent_version = ImageRef::parse(&settings.agent_image).tag.unwrap_or_default();
     Labels::from([

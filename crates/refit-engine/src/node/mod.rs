@@ -83,6 +83,7 @@ pub(crate) fn decide(cx: &Context, name: &str) -> Decision {
         return Decision { actions, members, holder };
     }
     draft.annotate(keys::WATCH_CHECK, None);
+    report::note_history(&mut draft, &turns);
     for member in members.iter_mut().flatten().filter(|member| member.activity == Activity::Retired) {
         member.activity = Activity::Erasing;
     }
@@ -124,7 +125,11 @@ fn decide_turns<'a>(
             identity,
             is_selected: pool.is_some() && rollout.spec.selects(node),
             pods: cx.view.package_pods.on(&node.name).filter(|pod| pod.rollout == rollout.name).collect(),
-            neighbours,
+            // One that has completed before, or is on its way out, needs nothing that was rolled back.
+            neighbours: match pool.is_none_or(Pool::has_completed) || rollout.deleting || rollout.is_rolled_back() {
+                true => Neighbours { rolled_back: None, ..neighbours },
+                false => neighbours,
+            },
         };
         let turn = turn::decide(scene, record, draft);
         let shown = turn.as_ref().map(|turn| report::show_on_node(turn, draft));
@@ -152,10 +157,13 @@ fn hold_back_later_rollouts<'a>(
         return;
     }
     if member.is_some_and(|member| member.counts() && !member.is_finished()) {
-        neighbours.unfinished_here.get_or_insert(&rollout.name);
+        neighbours.unfinished_here = Some(&rollout.name);
         if member.is_some_and(|member| !member.custody.is_over()) {
             neighbours.at_work_here.get_or_insert(&rollout.name);
         }
+    }
+    if rollout.held_rollback().is_some() && !rollout.deleting && member.is_some_and(Member::counts) {
+        neighbours.rolled_back = Some(&rollout.name);
     }
     if rollout.spec.sequencing == Sequencing::All && !pool.signals().are_all_finished {
         neighbours.unfinished_elsewhere.get_or_insert(&rollout.name);

@@ -40,7 +40,10 @@ pub(super) fn release(settings: &Settings, draft: &mut Draft, pools: &[Pool], me
     let memberships = pools.iter().zip(members).filter_map(|(pool, member)| Some((&pool.rollout, member.as_ref()?)));
     let requiring: Vec<_> =
         memberships.filter(|(rollout, member)| rollout.spec.runtime_required && member.counts()).collect();
-    if requiring.iter().all(|(_, member)| member.is_finished()) {
+    // A rollback to nothing leaves a node finished, and without what it requires.
+    let is_undone =
+        |rollout: &Rollout| !rollout.deleting && rollout.held_rollback().is_some_and(|mark| mark.to.is_empty());
+    if requiring.iter().all(|(rollout, member)| member.is_finished() && !is_undone(rollout)) {
         let rollouts = || requiring.iter().map(|(rollout, _)| rollout);
         let releasing = rollouts().filter(|rollout| !rollout.deleting || rollout.flavor.owns_runtime_taint());
         let taints = releasing.flat_map(|rollout| settings.runtime_taints(rollout.flavor));

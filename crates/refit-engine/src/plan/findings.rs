@@ -25,6 +25,9 @@ pub(super) fn warnings(fleet: &Fleet) -> Vec<Finding> {
             rollout.policy_warnings.iter().map(|warning| Finding::new("SafetyLimit", format!("{name}: {warning}"))),
         );
         warnings.extend(unknown_to_verify(fleet, pool));
+        warnings.extend(
+            rollout.rollback_warning().map(|warning| Finding::new("NoFailureThreshold", format!("{name}: {warning}"))),
+        );
         if pool.size() == 0 {
             warnings.push(Finding::new("NoNodes", format!("{name} selects no node")));
         } else if rollout.takes_control_plane_first() && pool.control_plane.is_empty() {

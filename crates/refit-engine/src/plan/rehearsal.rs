@@ -40,6 +40,10 @@ impl Requests for Immediate {
         None
     }
 
+    fn config_map_refusal(&self, _: &str) -> Option<&str> {
+        None
+    }
+
     fn last_removal(&self, _: &str) -> Option<Removal<'_>> {
         None
     }

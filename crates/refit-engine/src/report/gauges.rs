@@ -15,6 +15,8 @@ pub struct Gauges {
     pub status: Progress,
     pub nodes: BTreeMap<Progress, usize>,
     pub waits: BTreeMap<Reason, usize>,
+    /// The spec names packages that have been rolled back.
+    pub is_rolled_back: bool,
     pub packages: Vec<PackageGauges>,
     /// With the name of each one's strategy.
     pub compartments: Vec<(String, &'static str, CompartmentStatus)>,
@@ -44,6 +46,7 @@ impl Gauges {
         });
         Self {
             rollout: rollout.name.clone(),
+            is_rolled_back: rollout.held_rollback().is_some(),
             policy: rollout.spec.policy_name().map(String::from),
             status: survey.progress(),
             nodes: survey.groups.iter().map(|(progress, nodes)| (*progress, nodes.len())).collect(),

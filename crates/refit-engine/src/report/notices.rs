@@ -41,8 +41,31 @@ pub(super) fn of_status(pool: &Pool, old: &Status, new: &Status) -> Vec<Notice> 
     let is_known = |wait: &Wait| old.waits.iter().any(|old| old.reason == wait.reason && old.since == wait.since);
     let is_news = |wait: &&Wait| (wait.reason.is_notable() || GENTLE.contains(&wait.reason)) && !is_known(wait);
     notices.extend(new.waits.iter().filter(is_news).take(MOST_PER_WRITE).map(|wait| of_wait(pool, wait)));
+    notices.extend(of_rollback(pool, old, new));
     if let Some(blocked) = new.condition("DeletionBlocked").filter(|_| old.condition("DeletionBlocked").is_none()) {
         notices.push(Notice::warning(rollout, "DeletionBlocked", blocked.message.clone()));
+    }
+    notices
+}
+
+/// Its start, and its end in either way.
+fn of_rollback(pool: &Pool, old: &Status, new: &Status) -> Vec<Notice> {
+    let notice = |message, milestone| Notice::new(&pool.rollout, "Rollback", message, Some(milestone));
+    let mut notices = Vec::new();
+    let is_rollback = |status: &Status| status.run.as_ref().is_some_and(|run| run.cause == "rollback");
+    if let Some(rollback) = pool.rollout.rollback.as_ref().filter(|_| is_rollback(new) && !is_rollback(old)) {
+        let message = format!("revision {} is rolled back: {}", rollback.mark.from, rollback.mark.summary());
+        notices.push(notice(message, Milestone::Rollback));
+    }
+    let is_finished = |status: &Status| status.rollback.as_ref().is_some_and(|rollback| rollback.finished);
+    if is_finished(new) && !is_finished(old) {
+        let message = format!("the nodes are back; it serves [{}] until the packages are edited", new.package_list);
+        notices.push(notice(message, Milestone::Rollback));
+    }
+    let failure =
+        |status: &'_ Status| status.condition("Stalled").filter(|stalled| stalled.reason == "RollbackFailed").cloned();
+    if let Some(failure) = failure(new).filter(|_| failure(old).is_none()) {
+        notices.push(notice(failure.message, Milestone::Failure));
     }
     notices
 }

@@ -49,21 +49,29 @@ impl<'a> Survey<'a> {
         self.groups.get(&progress).map_or(0, Vec::len)
     }
 
+    /// The unfinished nodes that `skipUnavailable` passes over.
+    pub fn skipped(&self) -> impl Iterator<Item = &'a String> + use<'a> {
+        let skips = self.pool.rollout.skips_unavailable();
+        self.pool.nodes().filter(move |(_, member)| skips && member.is_out_of_reach).map(|(name, _)| name)
+    }
+
     /// The rollout as a whole.
     pub fn progress(&self) -> Progress {
         use Progress::*;
         let rollout = &self.pool.rollout;
         let is_complete = self.pool.signals().are_all_finished
-            && self.count(Complete) == self.size()
-            && self.account.slots.is_empty();
+            && self.count(Complete) + self.skipped().count() == self.size()
+            && self.account.slots.values().all(|slot| !slot.is_active() && rollout.skips_unavailable());
+        let is_rolled_back = rollout.held_rollback().is_some();
         match () {
             () if rollout.paused => Paused,
-            () if is_complete && rollout.fault.is_none() => Complete,
+            () if is_complete && rollout.fault.is_none() && !is_rolled_back => Complete,
             () if rollout.disabled => Disabled,
             () if rollout.fault.is_some() => Blocked,
             () if self.count(InProgress) > 0 => InProgress,
             () if self.count(Erroring) > 0 => Erroring,
             () if self.count(Blocked) > 0 && !self.waits_as_planned() => Blocked,
+            () if is_rolled_back && self.pool.has_rolled_back(self.account) => Blocked,
             () => Waiting,
         }
     }

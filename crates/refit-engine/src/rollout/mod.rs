@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::EnvVarSource;
 use refit_api::{Calendar, DrainAction, DrainConfig, Duration, Flavor, Growth, Kind, Limit};
-use refit_api::{NodeKey, Pace, PolicySpec, Reason, Spec, digest, keys, safe_name};
+use refit_api::{NodeKey, OnFailure, Pace, PolicySpec, Reason, Spec, digest, keys, safe_name};
 use refit_placement::{Cluster, Pod, is_label_key};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -19,6 +19,8 @@ pub(crate) use self::compartment::{Compartment, Matches, claimant, has_match, ma
 pub(crate) use self::handling::{Handling, Wave, is_package_pod};
 pub(crate) use self::package::Package;
 use crate::cluster::{Custom, View, rollout_label};
+use crate::rollback::{Rollback, served_packages};
+use crate::stored::{Content, History, Mark, Packages, history_name};
 use crate::wait::Wait;
 
 #[derive(Debug, Default)]
@@ -26,6 +28,7 @@ pub struct Rollout {
     pub flavor: Flavor,
     pub name: String,
     pub uid: String,
+    /// Under a rollback, its `packages` are the earlier ones.
     pub spec: Spec,
     pub(crate) generation: i64,
     pub(crate) deleting: bool,
@@ -35,8 +38,11 @@ pub struct Rollout {
     pub(crate) has_finalizer: bool,
     /// The last approval given: the ID of a run, and a batch.
     pub(crate) approval: Option<(String, u32)>,
-    /// The revision that `refit rollback` restored last.
+    /// The revision that a rollback restored last.
     pub(crate) restored: Option<String>,
+    pub(crate) rollback: Option<Rollback>,
+    /// The packages that the object itself names, which differ from those served while a rollback holds.
+    pub(crate) declared: Declared,
     /// An invalid spec, or a missing policy.
     pub(crate) fault: Option<Wait>,
     pub(crate) packages: Vec<Package>,
@@ -56,6 +62,27 @@ pub struct Rollout {
     pub(crate) keys: Keys,
     /// All that the above was made from, to tell when it must be made again.
     source: Value,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Declared {
+    pub revision: String,
+    pub content: Content,
+    /// Each name with its version.
+    pub versions: Vec<(String, String)>,
+    /// The field manager that last changed them.
+    pub by: String,
+}
+
+impl Declared {
+    fn of(spec: &Spec, custom: &Custom) -> Self {
+        Self {
+            revision: spec.revision(),
+            content: Content::of_spec(&spec.packages),
+            versions: spec.packages.iter().map(|(name, package)| (name.clone(), package.version.clone())).collect(),
+            by: custom.managers.of(&["spec", "packages"]).into(),
+        }
+    }
 }
 
 /// The rollout's keys on a node.
@@ -103,12 +130,24 @@ fn policy_of<'a>(view: &'a View, custom: &Custom) -> Option<&'a Custom> {
     Some(policy(view, custom.spec["deploymentPolicy"].as_str()?)?.1)
 }
 
-fn source(view: &View, flavor: Flavor, custom: &Custom) -> Value {
+fn source(view: &View, flavor: Flavor, custom: &Custom, history: &Result<History, String>) -> Value {
     let meta = &custom.meta;
     let steering = [&flavor.key("pause"), &flavor.key("disable"), keys::APPROVED, keys::ROLLBACK];
     let policy = policy_of(view, custom).map(|policy| (&policy.meta.uid, policy.meta.generation));
     let annotations = steering.map(|key| meta.annotations.get(key));
-    json!([flavor, meta.uid, meta.generation, meta.deletion_timestamp, meta.finalizers, annotations, policy])
+    let rollback = history.as_ref().map(|history| {
+        let mark = history.rollback.as_ref()?;
+        let is_stored = history.packages(&meta.name, &mark.to, &|name| view.data_of(name)).is_some();
+        Some((&mark.from, &mark.to, is_stored))
+    });
+    json!([flavor, meta.uid, meta.generation, meta.deletion_timestamp, meta.finalizers, annotations, policy, rollback])
+}
+
+/// A digest of the part of the packages whose change gives finished nodes new steps.
+pub(crate) fn work_of(packages: &Packages, deleting: bool) -> String {
+    let packages: Vec<_> = packages.iter().map(|(name, spec)| Package::new(name, spec, deleting)).collect();
+    let work: Vec<_> = packages.iter().map(|p| (&p.key, &p.config, &p.spec.interrupt, p.uninstall)).collect();
+    digest(&json!(work).to_string())
 }
 
 impl Rollout {
@@ -124,7 +163,7 @@ impl Rollout {
         Self { flavor, name: name.into(), deleting: true, keys, compartments: vec![whole], ..Self::default() }
     }
 
-    pub(crate) fn new(view: &View, flavor: Flavor, custom: &Custom) -> Self {
+    pub(crate) fn new(view: &View, flavor: Flavor, custom: &Custom, history: &Result<History, String>) -> Self {
         let meta = &custom.meta;
         let is_on = |suffix| meta.annotations.get(&flavor.key(suffix)).is_some_and(|value| value == "true");
         let parsed = parse::<Spec>(&custom.spec);
@@ -135,9 +174,7 @@ impl Rollout {
         };
         let spec = parsed.unwrap_or_default();
         let deleting = meta.deletion_timestamp.is_some();
-        let packages: Vec<_> = spec.packages.iter().map(|(name, spec)| Package::new(name, spec, deleting)).collect();
-        let work: Vec<_> = packages.iter().map(|p| (&p.key, &p.config, &p.spec.interrupt, p.uninstall)).collect();
-        let revision = spec.revision();
+
         let approval = meta.annotations.get(keys::APPROVED).and_then(|text| text.split_once(':'));
         let mut rollout = Self {
             uid: meta.uid.clone(),
@@ -152,17 +189,41 @@ impl Rollout {
             max_unavailable: spec.update_config.as_ref().and_then(|config| config.limit().ok()?),
             calendar: spec.schedule.as_ref().and_then(|schedule| schedule.calendar().ok()),
             drain: spec.drain_config.clone().unwrap_or_default(),
-            work: digest(&json!(work).to_string()),
-            source: source(view, flavor, custom),
-            packages,
-            revision,
+            source: source(view, flavor, custom, history),
+            declared: Declared::of(&spec, custom),
             spec,
             ..Self::vanished(flavor, &meta.name)
         };
         if let Err(fault) = rollout.read_policy(policy_of(view, custom)) {
             rollout.fault.get_or_insert(fault);
         }
+        if let Err(cause) = rollout.read_rollback(view, history) {
+            rollout.fault = Some(Wait::new(Reason::InvalidSpec, cause));
+        }
+        let packages = &rollout.spec.packages;
+        rollout.packages = packages.iter().map(|(name, spec)| Package::new(name, spec, deleting)).collect();
+        rollout.work = work_of(packages, deleting);
+        rollout.revision = rollout.spec.revision();
         rollout
+    }
+
+    /// Puts the earlier packages in place of those that have been rolled back.
+    fn read_rollback(&mut self, view: &View, history: &Result<History, String>) -> Result<(), String> {
+        let map = history_name(&self.name);
+        // It may hold a mark, so the spec's packages cannot be trusted without it.
+        let history = history.as_ref().map_err(|cause| format!("ConfigMap {map} cannot be read: {cause}"))?;
+        let Some(mark) = &history.rollback else { return Ok(()) };
+        let is_held = mark.from == self.declared.revision;
+        if is_held {
+            let earlier = served_packages(history, mark, &self.name, &self.spec.packages, &|name| view.data_of(name));
+            let missing = || format!("ConfigMap {map} has lost the packages of its rollback");
+            self.spec.packages = earlier.ok_or_else(missing)?;
+            self.restored = Some(self.spec.revision());
+        }
+        if is_held || self.restored.as_ref() == Some(&self.declared.revision) {
+            self.rollback = Some(Rollback { mark: mark.clone(), is_held });
+        }
+        Ok(())
     }
 
     fn read_policy(&mut self, policy: Option<&Custom>) -> Result<(), Wait> {
@@ -187,8 +248,14 @@ impl Rollout {
         Ok(())
     }
 
-    pub(crate) fn is_current(&self, view: &View, flavor: Flavor, custom: &Custom) -> bool {
-        self.source == source(view, flavor, custom)
+    pub(crate) fn is_current(
+        &self,
+        view: &View,
+        flavor: Flavor,
+        custom: &Custom,
+        history: &Result<History, String>,
+    ) -> bool {
+        self.source == source(view, flavor, custom, history)
     }
 
     pub(crate) fn key(&self, key: NodeKey) -> &str {
@@ -204,7 +271,35 @@ impl Rollout {
         !self.paused && !self.disabled && self.fault.is_none()
     }
 
-    /// Whether its packages are the ones that `refit rollback` put back.
+    /// The mark of the rollback, while the spec names the revision that was rolled back.
+    pub(crate) fn held_rollback(&self) -> Option<&Mark> {
+        self.rollback.as_ref().filter(|rollback| rollback.is_held).map(|rollback| &rollback.mark)
+    }
+
+    /// What keeps `onFailure: Rollback` from acting on a failed node.
+    pub(crate) fn rollback_warning(&self) -> Option<String> {
+        let policy = self.spec.policy_name().filter(|_| self.spec.on_failure == Some(OnFailure::Rollback))?;
+        let mut paces = self.compartments.iter().filter_map(|compartment| compartment.strategy);
+        let is_idle = self.fault.is_none() && paces.all(|(_, pace)| pace.failure_threshold.is_none());
+        is_idle.then(|| {
+            format!("no failed node sets off spec.onFailure, as deploymentPolicy {policy:?} has no failureThreshold")
+        })
+    }
+
+    /// Tells apart the sets of packages that the rollout has served, in names on the host.
+    pub(crate) fn serial(&self) -> String {
+        match self.held_rollback() {
+            Some(_) => format!("{}-{}-{}", self.uid, self.generation, self.revision),
+            None => format!("{}-{}", self.uid, self.generation),
+        }
+    }
+
+    /// An uninstall waits for every node, as nothing would be left to catch one up.
+    pub(crate) fn skips_unavailable(&self) -> bool {
+        !self.deleting && self.spec.update_config.as_ref().is_some_and(|config| config.skip_unavailable == Some(true))
+    }
+
+    /// Whether its packages are the ones that a rollback put back.
     pub(crate) fn is_rolled_back(&self) -> bool {
         self.restored.as_ref() == Some(&self.revision)
     }

@@ -1,9 +1,12 @@
-//! What Refit stores in a cluster: a record on each node, and one ledger.
+//! What Refit stores in a cluster: a record on each node, a history for each rollout, and one ledger.
 //!
 //! The names in the JSON are fixed by the format. Fields may be added within a format, so every struct
 //! keeps the fields that it does not know.
 
 mod checkpoint;
+mod content;
+mod history;
+pub(crate) mod journal;
 mod ledger;
 mod record;
 mod retry;
@@ -12,9 +15,13 @@ mod run;
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::checkpoint::Checkpoint;
+pub(crate) use self::content::Content;
+pub use self::history::{ConfigMaps, HISTORY_KEYS, History, history_name};
+pub(crate) use self::history::{HISTORY_KEY, Mark, PART_KEY, PackageSet, Packages, is_of_history, revision_of};
+pub use self::journal::HistoryEntry;
 pub(crate) use self::ledger::{Account, Inheritance, LostNode, Slot, machine_ids};
 pub use self::ledger::{LEDGER_KEY, LEDGER_NAME, Ledger};
-pub(crate) use self::record::{Arrivals, Baseline, Record, Release, Turn};
+pub(crate) use self::record::{Arrivals, Baseline, LastChange, Record, Release, Turn};
 pub(crate) use self::record::{Attempt, Change, DrainTimes, InterruptOrder, Outcome, PackageRecord, Reapply};
 pub use self::record::{is_readable_record, record_differs, recorded_failure, was_released};
 pub use self::retry::{Retried, RetryScope};

@@ -7,7 +7,7 @@ use refit_api::{Interrupt, Stage, keys};
 use refit_placement::Node;
 use serde::{Deserialize, Serialize};
 
-use super::{FORMAT, is_default, stored_structs};
+use super::{Content, FORMAT, is_default, stored_structs};
 use crate::digests::{Digests, digests};
 use crate::wait::Wait;
 
@@ -69,6 +69,15 @@ stored_structs! {
         pub skips_pull: bool,
         pub baseline: Option<Baseline>,
         pub release: Option<Release>,
+        pub last_change: Option<LastChange>,
+    }
+
+    /// The change whose step began last on the node.
+    pub(crate) struct LastChange {
+        pub revision: String,
+        pub work: String,
+        /// What the node had before it, and before any earlier change that it left unfinished.
+        pub before: Content,
     }
 
     /// What `verify` compares the node with. It is taken before the change, and kept until the node is verified.
@@ -144,6 +153,8 @@ stored_structs! {
         /// When the stage began, or when it may be tried again.
         pub since: Timestamp,
         pub failed_attempts: u32,
+        /// How often the kubelet has evicted its pod, which is no fault of the package.
+        pub evictions: u32,
         pub failure: Option<Wait>,
     }
 
@@ -208,6 +219,11 @@ impl Record {
 
     pub fn is_unverified(&self) -> bool {
         self.change != Change::None
+    }
+
+    /// Whether the step that began last on the node was of this work.
+    pub fn is_touched_by(&self, work: &str) -> bool {
+        self.last_change.as_ref().is_some_and(|change| change.work == work)
     }
 
     /// The attempts at steps, each with the name of its package.

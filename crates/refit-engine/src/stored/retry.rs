@@ -27,6 +27,8 @@ pub struct Retried {
     pub stopped: Vec<String>,
     /// The finished nodes that were deleted before the gates had passed them.
     pub gone: Vec<String>,
+    /// A gate had timed out, and gets its time again.
+    pub gate: bool,
 }
 
 impl RetryScope<'_> {
@@ -60,5 +62,6 @@ pub(super) fn apply(account: &mut Account, failed: &[String], nodes: &[Node], sc
         (batches.state.should_stop, batches.state.consecutive_failures) = (false, 0);
         retried.stopped.push(name.clone());
     }
+    retried.gate = account.run.lift_gate_failure();
     retried
 }

@@ -36,6 +36,12 @@ pub(crate) struct Run {
     /// A rollback passes the gates, until it is complete.
     #[serde(skip_serializing_if = "is_default")]
     pub waives_gates: bool,
+    /// The work that a rollback undoes. Only the nodes that it has touched pass the gates; if it is empty, all do.
+    #[serde(skip_serializing_if = "is_default")]
+    pub undoes: String,
+    /// What a gate was waiting for when `gates.timeout` ran out. It stops the run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed_gate: Option<String>,
     /// Every node was finished, and none has started since.
     #[serde(skip_serializing_if = "is_default")]
     pub is_complete: bool,
@@ -84,6 +90,8 @@ stored_structs! {
         pub failed: usize,
         /// The batch under way is of nodes that an earlier run had at work, so its size sets no pace.
         pub is_carried_over: bool,
+        /// Since when a health gate has held the next batch.
+        pub unhealthy_since: Option<Timestamp>,
     }
 
     pub(crate) struct Probation {
@@ -112,6 +120,7 @@ impl Run {
         self.cause = Some(cause);
         self.waives_gates = cause == Cause::Rollback;
         (self.is_complete, self.is_proven) = (false, false);
+        (self.undoes, self.failed_gate) = Default::default();
         self.outcomes.clear();
         self.probation.clear();
         self.batches.values_mut().for_each(|batches| batches.started = 0);
@@ -137,9 +146,16 @@ impl Run {
 
     /// Back to the first batch size, with no failures counted.
     pub fn reset_batch_state(&mut self) {
+        self.lift_gate_failure();
         for batches in self.batches.values_mut() {
             (batches.state, batches.succeeded, batches.failed) = (BatchState::default(), 0, 0);
         }
+    }
+
+    /// Returns whether a gate had failed.
+    pub fn lift_gate_failure(&mut self) -> bool {
+        self.batches.values_mut().for_each(|batches| batches.unhealthy_since = None);
+        self.failed_gate.take().is_some()
     }
 
     pub fn restart_numbering(&mut self) {

@@ -3,8 +3,8 @@
 use refit_api::Reason;
 use refit_placement::Taint;
 
-use super::{Facts, drain, fit};
-use crate::compat::ignore_label;
+use super::{Facts, drain, fit, steps};
+use crate::compat::{ignore_label, is_cordoned_by_someone_else};
 use crate::manifest::OWN_TAINTS;
 use crate::wait::Wait;
 
@@ -34,6 +34,9 @@ const CHECKS: &[(Check, Yields)] = &[
     (ignored, Yields::Always),
     (untolerated_taint, Yields::IfUnchanged),
     (not_ready, Yields::IfUnchanged),
+    (cordoned, Yields::IfUnchanged),
+    (left_by_rollback, Yields::IfUnchanged),
+    (refused_files, Yields::IfUnchanged),
     (control_plane_first, Yields::IfUnchanged),
     (drain::release::pause, Yields::Always),
     (fit::misfit, Yields::IfUnchanged),
@@ -86,6 +89,9 @@ fn earlier_rollout(facts: &Facts) -> Option<Wait> {
     }
     // A node that has begun keeps its slot, which the earlier rollout may need before it can come to this node.
     let neighbours = &facts.neighbours;
+    if let Some(name) = neighbours.rolled_back.filter(|_| !facts.record.is_unverified()) {
+        return Some(Wait::new(Reason::EarlierRollout, format!("rollout {name} goes first, and has been rolled back")));
+    }
     let name = match facts.record.is_unverified() {
         true => neighbours.at_work_here?,
         false => {
@@ -117,6 +123,27 @@ fn untolerated_taint(facts: &Facts) -> Option<Wait> {
 
 fn not_ready(facts: &Facts) -> Option<Wait> {
     (!facts.is_usable()).then(|| Wait::new(Reason::NodeNotReady, "the node is not Ready"))
+}
+
+fn cordoned(facts: &Facts) -> Option<Wait> {
+    let has_begun = facts.record.drain.is_some() || facts.record.is_unverified();
+    let is_skipped = facts.rollout.skips_unavailable() && !has_begun && is_cordoned_by_someone_else(facts.node);
+    is_skipped
+        .then(|| Wait::new(Reason::NodeCordoned, "someone else has cordoned the node, and skipUnavailable is set"))
+}
+
+fn left_by_rollback(facts: &Facts) -> Option<Wait> {
+    let is_left = facts.rollout.held_rollback()?.leaves_alone(&facts.record) && !facts.rollout.deleting;
+    is_left.then(|| {
+        Wait::new(Reason::RolledBack, "the node has later packages than the rollback restores, and keeps them")
+    })
+}
+
+fn refused_files(facts: &Facts) -> Option<Wait> {
+    steps::missing_files(facts).find_map(|name| {
+        let refusal = facts.requests.config_map_refusal(&format!("{}/{name}", facts.settings.namespace))?;
+        Some(Wait::new(Reason::RequestRefused, format!("the API server refused ConfigMap {name}: {refusal}")))
+    })
 }
 
 /// A worker that was admitted before an edit gave the control plane new work steps back, unless it has begun.

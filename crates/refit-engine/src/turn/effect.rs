@@ -9,6 +9,7 @@ use crate::digests::changed_keys;
 use crate::node::{Draft, cordon};
 use crate::rollout::Package;
 use crate::stored::{Arrivals, Attempt, Baseline, Change, DrainTimes, InterruptOrder, Outcome, PackageRecord, Release};
+use crate::stored::{Content, LastChange};
 use crate::wait::Wait;
 use crate::{Action, Notice, Span};
 
@@ -28,6 +29,8 @@ pub(crate) enum Effect<'a> {
     /// The host is known to be as it should, so what was kept to judge it by is forgotten.
     CloseChange,
     SetBaseline(Option<Baseline>),
+    /// Someone answers for the packages that have left the spec in mid-change.
+    ExcuseDropped,
     /// Digests of images' names.
     NotePulled(Vec<String>),
     SkipPull,
@@ -140,6 +143,7 @@ fn change<'a>(effect: Effect<'a>, facts: &mut Facts<'a>, draft: &mut Draft) {
             (record.unchecked, record.pulled, record.skips_pull) = Default::default();
         }
         Effect::SetBaseline(baseline) => facts.record.baseline = baseline,
+        Effect::ExcuseDropped => facts.record.unchecked.retain(|name| rollout.package(name).is_some()),
         Effect::NotePulled(images) => facts.record.pulled.extend(images),
         Effect::SkipPull => facts.record.skips_pull = true,
         Effect::NoteArrivals(workload, arrivals) => {
@@ -210,6 +214,11 @@ fn change<'a>(effect: Effect<'a>, facts: &mut Facts<'a>, draft: &mut Draft) {
 
 fn start(facts: &mut Facts, package: &Package, attempt: Attempt) {
     let stage = attempt.stages[0];
+    note_change(facts);
+    // A version that is rolled back must not pass for installed. Any other downgrade leaves it, as upstream's does.
+    if stage == Stage::Apply && facts.rollout.is_rolled_back() {
+        facts.state.0.retain(|_, entry| entry.name != package.name);
+    }
     if facts.needs.iter().any(|need| need.package.name == package.name && need.interrupt.is_some()) {
         facts.record.unchecked.insert(package.name.clone());
     }
@@ -229,6 +238,15 @@ fn start(facts: &mut Facts, package: &Package, attempt: Attempt) {
     facts.record.turn.iter_mut().for_each(|turn| turn.is_cut_short = false);
     (facts.record.change, facts.record.inherited) = (facts.record.change.max(Change::Begun), false);
     set_entry(facts, package, stage, State::InProgress);
+}
+
+/// Keeps what the node had before the change, which is what a rollback goes back to.
+fn note_change(facts: &mut Facts) {
+    let (rollout, record) = (facts.rollout, &mut facts.record);
+    let goes_on = record.is_touched_by(&rollout.work) || record.is_unverified();
+    let change = record.last_change.take().filter(|_| goes_on);
+    let change = change.unwrap_or_else(|| LastChange { before: Content::of_record(record), ..LastChange::default() });
+    record.last_change = Some(LastChange { revision: rollout.revision.clone(), work: rollout.work.clone(), ..change });
 }
 
 fn set_entry(facts: &mut Facts, package: &Package, stage: Stage, state: State) {

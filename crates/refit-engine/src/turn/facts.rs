@@ -114,6 +114,11 @@ impl<'a> Facts<'a> {
         self.needs.iter().filter(|need| need.is_due)
     }
 
+    /// Whether the node's last step was of a revision that has been rolled back since.
+    pub fn is_undone(&self) -> bool {
+        self.rollout.rollback.as_ref().is_some_and(|rollback| self.record.is_touched_by(&rollback.mark.work))
+    }
+
     pub fn awaits_reboot(&self) -> bool {
         self.phase.order().is_some_and(InterruptOrder::is_reboot)
     }
@@ -146,6 +151,12 @@ impl<'a> Facts<'a> {
     }
 }
 
+/// Whether the node is ignored and has ended its turn, which the API server does not let the operator store.
+pub(super) fn is_abandoned(facts: &Facts) -> bool {
+    let is_refused = facts.requests.refusal(&facts.node.name).is_some();
+    is_refused && ignore_label(facts.node).is_some() && !facts.record.has_open_turn()
+}
+
 /// A node is held from the decision that takes it until the one that gives it back is stored.
 pub(super) fn custody(facts: &Facts, stored: &Stored) -> Custody {
     let node = facts.node;
@@ -155,10 +166,11 @@ pub(super) fn custody(facts: &Facts, stored: &Stored) -> Custody {
     // The packages themselves may have taken it down. Not counting it would let them do the same to the next.
     let has_failed = stored.record.outcome() == Some(Outcome::Failed) && !is_ignored;
     let is_left_down = (has_failed || is_unverified) && !node.is_ready() || has_failed && node.unschedulable;
-    let is_in_hand = is_out(&stored.record)
+    // What is stored on an abandoned node permits nothing while it is in service; see `load::take_slot`.
+    let is_stored_in_force = !is_abandoned(facts) || node.unschedulable || stored.record.interrupt.is_some();
+    let is_in_hand = is_stored_in_force && (is_out(&stored.record) || is_claimed(node, facts.rollout))
         || is_out(&facts.record)
         || facts.phase.order().is_some()
-        || is_claimed(node, facts.rollout)
         || facts.pods.iter().any(|pod| pod.is_upstreams() && pod.is_live());
     let hold = match (is_in_hand, is_left_down) {
         (true, _) => Hold::InHand,

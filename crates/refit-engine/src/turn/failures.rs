@@ -8,10 +8,14 @@ use super::preparing::Pull;
 use super::verifying::Proof;
 use super::{Facts, steps, timing};
 use crate::cluster::{PackagePod, Trouble};
+use crate::compat::ignore_label;
 use crate::manifest::agent_image;
 use crate::rollout::Package;
 use crate::stored::Attempt;
 use crate::wait::Wait;
+
+/// A pod that the kubelet evicts is no failure of its package, but after this many the node rests.
+const MOST_EVICTIONS: u32 = 6;
 
 /// Why the node has failed. Where tries are limited, it has failed only once they are used up.
 pub(super) fn of<'f>(facts: &'f Facts) -> Option<&'f Wait> {
@@ -24,6 +28,14 @@ pub(super) fn of<'f>(facts: &'f Facts) -> Option<&'f Wait> {
         (_, Pull::Failed(_, wait), ..) | (_, _, Drain::TimedOut(wait), _) | (.., Proof::Failed(wait)) => Some(wait),
         _ => None,
     }
+}
+
+/// The same from the first failed try on, unless it may be left from other packages or someone has dealt with it.
+pub(super) fn of_present_work<'f>(facts: &'f Facts) -> Option<&'f Wait> {
+    let is_present = facts.record.is_touched_by(&facts.rollout.work) || !facts.record.is_unverified();
+    let is_dealt_with = facts.is_retried() || ignore_label(facts.node).is_some();
+    let failure = of(facts).or_else(|| facts.attempts().find_map(|attempt| attempt.failure.as_ref()));
+    failure.filter(|_| is_present && !is_dealt_with)
 }
 
 /// Whether anything that has gone wrong is still wrong.
@@ -55,7 +67,8 @@ pub(super) fn stage_timeout(facts: &Facts, package: Option<&Package>) -> Option<
 }
 
 fn is_exhausted(facts: &Facts, attempt: &Attempt) -> bool {
-    facts.rollout.flavor.supervises_stages() && attempt.failed_attempts > facts.settings.backoff_limit
+    let has_no_tries_left = attempt.failed_attempts > facts.settings.backoff_limit;
+    facts.rollout.flavor.supervises_stages() && has_no_tries_left || attempt.evictions >= MOST_EVICTIONS
 }
 
 /// Whether the attempt may get its pod now.
@@ -73,12 +86,18 @@ pub(super) fn supervise(
 ) -> Attempt {
     let (clock, mut next) = (facts.clock, attempt.clone());
     if is_exhausted(facts, attempt) && clock.has_passed(facts.settings.keep_failed.after(attempt.since)) {
-        (next.failed_attempts, next.since) = (0, clock.now);
+        (next.failed_attempts, next.evictions, next.since) = (0, 0, clock.now);
     }
     let Some(pod) = pod.filter(|pod| !pod.terminating && !attempt.stages.is_empty()) else { return next };
     let began = next.since.max(pod.created);
-    let exceeded = timeout.filter(|timeout| pod.is_live() && clock.has_passed(timeout.after(began)));
+    // Even where a stage may take for ever, its pod must start.
+    let is_pending = !pod.started && pod.trouble.is_none() && package.is_some();
+    let longest = timeout.or(is_pending.then_some(timing::PENDING));
+    let exceeded = longest.filter(|timeout| pod.is_live() && clock.has_passed(timeout.after(began)));
     let failure = match exceeded {
+        Some(timeout) if is_pending => {
+            Some(stage_failed(attempt, pod, format!("its pod was still Pending after {timeout}")))
+        }
         Some(timeout) => Some(stage_failed(attempt, pod, format!("it took longer than {timeout}"))),
         None => failure_of(facts, attempt, pod, package),
     };
@@ -89,8 +108,11 @@ pub(super) fn supervise(
     if pod.phase == refit_placement::Phase::Failed || is_spent && !facts.may_get_late_pod() {
         let is_displaced = |reason: &str| ["Evicted", "Preempting"].contains(&reason);
         let is_blameless = matches!(&pod.trouble, Some(Trouble::Rejected { reason, .. }) if is_displaced(reason));
-        next.failed_attempts += if is_blameless { 0 } else { pod.restarts.max(1) };
-        next.since = clock.now + back_off(next.failed_attempts);
+        match is_blameless {
+            true => next.evictions += 1,
+            false => next.failed_attempts += pod.restarts.max(1),
+        }
+        next.since = clock.now + back_off(next.failed_attempts + next.evictions);
         next.id = digest(&attempt.id);
     }
     next

@@ -90,7 +90,7 @@ fn retried(order: &InterruptOrder, now: Timestamp) -> InterruptOrder {
     let has_timed_out = order.attempt.failure.as_ref().is_some_and(|failure| failure.reason == Reason::RebootTimeout);
     let id = digest(&order.attempt.id);
     let serial = if has_timed_out { format!("retry-{id}") } else { order.serial.clone() };
-    let attempt = Attempt { id, since: now, failed_attempts: 0, failure: None, ..order.attempt.clone() };
+    let attempt = Attempt { id, since: now, failed_attempts: 0, evictions: 0, failure: None, ..order.attempt.clone() };
     InterruptOrder { attempt, serial, inherited: false, ..order.clone() }
 }
 

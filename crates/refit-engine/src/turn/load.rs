@@ -79,7 +79,7 @@ pub(super) fn load<'a>(scene: Scene<'a>, record: Result<Record, String>, draft: 
     reapply::forget_what_was_undone(&scene, &mut state, &mut record, draft);
     let phase = Phase::take_from(&mut record);
     carry_success_over(&scene, &state, &mut record);
-    let permit = take_slot(&scene, &mut record);
+    let permit = take_slot(&scene, &phase, &mut record);
     let mut facts = Facts::new(scene, phase, state, record);
     facts.permit = permit;
     facts.is_cordoned = draft.is_cordoned();
@@ -121,11 +121,13 @@ fn carry_success_over(scene: &Scene, state: &NodeState, record: &mut Record) {
 }
 
 /// Opens a turn for a new slot, and keeps an open one in step with its slot.
-fn take_slot(scene: &Scene, record: &mut Record) -> Permit {
+fn take_slot(scene: &Scene, phase: &Phase, record: &mut Record) -> Permit {
     let Some((account, slot)) = scene.account.zip(scene.slot()) else { return Permit::None };
     let is_new = slot.is_active() && record.turn.as_ref().is_none_or(|turn| turn.ticket < slot.ticket);
     let is_ours = record.has_open_turn() && record.turn.as_ref().is_some_and(|turn| turn.ticket == slot.ticket);
-    if !is_new && !is_ours {
+    // A slot whose outcome has been counted is good only for a node that goes on counting without it.
+    let is_out = phase.order().is_some() || record.drain.is_some() && scene.node.unschedulable;
+    if !is_new && !is_ours || !slot.is_active() && !is_out {
         return Permit::None;
     }
     if scene.is_ledger_behind {

@@ -61,6 +61,10 @@ pub(crate) struct Decision<'a> {
     pub outcome: Option<Outcome>,
     /// Whether the draft changes the node's state or ends its turn, so that it is too early to call it finished.
     pub is_settling: bool,
+    /// It is ignored, and the end of its turn cannot be stored.
+    pub is_abandoned: bool,
+    /// What is going wrong with the packages that the rollout has now.
+    pub failure: Option<Wait>,
 }
 
 /// Pencils the rollout's changes into the draft. `None` if the rollout has nothing to do with the node.
@@ -81,12 +85,16 @@ pub(crate) fn decide<'a>(scene: Scene<'a>, record: Result<Record, String>, draft
     let custody = facts::custody(&facts, &stored);
     let is_order_stored = stored.record.interrupt.as_ref() == facts.phase.order();
     let early_outcome = interrupting::early_outcome(&facts).filter(|_| is_order_stored);
+    let is_abandoned = facts::is_abandoned(&facts);
+    let early_outcome = early_outcome.or(is_abandoned.then_some(Outcome::Withdrawn));
     let stored_turn = stored.record.turn;
     Some(Decision {
         outcome: stored_turn.as_ref().and_then(|turn| turn.outcome).or(early_outcome),
         is_settling: !custody.is_over() || facts.state != stored.state,
         rank: output.wants_slot.then(|| queued::rank(&facts)),
         disruption: output.disruption.unwrap_or(drain::disruption_ahead(&facts)),
+        failure: failures::of_present_work(&facts).cloned(),
+        is_abandoned,
         actions: output.actions,
         wait: output.wait,
         activity,
@@ -127,6 +135,7 @@ fn waits<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
         let is_rebooting = blocker.wait.reason == Reason::NodeNotReady && facts.awaits_reboot();
         waits.extend((!is_rebooting).then(|| blocker.wait.clone()));
     }
+    waits.extend(steps::waits(facts));
     if let Pull::Failed(_, wait) = &facts.pull {
         waits.push(wait.clone());
     }

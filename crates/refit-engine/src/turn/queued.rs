@@ -49,18 +49,26 @@ fn start(facts: &Facts) -> Start {
     let inherited = facts.account.and_then(|account| account.inherited.as_ref());
     let is_in_upstreams_batch = inherited.is_some_and(|inherited| inherited.batch.contains_key(&facts.node.name));
     let probation = facts.account.and_then(|account| account.run.probation.get(&facts.node.name));
+    let in_a_batch = if is_waived(facts) { Start::Undo } else { Start::Fresh };
     if record.outcome() == Some(Outcome::Failed) {
         // A repair reaches a failed node at once, but a node in service is not drained for new work out of turn.
         let run = facts.account.map(|account| &account.run).filter(|run| run.work == facts.rollout.work);
         let is_same_work = record.turn.as_ref().map(|turn| turn.epoch) == run.map(|run| run.epoch);
         // One that failed to pull its images is as it was, so nothing speaks for passing the gates.
         let needs_repair = record.is_unverified() && (is_same_work || !facts.is_disruptive());
-        if is_out || needs_repair { Start::Repair } else { Start::Fresh }
+        if is_out || needs_repair { Start::Repair } else { in_a_batch }
     } else if is_out || record.is_unverified() || is_in_upstreams_batch || facts.has_upstream_work() {
         Start::Resume
     } else if probation.is_some_and(|on| on.node == facts.identity && !on.is_recovered) {
         Start::Rerun
     } else {
-        Start::Fresh
+        in_a_batch
     }
+}
+
+/// A node that an earlier release has changed does not say by which work, and is taken to be touched.
+fn is_waived(facts: &Facts) -> bool {
+    let Some(run) = facts.account.map(|account| &account.run).filter(|run| run.waives_gates) else { return false };
+    let is_untraced = facts.record.last_change.is_none() && !facts.record.packages.is_empty();
+    run.undoes.is_empty() || facts.record.is_touched_by(&run.undoes) || is_untraced
 }

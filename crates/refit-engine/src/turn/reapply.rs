@@ -30,9 +30,13 @@ pub(super) fn note_boot(scene: &Scene, record: &mut Record) {
 pub(super) fn forget_what_was_undone(scene: &Scene, state: &mut NodeState, record: &mut Record, draft: &mut Draft) {
     let Scene { rollout, node, .. } = scene;
     let Some(undone) = record.reapply.take() else { return };
-    let is_undone = |name: &str| match undone {
-        Reapply::All => true,
-        Reapply::ThoseThatDoNotReboot => rollout.package(name).is_some_and(|p| !p.reboots() && !p.uninstall),
+    // A package that a rollback has left on the host may be served again.
+    let mut withheld = rollout.held_rollback().map(|mark| mark.not_undone.clone()).unwrap_or_default();
+    withheld.retain(|name| record.packages.get(name).is_some_and(|package| !package.interrupted));
+    let is_undone = |name: &str| match (undone, rollout.package(name)) {
+        (Reapply::All, _) => true,
+        (Reapply::ThoseThatDoNotReboot, Some(package)) => !package.reboots() && !package.uninstall,
+        (Reapply::ThoseThatDoNotReboot, None) => withheld.iter().any(|other| other == name),
     };
     if !state.entries().any(|entry| is_undone(&entry.name)) {
         return;

@@ -25,6 +25,7 @@ pub(crate) trait Requests {
     /// A patch of this version of the node is on its way.
     fn is_being_patched(&self, node: &Node) -> bool;
     fn refusal(&self, node: &str) -> Option<&str>;
+    fn config_map_refusal(&self, key: &str) -> Option<&str>;
     fn last_removal(&self, pod_uid: &str) -> Option<Removal<'_>>;
 }
 
@@ -39,7 +40,9 @@ pub(crate) struct Removal<'a> {
 /// What the other rollouts have on the node.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Neighbours<'a> {
-    /// The first earlier rollout that is not finished on this node.
+    /// An earlier rollout that has been rolled back, if this one may be built on what that would have brought.
+    pub rolled_back: Option<&'a str>,
+    /// The nearest earlier rollout that is not finished on this node. Unlike the first, it seldom changes.
     pub unfinished_here: Option<&'a str>,
     /// The first of those that has begun its turn here.
     pub at_work_here: Option<&'a str>,

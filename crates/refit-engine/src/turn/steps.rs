@@ -4,7 +4,7 @@ use refit_api::{Interrupt, Reason, Stage, digest};
 
 use super::drain::Drain;
 use super::effect::{recheck, with_permit};
-use super::{Effect, Facts, Phase, Scene, attempts, failures};
+use super::{Effect, Facts, Phase, Scene, attempts, failures, timing};
 use crate::cluster::{PackagePod, rollout_label};
 use crate::manifest::fingerprint;
 use crate::need::Need;
@@ -91,6 +91,30 @@ fn launch<'a>(facts: &Facts<'a>, need: &Need<'a>, attempt: &Attempt) -> Option<E
     // Only a node that a policy has counted as failed goes on trying without a slot.
     let is_retrying = facts.phase == Phase::Ended(Outcome::Failed) && attempt.failure.is_some();
     if is_retrying { Some(send) } else { with_permit(facts, || send) }
+}
+
+/// What a node waits for whose pods are on their way or at work.
+pub(super) fn waits(facts: &Facts) -> Vec<Wait> {
+    let slow = facts.attempts().filter_map(|attempt| {
+        let pod = facts.pod_of(attempt).filter(|pod| pod.is_live() && attempt.failure.is_none())?;
+        if !facts.clock.has_passed(pod.created + timing::SLOW) {
+            return None;
+        }
+        let what = format!("{} of {}", attempt.stages.first()?, pod.package);
+        Some(match pod.started {
+            true => Wait::new(Reason::StageRunning, format!("{what} is running")),
+            false => Wait::new(Reason::PodPending, format!("the kubelet has yet to start the pod for {what}")),
+        })
+    });
+    let missing = missing_files(facts).filter(|_| facts.record.has_open_turn()).take(1);
+    let missing = missing.map(|name| Wait::new(Reason::PodPending, format!("ConfigMap {name} has yet to be stored")));
+    slow.chain(missing).collect()
+}
+
+/// The names of the ConfigMaps that the node's steps need, and that are not as they should be.
+pub(super) fn missing_files<'f>(facts: &'f Facts) -> impl Iterator<Item = String> + 'f {
+    let needs = facts.needs.iter().filter(|need| !need.stage.is_interrupt() && !has_files(facts, need.package));
+    needs.map(|need| facts.rollout.config_map_name(facts.view, need.package))
 }
 
 fn has_files(facts: &Facts, package: &Package) -> bool {

@@ -1,6 +1,7 @@
 //! Fixed waits, which the manual states.
 
 use jiff::SignedDuration;
+use refit_api::Duration;
 
 /// How long a container may fail to start, as in a failing image pull, before that is a failure.
 pub(super) const STUCK: SignedDuration = SignedDuration::from_secs(30);
@@ -18,3 +19,7 @@ pub(super) const FAILING_REBOOT: SignedDuration = SignedDuration::from_secs(20);
 pub(super) const SLOT: SignedDuration = SignedDuration::from_secs(60);
 /// How long an inherited reboot, which leaves no boot ID to compare, gets to take the node down.
 pub(super) const INHERITED_REBOOT: SignedDuration = SignedDuration::from_secs(90);
+/// How long a pod may stay Pending if no `stageTimeout` applies. Its images may be large.
+pub(super) const PENDING: Duration = Duration::from_secs(3600);
+/// A pod that has taken this long is given as the reason why its node waits.
+pub(super) const SLOW: SignedDuration = SignedDuration::from_secs(10);

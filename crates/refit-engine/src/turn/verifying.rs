@@ -40,7 +40,19 @@ pub(super) fn work<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
     effects
 }
 
+/// A package that an automatic rollback has dropped in mid-change. No person has judged the node that it leaves.
+fn dropped_package<'f>(facts: &'f Facts) -> Option<&'f String> {
+    let mark = facts.rollout.held_rollback().filter(|mark| mark.is_automatic)?;
+    let is_due = !facts.is_leaving && facts.record.is_unverified() && facts.has_finished_its_packages();
+    facts.record.unchecked.iter().find(|name| is_due && mark.not_undone.contains(name))
+}
+
 pub(super) fn proof(facts: &Facts) -> Proof {
+    if let Some(package) = dropped_package(facts) {
+        let message =
+            format!("package {package} had not passed its checks and cannot be undone, so the node stays cordoned");
+        return Proof::Failed(Wait::new(Reason::RollbackFailed, message));
+    }
     let Some((verify, baseline)) = facts.rollout.spec.verify.as_ref().zip(facts.record.baseline.as_ref()) else {
         return Proof::NotDue;
     };
@@ -116,6 +128,9 @@ fn daemon_pods<'a>(facts: &Facts<'a>) -> impl Iterator<Item = (String, &'a Pod)>
 
 /// Takes the baseline before anything is changed, and starts the time once the packages are finished.
 pub(super) fn review<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
+    if facts.is_retried() && dropped_package(facts).is_some() {
+        return vec![Effect::ExcuseDropped];
+    }
     let record = &facts.record;
     let next = match (&facts.rollout.spec.verify, &record.baseline) {
         (_, Some(baseline)) if !record.has_open_turn() && !record.is_unverified() => {

@@ -33,6 +33,6 @@ fn is_of_a_package(map: &ConfigMap) -> bool {
     Flavor::ALL.iter().any(|flavor| map.meta.annotations.contains_key(&flavor.key("Package.Name")))
 }
 
-fn deletion(map: &ConfigMap) -> Write {
+pub(super) fn deletion(map: &ConfigMap) -> Write {
     Write::new(Verb::Delete, Resource::ConfigMap, &map.meta.key(), json!({"preconditions": {"uid": map.meta.uid}}))
 }

@@ -6,17 +6,19 @@ mod metadata;
 mod surges;
 
 pub(crate) use self::files::writes as package_files;
-pub use self::history::{HISTORY_KEYS, history_name};
+
 use crate::Write;
 use crate::admission::Pool;
+use crate::clock::Clock;
 use crate::fleet::Fleet;
 
-pub(crate) fn writes(fleet: &Fleet) -> Vec<Write> {
+pub(crate) fn writes(fleet: &Fleet, clock: &Clock) -> Vec<Write> {
     let mut writes = metadata::writes(fleet);
     writes.extend(files::writes(fleet));
-    writes.extend(
-        fleet.pools.iter().filter(|pool| may_write_for(fleet, pool)).filter_map(|pool| history::write(fleet, pool)),
-    );
+    for pool in &fleet.pools {
+        let account = fleet.ledger.accounts.get(&pool.rollout.name).filter(|account| account.uid == pool.rollout.uid);
+        writes.extend(account.into_iter().flat_map(|account| history::writes(fleet, pool, account, clock)));
+    }
     writes.extend(surges::writes(fleet));
     writes
 }

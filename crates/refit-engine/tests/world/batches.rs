@@ -281,7 +281,7 @@ fn max_unavailable_alone_is_a_sliding_window() {
         (world.fate, world.safety.budget) = (on(0, Fate::Hang), Some(2));
         world.apply("r", json!({"updateConfig": config, "packages": rebooting()}));
         world.settle();
-        assert_eq!(world.summary("r"), "in_progress 8/9");
+        assert_eq!(world.summary("r"), "in_progress 8/9 StageRunning");
     }
 }
 

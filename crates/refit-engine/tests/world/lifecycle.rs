@@ -198,7 +198,7 @@ fn pods_that_cannot_start_are_failures_with_a_cause() {
     world.fate = failing("pkg", Fate::PullError);
     world.apply("r", json!({"packages": {"pkg": package(json!({}))}}));
     world.run(20);
-    assert_eq!(world.summary("r"), "in_progress 0/1");
+    assert_eq!(world.summary("r"), "in_progress 0/1 PodPending");
     world.run(40);
     assert_eq!(world.summary("r"), "erroring 0/1 ImagePullFailed");
     world.fate = failing("pkg", Fate::Rejected);
@@ -244,7 +244,8 @@ fn deletion_uninstalls_dependants_first_with_one_interrupt() {
     world.annotate("r", "skyhook.nvidia.com/pause", None);
     world.settle();
     assert_eq!(world.take_done(0), ["bb uninstall", "aa uninstall", "reboot"]);
-    assert!(!world.exists("r") && world.node(0).annotations.is_empty() && world.leftovers().is_empty());
+    assert!(!world.exists("r") && world.leftovers().is_empty());
+    assert_eq!(Vec::from_iter(world.node(0).annotations.keys()), [refit_api::keys::HISTORY]);
 }
 
 #[test]

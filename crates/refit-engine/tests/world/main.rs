@@ -8,8 +8,10 @@ mod holds;
 mod lifecycle;
 mod lost;
 mod permission;
+mod rollback;
 mod safety;
 mod simulation;
+mod stuck;
 mod takeover;
 mod verification;
 

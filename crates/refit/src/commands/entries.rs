@@ -2,13 +2,15 @@
 
 use anyhow::{Context, Result, ensure};
 use refit_api::{Entry, ImageRef, NodeKey, NodeState, Stage, State};
+use refit_engine::some_of;
 use refit_placement::Node;
 use serde_json::json;
 
 use crate::annotations::{annotation, removal};
 use crate::cli::{Confirm, Named, OnNodes, UpdateStateArgs};
 use crate::cluster::Cluster;
-use crate::output::{list_nodes, say};
+use crate::history;
+use crate::output::list_nodes;
 use crate::patterns::Patterns;
 
 pub async fn rerun(cluster: &Cluster<'_>, target: &OnNodes, stage: Option<Stage>, confirm: Confirm) -> Result<()> {
@@ -75,7 +77,8 @@ async fn edit_states(
     confirm: Confirm,
     edit: impl Fn(&mut NodeState),
 ) -> Result<()> {
-    let flavor = cluster.find(rollout).await?.map(|rollout| rollout.flavor).unwrap_or_default();
+    let found = cluster.find(rollout).await?;
+    let flavor = found.as_ref().map(|rollout| rollout.flavor).unwrap_or_default();
     let patch = |node: &Node| {
         let (key, before) = match annotation(node, NodeKey::NodeState, rollout) {
             Some((key, _)) => (key.clone(), cluster.state(node, rollout)?),
@@ -89,12 +92,15 @@ async fn edit_states(
     };
     nodes.retain(|node| patch(node).is_some());
     if nodes.is_empty() {
-        say!("No nodes matched: nothing to change");
-        return Ok(());
+        return cluster.did_nothing("No nodes matched: nothing to change");
     }
     list_nodes(what, &nodes);
     if cluster.approves(confirm)? {
+        let message = format!("{what} on {}", some_of(nodes.iter().map(|node| &node.name), 5));
         cluster.change_nodes(nodes, done, patch).await?;
+        if let Some(rollout) = &found {
+            history::note(cluster, rollout, "stateEdited", &message).await;
+        }
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! One module for each family of commands.
 
 mod entries;
+mod history;
 mod image;
 mod install;
 mod lint;
@@ -47,6 +48,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<ExitCode> {
         Command::Snapshot => snapshot::run(&cluster().await?).await?,
         Command::Status { name } => status::show(&cluster().await?, name.as_deref()).await?,
         Command::Why { node } => why::run(&cluster().await?, &node).await?,
+        Command::History(arguments) => history::run(&cluster().await?, &arguments).await?,
         Command::Approve { name } => steer::approve(&cluster().await?, &name).await?,
         Command::Retry { name, nodes, .. } => retry::run(&cluster().await?, &name, &nodes).await?,
         Command::Rollback(target) => rollback::run(&cluster().await?, &target).await?,

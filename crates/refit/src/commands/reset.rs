@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use crate::annotations::{annotation, record, removal, rollouts_on};
 use crate::cli::{Confirm, Named, ResetArgs};
 use crate::cluster::{Cluster, Rollout};
-use crate::ledger;
 use crate::output::{list_nodes, say};
 use crate::patterns::Patterns;
+use crate::{history, ledger};
 
 fn garbled_record<'a>(node: &'a Node, rollout: &str) -> Option<(&'a String, &'a String)> {
     record(node, rollout).filter(|(_, text)| !is_readable_record(text) && !is_later_format(text))
@@ -46,8 +46,7 @@ pub async fn rollout(cluster: &Cluster<'_>, arguments: &ResetArgs) -> Result<()>
     let nodes = with_state(cluster.all_nodes().await?, name)?;
     let rollout = cluster.find(name).await?;
     if nodes.is_empty() && (rollout.is_none() || arguments.skip_batch_reset) {
-        say!("No nodes have state for {name:?}");
-        return Ok(());
+        return cluster.did_nothing(&format!("No nodes have state for {name:?}"));
     }
     list_nodes(&format!("Reset {name}"), &nodes);
     if !cluster.approves(*confirm)? {
@@ -73,7 +72,11 @@ pub async fn rollout(cluster: &Cluster<'_>, arguments: &ResetArgs) -> Result<()>
         }
         Some(patch)
     };
-    cluster.change_nodes(nodes, "reset", patch).await
+    cluster.change_nodes(nodes, "reset", patch).await?;
+    if let Some(rollout) = &rollout {
+        history::note(cluster, rollout, "reset", "the state of all nodes").await;
+    }
+    Ok(())
 }
 
 pub async fn batches(cluster: &Cluster<'_>, target: &Named) -> Result<()> {
@@ -82,6 +85,7 @@ pub async fn batches(cluster: &Cluster<'_>, target: &Named) -> Result<()> {
     rollout.status.compartment_statuses.keys().for_each(|compartment| say!("  - {compartment}"));
     if cluster.approves(target.confirm)? {
         reset_ledger(cluster, &rollout, Ledger::reset_batches).await?;
+        history::note(cluster, &rollout, "reset", "the batch state").await;
     }
     Ok(())
 }
@@ -104,16 +108,17 @@ async fn reset_ledger(cluster: &Cluster<'_>, rollout: &Rollout, reset: fn(&mut L
 pub async fn nodes(cluster: &Cluster<'_>, patterns: &[String], rollout: &str, confirm: Confirm) -> Result<()> {
     let nodes = with_state(cluster.nodes(&Patterns::new(patterns)?, None).await?, rollout)?;
     if nodes.is_empty() {
-        say!("No nodes matched with state for {rollout:?}");
-        return Ok(());
+        return cluster.did_nothing(&format!("No nodes matched with state for {rollout:?}"));
     }
     list_nodes(&format!("Reset {rollout}"), &nodes);
-    if cluster.approves(confirm)? {
-        cluster
-            .change_nodes(nodes, "reset", |node| {
-                Some(forgetting(node, rollout, &[NodeKey::NodeState, NodeKey::DrainStart]))
-            })
-            .await?;
+    if !cluster.approves(confirm)? {
+        return Ok(());
+    }
+    let message = format!("the state of {}", some_of(nodes.iter().map(|node| &node.name), 5));
+    let patch = |node: &Node| Some(forgetting(node, rollout, &[NodeKey::NodeState, NodeKey::DrainStart]));
+    cluster.change_nodes(nodes, "reset", patch).await?;
+    if let Ok(Some(rollout)) = cluster.find(rollout).await {
+        history::note(cluster, &rollout, "reset", &message).await;
     }
     Ok(())
 }

@@ -1,15 +1,16 @@
-//! `refit retry`: one write to the ledger, which the operator then carries out on the nodes.
+//! `refit retry`: one write to the ledger, which the operator then carries out on the nodes. It also lifts a rollback.
 
 use anyhow::{Result, bail};
+use jiff::Timestamp;
 use refit_api::{NodeKey, Progress, Reason};
-use refit_engine::{Retried, RetryScope, recorded_failure, some_of, was_released};
+use refit_engine::{History, Retried, RetryScope, recorded_failure, some_of, was_released};
 use refit_placement::Node;
 
 use crate::annotations::{annotation, record};
 use crate::cluster::{Cluster, Rollout};
-use crate::ledger;
 use crate::output::{counted, say};
 use crate::patterns::Patterns;
+use crate::{history, ledger};
 
 pub async fn run(cluster: &Cluster<'_>, name: &str, arguments: &[String]) -> Result<()> {
     let patterns = Patterns::new(arguments)?;
@@ -22,7 +23,7 @@ pub async fn run(cluster: &Cluster<'_>, name: &str, arguments: &[String]) -> Res
     let is_named = |node: &str| patterns.matches(node);
     let scope = if arguments.is_empty() { RetryScope::All } else { RetryScope::Named(&is_named) };
     let retried = ledger::change(cluster, &rollout, |ledger| ledger.retry(name, &failed, &nodes, scope)).await?;
-    let Retried { returned, given_up, kept, stopped, gone } = retried.unwrap_or_default();
+    let Retried { returned, given_up, kept, stopped, gone, gate } = retried.unwrap_or_default();
 
     let prefix = if cluster.global.dry_run { "[dry-run] " } else { "" };
     let lines = [
@@ -37,10 +38,19 @@ pub async fn run(cluster: &Cluster<'_>, name: &str, arguments: &[String]) -> Res
         (&gone, "deleted node", "no longer waited for by the gates"),
         (&stopped, "stopped compartment", "to go on"),
     ];
-    for (names, noun, what) in lines.iter().filter(|(names, ..)| !names.is_empty()) {
-        say!("{prefix}{} {what}: {}", counted(names.len(), noun), some_of(*names, 10));
+    let lines = lines.iter().filter(|(names, ..)| !names.is_empty());
+    let lines =
+        lines.map(|(names, noun, what)| format!("{} {what}: {}", counted(names.len(), noun), some_of(*names, 10)));
+    let mut lines: Vec<_> = lines.collect();
+    lines.extend(gate.then(|| "the gate that timed out is asked again".into()));
+    if !lines.is_empty() {
+        history::note(cluster, &rollout, "retried", &lines.join("; ")).await;
     }
-    if lines.iter().any(|(names, ..)| !names.is_empty()) {
+    if arguments.is_empty() && lift_rollback(cluster, &rollout).await? {
+        lines.push("the rollback is lifted, and the spec's packages are tried again".into());
+    }
+    lines.iter().for_each(|line| say!("{prefix}{line}"));
+    if !lines.is_empty() {
         return Ok(());
     }
     if named.count() == 0 && !arguments.is_empty() {
@@ -48,6 +58,22 @@ pub async fn run(cluster: &Cluster<'_>, name: &str, arguments: &[String]) -> Res
     }
     say!("Nothing of {name} has failed or stopped; see refit status {name}");
     Ok(())
+}
+
+/// Whether the spec's packages were held back.
+async fn lift_rollback(cluster: &Cluster<'_>, rollout: &Rollout) -> Result<bool> {
+    if rollout.status.rollback.is_none() {
+        return Ok(false);
+    }
+    let (user, revision) = (cluster.user().await, rollout.spec.revision());
+    let lift = |history: &mut History| {
+        let is_held = history.rolled_back() == Some(&revision);
+        if is_held {
+            history.lift_rollback(Timestamp::now(), &user);
+        }
+        is_held
+    };
+    Ok(history::change(cluster, rollout, lift).await?.unwrap_or(false))
 }
 
 fn has_failed(rollout: &Rollout, node: &Node) -> bool {

@@ -1,106 +1,105 @@
-//! `refit rollback`: puts the last completed packages back into the spec. Nodes that never left them have no work.
+//! `refit rollback`: marks the spec's packages as rolled back, and then restores the spec where it can.
+//!
+//! The mark alone takes the nodes back, and holds when a GitOps tool applies the same packages again.
 
-use std::collections::BTreeMap;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use http::Method;
-use refit_api::{Package, Spec, Uninstall, Version, keys};
-use refit_engine::{HISTORY_KEYS, Resource, history_name, some_of};
-use refit_operator::Api;
+use jiff::Timestamp;
+use refit_api::{Package, Spec, keys};
+use refit_engine::{RollbackPlan, some_of};
 use serde_json::json;
 
 use crate::annotations::record;
 use crate::cli::Named;
 use crate::cluster::{Cluster, Rollout};
+use crate::history;
 use crate::output::{counted, say};
 
-type Packages = BTreeMap<String, Package>;
-
-/// The packages that a rollback would restore, or why there are none.
-pub async fn earlier_packages(cluster: &Cluster<'_>, rollout: &Rollout) -> Result<Packages> {
+/// What a rollback would do, or why there can be none.
+pub async fn plan(cluster: &Cluster<'_>, rollout: &Rollout) -> Result<RollbackPlan> {
     let name = &rollout.meta.name;
-    let rolled_back = rollout.meta.annotations.get(keys::ROLLBACK) == Some(&rollout.spec.revision());
-    ensure!(!rolled_back, "{name} has been rolled back already");
-    let path = Api::path(Resource::ConfigMap, &format!("{}/{}", cluster.namespace(rollout), history_name(name)));
-    let history = cluster.api.get(&path).await?.unwrap_or_default();
-    let mut completed =
-        HISTORY_KEYS.iter().filter_map(|key| serde_json::from_str::<Packages>(history["data"][key].as_str()?).ok());
-    let earlier = completed.find(|packages| *packages != rollout.spec.packages);
-    earlier.with_context(|| format!("{name} has no earlier set of packages that completed"))
+    let is_restored = rollout.meta.annotations.get(keys::ROLLBACK) == Some(&rollout.spec.revision());
+    ensure!(!is_restored, "{name} has been rolled back already");
+    ensure!(rollout.meta.deletion_timestamp.is_none(), "{name} is being deleted");
+    let history = history::read(cluster, rollout).await?.with_context(|| format!("{name} has no history yet"))?;
+    let maps = history::package_maps(cluster, rollout, &history).await?;
+    let mut nodes = cluster.all_nodes().await?;
+    nodes.retain(|node| record(node, name).is_some());
+    let plan = RollbackPlan::new(&history, name, &rollout.spec, &nodes, &|name| maps.get(name))
+        .map_err(|cause| anyhow!("{name} cannot be rolled back: {cause}"))?;
+    ensure!(!plan.packages.is_empty(), "{name} has no earlier set of packages, and none that can be uninstalled");
+    Ok(plan)
 }
 
 pub async fn run(cluster: &Cluster<'_>, Named { name, confirm }: &Named) -> Result<()> {
     let rollout = cluster.rollout(name).await?;
-    let (current, mut target) = (&rollout.spec.packages, earlier_packages(cluster, &rollout).await?);
+    let plan = plan(cluster, &rollout).await?;
+    show(&rollout, &plan);
+    if !cluster.approves(*confirm)? {
+        return Ok(());
+    }
+    // The answer may have taken a while.
+    let generation = cluster.rollout(name).await?.meta.generation;
+    ensure!(generation == rollout.meta.generation, "{name} has been edited meanwhile; nothing was changed");
+    let user = cluster.user().await;
+    let mark = |history: &mut _| plan.begin(history, generation.unwrap_or_default(), &user, Timestamp::now());
+    history::change(cluster, &rollout, mark).await?.with_context(|| format!("{name} has lost its history"))?;
+    say!("{} {name:?} rolled back; applying the same packages again does not undo this", rollout.flavor.kind());
 
-    say!("Roll {name} back to the last packages that completed:");
-    let mut refused = false;
-    for (package, old) in target.iter().filter(|(package, old)| current.get(*package) != Some(old)) {
-        let (line, possible) = describe(
-            current.get(package),
-            old,
-            rollout.status.installed_packages.iter().any(|key| key.starts_with(&format!("{package}|"))),
-        );
-        say!("  {package}: {line}");
-        refused |= !possible;
-    }
-    for (package, added) in current.iter().filter(|(package, _)| !target.contains_key(*package)).collect::<Vec<_>>() {
-        if added.can_uninstall() {
-            say!("  {package}: is uninstalled");
-            let uninstall = Some(Uninstall { enabled: true, apply: true });
-            target.insert(package.clone(), Package { uninstall, depends_on: BTreeMap::new(), ..added.clone() });
-        } else {
-            say!(
-                "  {package}: cannot be undone, as it lacks uninstall.enabled. \
-                 It leaves the spec, and its changes stay on the nodes"
-            );
-        }
-    }
-    ensure!(!refused, "nothing was changed");
-    let spec = Spec { packages: target, ..rollout.spec.clone() };
-    let mut touched = cluster.all_nodes().await?;
-    touched.retain(|node| {
-        spec.selects(node) && record(node, name).is_none_or(|(_, text)| refit_engine::record_differs(text, &spec))
-    });
-    say!(
-        "This concerns {}, within the budget: {}",
-        counted(touched.len(), "node"),
-        some_of(touched.iter().map(|node| &node.name), 10)
-    );
-    if cluster.approves(*confirm)? {
-        let mut annotations = rollout.meta.annotations.clone();
-        annotations.insert(keys::ROLLBACK.into(), spec.revision());
-        let patch = json!([
-            {"op": "test", "path": "/metadata/generation", "value": rollout.meta.generation},
-            {"op": "add", "path": "/metadata/annotations", "value": annotations},
-            {"op": "add", "path": "/spec/packages", "value": spec.packages},
-        ]);
-        cluster.api.send(Method::PATCH, &rollout.path(), Some(("json-patch+json", &patch))).await?;
-        say!("{} {name:?} rolled back; change its manifest too, or the next apply undoes this", rollout.flavor.kind());
+    // A restored spec would take the nodes along that the rollback leaves as they are.
+    if !plan.left.is_empty() {
+        say!("Its spec still names them; correct it when you know what all nodes should have");
+    } else if let Err(error) = restore_spec(cluster, &rollout, &plan).await {
+        say!("Its spec still names them, until you correct it: {error}");
     }
     Ok(())
 }
 
-/// What going back to `old` does, and whether the API server allows it.
-fn describe(current: Option<&Package>, old: &Package, installed: bool) -> (String, bool) {
-    let Some(current) = current else { return (format!("{} returns to the spec", old.version), true) };
-    let versions = format!("{} -> {}", current.version, old.version);
-    if Version::parse(&old.version) < Version::parse(&current.version)
-        && current.can_uninstall()
-        && (installed || !current.is_marked_for_uninstall())
-    {
-        (
-            format!(
-                "{versions} cannot be undone in one step, as it has uninstall.enabled: \
-                 set uninstall.apply=true first, then roll back"
-            ),
-            false,
-        )
-    } else if current.version != old.version {
-        (format!("{versions}; its steps run again, and what only {} changed is not undone", current.version), true)
-    } else if current.config_map != old.config_map {
-        ("its configMap goes back, and its config stage runs again".into(), true)
-    } else {
-        ("its settings go back; finished nodes run nothing".into(), true)
+fn show(rollout: &Rollout, plan: &RollbackPlan) {
+    say!("Roll {} back to what its nodes had:", rollout.meta.name);
+    let (current, earlier) = (&rollout.spec.packages, &plan.packages);
+    for (name, package) in earlier.iter().filter(|(name, package)| current.get(*name) != Some(package)) {
+        say!("  {name}: {}", describe(current.get(name), package));
     }
+    for name in current.keys().filter(|name| !earlier.contains_key(*name)) {
+        say!("  {name}: cannot be undone, as it lacks uninstall.enabled. Its changes stay on the nodes");
+    }
+    match &plan.touched[..] {
+        [] => say!("No node has been touched"),
+        nodes => say!("This concerns {}, within the budget: {}", counted(nodes.len(), "node"), some_of(nodes, 10)),
+    }
+    if !plan.left.is_empty() {
+        say!("It leaves {} with later packages alone: {}", counted(plan.left.len(), "node"), some_of(&plan.left, 10));
+    }
+}
+
+/// What going back to `earlier` does.
+fn describe(current: Option<&Package>, earlier: &Package) -> String {
+    let Some(current) = current else { return format!("{} returns", earlier.version) };
+    let (from, to) = (&current.version, &earlier.version);
+    if earlier.is_marked_for_uninstall() && !current.is_marked_for_uninstall() {
+        "is uninstalled".into()
+    } else if from != to {
+        format!("{from} -> {to}; its steps run again, and what only {from} changed is not undone")
+    } else if current.config_map != earlier.config_map {
+        "its configMap goes back, and its config stage runs again".into()
+    } else {
+        "its settings go back; finished nodes run nothing".into()
+    }
+}
+
+async fn restore_spec(cluster: &Cluster<'_>, rollout: &Rollout, plan: &RollbackPlan) -> Result<()> {
+    let spec = Spec { packages: plan.packages.clone(), ..rollout.spec.clone() };
+    let mut patch = vec![
+        json!({"op": "test", "path": "/metadata/generation", "value": rollout.meta.generation}),
+        json!({"op": "add", "path": "/spec/packages", "value": spec.packages}),
+    ];
+    if rollout.meta.annotations.is_empty() {
+        patch.push(json!({"op": "add", "path": "/metadata/annotations", "value": {}}));
+    }
+    let annotation = format!("/metadata/annotations/{}", keys::ROLLBACK.replace('/', "~1"));
+    patch.push(json!({"op": "add", "path": annotation, "value": spec.revision()}));
+    let path = cluster.signed_path(rollout).await;
+    cluster.api.send(Method::PATCH, &path, Some(("json-patch+json", &json!(patch)))).await?;
+    Ok(())
 }

@@ -15,7 +15,8 @@ async fn annotate(cluster: &Cluster<'_>, rollout: &Rollout, key: &str, value: Op
     if cluster.global.dry_run {
         say!("[dry-run] {kind} {name:?} would be {done}");
     } else {
-        cluster.api.merge(&rollout.path(), &json!({"metadata": {"annotations": {key: value}}})).await?;
+        let patch = json!({"metadata": {"annotations": {key: value}}});
+        cluster.api.merge(&cluster.signed_path(rollout).await, &patch).await?;
         say!("{kind} {name:?} {done}");
     }
     Ok(())
@@ -24,9 +25,14 @@ async fn annotate(cluster: &Cluster<'_>, rollout: &Rollout, key: &str, value: Op
 pub async fn switch(cluster: &Cluster<'_>, target: &Named, (suffix, on): (&str, bool), verb: &str) -> Result<()> {
     let rollout = cluster.rollout(&target.name).await?;
     let question = format!("This will {verb} {} {:?}. Continue?", rollout.flavor.kind(), target.name);
-    if !target.confirm.confirm && !ask(&question)?.is_some_and(|answer| answer.eq_ignore_ascii_case("y")) {
-        say!("Aborted");
-        return Ok(());
+    if !target.confirm.confirm {
+        let Some(answer) = ask(&question)? else {
+            return cluster.did_nothing("Aborted: no answer; pass -y to go on without one");
+        };
+        if !answer.eq_ignore_ascii_case("y") {
+            say!("Aborted");
+            return Ok(());
+        }
     }
     annotate(cluster, &rollout, &rollout.flavor.key(suffix), on.then_some("true"), &format!("{verb}d")).await
 }
@@ -44,9 +50,11 @@ pub async fn approve(cluster: &Cluster<'_>, name: &str) -> Result<()> {
 pub async fn ignore(cluster: &Cluster<'_>, patterns: &[String], on: bool) -> Result<()> {
     let nodes = cluster.nodes(&Patterns::new(patterns)?, None).await?;
     let done = if on { "ignored" } else { "unignored" };
-    if nodes.is_empty() || cluster.global.dry_run {
+    if nodes.is_empty() {
+        return cluster.did_nothing("No nodes matched");
+    }
+    if cluster.global.dry_run {
         nodes.iter().for_each(|node| say!("[dry-run] node {} would be {done}", node.name));
-        nodes.is_empty().then(|| say!("No nodes matched"));
         return Ok(());
     }
     // The operator honours the label under either prefix.

@@ -27,7 +27,11 @@ fn verdict(rollout: &Rollout, keep_going: bool) -> Option<u8> {
     let failed = status.status == Some(Progress::Erroring)
         || status.waits.iter().any(|wait| is_fatal(wait.reason.into()))
         || status.condition("Ready").is_some_and(|ready| is_fatal(&ready.reason));
-    (status.status == Some(Progress::Complete)).then_some(0).or((failed && !keep_going).then_some(super::BLOCKED))
+    match &status.rollback {
+        Some(rollback) if rollback.finished => Some(super::BLOCKED),
+        None if status.status == Some(Progress::Complete) => Some(0),
+        _ => (failed && !keep_going).then_some(super::BLOCKED),
+    }
 }
 
 /// How many rows the lines take once the terminal has wrapped them.

@@ -37,6 +37,12 @@ fn fault(status: &Status) -> Option<String> {
     Some(format!("{}: {}", ready.reason, plain(&ready.message)))
 }
 
+fn rollback(status: &Status) -> Option<String> {
+    let rollback = status.rollback.as_ref()?;
+    let state = if rollback.finished { "rolled back" } else { "rolling back" };
+    Some(format!("{state} (by {}): {}", plain(&rollback.by), plain(&rollback.message)))
+}
+
 /// How many nodes are complete, and of how many. While a rollout is paused, its own count is zero, as upstream's is.
 fn complete(status: &Status) -> (usize, usize) {
     let complete = match status.status {
@@ -64,6 +70,7 @@ pub fn one_line(rollout: &Rollout, operator_trouble: Option<&str>) -> String {
     let wait = status.waits.iter().find(|wait| is_news(wait.reason));
     let parts = [
         Some(format!("{name}: {progress}, {complete}/{total} nodes complete")),
+        rollback(status),
         (!is_idle).then(|| format!("at work: {}", at_work(status, 4))),
         fault(status).or(wait.map(|wait| format!("{} ({}): {}", wait.reason, wait.who(), plain(&wait.message)))),
         status.warnings.first().filter(|_| total == 0).map(|warning| plain(warning)),
@@ -132,6 +139,11 @@ fn rows(rollout: &Rollout) -> Vec<(&'static str, String)> {
         let nodes = counted(status.inherited_nodes, "node");
         ("Inherited", format!("{nodes} complete by what upstream or an earlier rollout of this name had done"))
     }));
+    rows.extend(rollback(status).map(|rollback| ("Rollback", style(rollback).red().to_string())));
+    rows.extend(
+        (!status.skipped_nodes.is_empty())
+            .then(|| ("Skipped", format!("{}, until they can be had", some_of(&status.skipped_nodes, 6)))),
+    );
     rows.extend(time_left(rollout).map(|left| ("Time left", format!("about {left}, holds aside"))));
     rows.extend(status.next_window.map(|opening| ("Next window", opening.to_string())));
     rows.extend(fault(status).map(|fault| ("Fault", style(fault).red().to_string())));

@@ -1,9 +1,7 @@
 //! Gates on a real Prometheus and on objects, rollback, and notifications.
 
-use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::process::Command;
-use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use refit_lab::objects::{rebooting, skyhook, with};
@@ -75,31 +73,6 @@ fn a_firing_alert_stops_the_rollout_after_its_canary_and_rollback_restores_it() 
     assert_eq!(Vec::from_iter(journal.reboots.into_values()), [3, 1, 1, 1]);
     assert!(journal.done.last().unwrap().resource_id.ends_with("_kernel_1.0.0") && refit(&lab, "rollback r -y").0 == 1);
     Ok(())
-}
-
-/// Keeps each request, and answers it as a Prometheus with no result would.
-fn receive(listener: TcpListener) -> Arc<Mutex<Vec<String>>> {
-    answer_with(listener, json!({"status": "success", "data": {"result": []}}))
-}
-
-fn answer_with(listener: TcpListener, answer: Value) -> Arc<Mutex<Vec<String>>> {
-    let requests = Arc::<Mutex<Vec<String>>>::default();
-    let kept = requests.clone();
-    std::thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
-            let mut reader = BufReader::new(&stream);
-            let head: Vec<_> =
-                reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-            let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap_or(0);
-            kept.lock().unwrap().push(format!(
-                "{}\n{}",
-                head.join("\n"),
-                std::io::read_to_string(reader.take(length)).unwrap()
-            ));
-            _ = write!(&stream, "HTTP/1.0 200 OK\r\n\r\n{answer}");
-        }
-    });
-    requests
 }
 
 #[test]

@@ -1,7 +1,11 @@
 //! Real packages on nodes with systemd, a kubelet and containerd.
 
+use std::net::TcpListener;
 use std::path::Path;
 use std::sync::Mutex;
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::thread::Scope;
+use std::time::Duration;
 
 use anyhow::Result;
 use refit_lab::objects::{self, package, skyhook};
@@ -240,5 +244,80 @@ fn a_missing_image_cordons_nothing_and_a_daemon_set_that_stays_down_stops_the_ro
 
         each(nodes, "rm -f /etc/broken")?;
         lab.until_status(&rollout, |status| status["completeNodes"] == "1/2").map(drop)
+    })
+}
+
+/// As a GitOps tool would, until the value is dropped.
+fn keep_applying<'s>(scope: &'s Scope<'s, '_>, lab: &'s Lab, manifest: &'s Mutex<Value>) -> Sender<()> {
+    let (running, stopped) = channel();
+    scope.spawn(move || {
+        while stopped.recv_timeout(Duration::from_secs(2)) == Err(RecvTimeoutError::Timeout) {
+            let manifest = manifest.lock().unwrap().clone();
+            let path = Client::path_of(&manifest) + "?fieldManager=gitops&force=true";
+            lab.send(http::Method::PATCH, &path, Some(("apply-patch+yaml", &manifest))).unwrap();
+        }
+    });
+    running
+}
+
+/// Loads a version of the demo's package whose config step notes the version, and then runs `more`.
+fn load_version(lab: &Lab, nodes: &RealNodes, version: &str, more: &str) -> Result<()> {
+    let dir = lab.dir().join(version);
+    output(lab.command("cp").arg("-r").arg(repository().join("examples/demo/package")).arg(&dir))?;
+    let config = dir.join("config.json");
+    std::fs::write(&config, std::fs::read_to_string(&config)?.replace("1.0.0", version))?;
+    std::fs::write(dir.join("skyhook_dir/config.sh"), format!("#!/bin/sh\necho {version} >/version\n{more}\n"))?;
+    nodes.load_package(Path::new(REFIT), &dir, "localhost/demo")
+}
+
+#[test]
+fn a_bad_version_goes_back_by_itself_under_gitops_beside_a_dead_node() -> Result<()> {
+    on_real_nodes(|lab, nodes| {
+        lab.install(refit_api::crds())?;
+        for (version, more) in [("1.0.0", ""), ("2.0.0", "exit 1"), ("3.0.0", "")] {
+            load_version(lab, nodes, version, more)?;
+        }
+        lab.create(&objects::with(objects::node(9), json!({"status": {"conditions": []}})))?;
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        let url = json!({"url": format!("http://{}", listener.local_addr()?)});
+        lab.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "skyhook"}}))?;
+        let (messages, _operator) = (receive(listener), operator(lab, &[])?);
+        lab.create(&json!({
+            "apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s", "namespace": "skyhook"}, "stringData": url,
+        }))?;
+
+        let rollout = skyhook(
+            "r",
+            json!({
+                "interruptionBudget": {"count": 1}, "updateConfig": {"skipUnavailable": true}, "onFailure": "Rollback",
+                "notifications": [{"secretRef": {"name": "s", "key": "url"}}], "packages": {"motd": package(json!({}))},
+            }),
+        );
+        let manifest = Mutex::new(rollout.clone());
+        let commit = |version: &str| manifest.lock().unwrap()["spec"]["packages"]["motd"]["version"] = version.into();
+        let has = |status: &Value, list: &str| status["status"] == "complete" && status["packageList"] == list;
+        std::thread::scope(|scope| {
+            let _gitops = keep_applying(scope, lab, &manifest);
+            lab.until_status(&rollout, |status| has(status, "motd:1.0.0") && status["completeNodes"] == "2/3")?;
+            let written = each(nodes, "stat -c %y /version")?;
+
+            commit("2.0.0");
+            until_waiting(lab, &rollout, "StageFailed")?;
+            let failed = each(nodes, "cat /version")?;
+            let canary = failed.iter().position(|version| version == "2.0.0").unwrap();
+            lab.until_status(&rollout, |status| status["rollback"]["finished"] == true)?;
+            assert_eq!(each(nodes, "cat /version")?, ["1.0.0"; 2]);
+            assert_eq!(each(nodes, "stat -c %y /version")?[1 - canary], written[1 - canary]);
+            let is_told = |words: &str| messages.lock().unwrap().iter().any(|message| message.contains(words));
+            let story = ["StageFailed", "is rolled back: motd 2.0.0 -> 1.0.0", "the nodes are back"];
+            lab.until("the notifications have told the story", || story.into_iter().all(is_told))?;
+            expect(lab, "history --rollout r", &["gitops", "motd 1.0.0 -> 2.0.0", "rolledBack", "onFailure"]);
+            expect(lab, &format!("history {}", NODES[canary]), &["failed", "rollback of motd 2.0.0 -> 1.0.0"]);
+
+            commit("3.0.0");
+            lab.until_status(&rollout, |status| has(status, "motd:3.0.0") && status["rollback"].is_null())?;
+            assert_eq!(each(nodes, "cat /version")?, ["3.0.0"; 2]);
+            Ok(())
+        })
     })
 }

@@ -1,8 +1,10 @@
 //! What the tests share.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
 use refit_lab::objects::node_name;
@@ -157,7 +159,7 @@ pub fn nodes_that_ran(kubelet: &Kubelet, mode: &str) -> Vec<String> {
 
 /// Has the steps that `is_meant` picks hang, until the next `set_fate`. Returns a test of whether one does.
 pub fn hang_steps(kubelet: &Kubelet, is_meant: fn(&refit_lab::Work) -> bool) -> impl Fn() -> bool + use<> {
-    let hung = std::sync::Arc::new(std::sync::OnceLock::new());
+    let hung = Arc::new(std::sync::OnceLock::new());
     let seen = hung.clone();
     kubelet.set_fate(move |work| {
         if !is_meant(work) {
@@ -184,4 +186,29 @@ pub fn status_once_seen(lab: &Lab, rollout: &Value, node: &Value) -> Result<Valu
     lab.create(node)?;
     let name = node["metadata"]["name"].as_str().unwrap();
     lab.until_status(rollout, |status| status["nodeStatus"][name].is_string())
+}
+
+/// Keeps each request, and answers it as a Prometheus with no result would.
+pub fn receive(listener: TcpListener) -> Arc<Mutex<Vec<String>>> {
+    answer_with(listener, json!({"status": "success", "data": {"result": []}}))
+}
+
+pub fn answer_with(listener: TcpListener, answer: Value) -> Arc<Mutex<Vec<String>>> {
+    let requests = Arc::<Mutex<Vec<String>>>::default();
+    let kept = requests.clone();
+    std::thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let mut reader = BufReader::new(&stream);
+            let head: Vec<_> =
+                reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap_or(0);
+            kept.lock().unwrap().push(format!(
+                "{}\n{}",
+                head.join("\n"),
+                std::io::read_to_string(reader.take(length)).unwrap()
+            ));
+            _ = write!(&stream, "HTTP/1.0 200 OK\r\n\r\n{answer}");
+        }
+    });
+    requests
 }

@@ -32,7 +32,7 @@ impl Constraint for ControlPlaneFirst {
     fn check(&self, situation: &Situation, candidate: &Candidate) -> Verdict {
         // A worker that has begun must finish, or its place would never be free for the control plane.
         let is_fresh_worker =
-            candidate.member.role == Role::Worker && matches!(candidate.start, Start::Fresh | Start::Rerun);
+            candidate.member.role == Role::Worker && (candidate.start.needs_batch() || candidate.start == Start::Rerun);
         Verdict::unless(is_fresh_worker && situation.pool.signals().control_plane_goes_first, Verdict::NotThisNode)
     }
 
@@ -53,8 +53,7 @@ pub(super) struct ZeroFirst;
 
 fn unfinished_zero<'a>(situation: &Situation<'a>, candidate: &Candidate) -> Option<&'a String> {
     let rollout = &situation.pool.rollout;
-    if !rollout.takes_control_plane_first() || candidate.member.role == Role::Worker || candidate.start != Start::Fresh
-    {
+    if !rollout.takes_control_plane_first() || candidate.member.role == Role::Worker || !candidate.start.needs_batch() {
         return None;
     }
     let account = &situation.ledger.accounts[&rollout.name];

@@ -15,7 +15,7 @@ pub(super) fn stop(facts: &Facts) -> Option<Closed> {
         "{} batches failed in a row in compartment {compartment}; mend the cause, then: refit retry {}",
         state.consecutive_failures, rollout.name
     );
-    Some(Closed { wait: Wait::new(Reason::RolloutStopped, message), next: Next::BatchEnds })
+    Some(Closed::new(Wait::new(Reason::RolloutStopped, message), Next::BatchEnds))
 }
 
 /// With no policy to judge it, a batch that has lost a node is never over.
@@ -33,6 +33,5 @@ pub(super) fn under_way(facts: &Facts) -> Option<Closed> {
     let mut retried = account.retries.iter().filter_map(|name| pool.members.get(name));
     let awaits_retry = retried.any(|member| member.activity == Activity::Failed);
     let is_closed = is_at_work && !pool.rollout.is_sliding() || awaits_retry;
-    is_closed
-        .then(|| Closed { wait: Wait::new(Reason::Batch, "the batch under way finishes first"), next: Next::BatchEnds })
+    is_closed.then(|| Closed::new(Wait::new(Reason::Batch, "the batch under way finishes first"), Next::BatchEnds))
 }

@@ -4,8 +4,10 @@ mod approval;
 mod batch;
 mod node_conditions;
 mod probe;
+mod rollback;
 mod schedule;
 mod soak;
+pub(super) mod timeout;
 
 use jiff::Timestamp;
 use refit_api::{Gates, Reason};
@@ -24,6 +26,8 @@ pub(crate) type Gate = fn(&Facts) -> Option<Closed>;
 
 /// The first that is closed gives the reason that is shown.
 pub(crate) const ALL: &[Gate] = &[
+    rollback::check,
+    timeout::check,
     batch::stop,
     batch::under_way,
     batch::lost_node,
@@ -44,6 +48,8 @@ pub(crate) struct Facts<'a> {
     pub account: &'a Account,
     pub compartment: usize,
     pub is_first_batch: bool,
+    /// The batch is of nodes that a rollback takes back.
+    pub is_waived: bool,
     /// The compartment's nodes that have a slot.
     pub at_work: usize,
     pub nodes: &'a Nodes,
@@ -53,6 +59,27 @@ pub(crate) struct Facts<'a> {
 pub(crate) struct Closed {
     pub wait: Wait,
     pub next: Next,
+    pub health: Health,
+}
+
+/// What a closed gate says of the cluster's health.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Health {
+    /// It holds as planned.
+    NotInQuestion,
+    /// It has yet to get an answer.
+    Unknown,
+    Bad,
+}
+
+impl Closed {
+    fn new(wait: Wait, next: Next) -> Self {
+        Self { wait, next, health: Health::NotInQuestion }
+    }
+
+    fn unhealthy(reason: Reason, message: String) -> Self {
+        Self { wait: Wait::new(reason, message), next: Next::Unknown, health: Health::Bad }
+    }
 }
 
 /// What has to happen for a gate to open.
@@ -66,7 +93,7 @@ pub(crate) enum Next {
 
 impl From<Wait> for Closed {
     fn from(wait: Wait) -> Self {
-        Self { wait, next: Next::Unknown }
+        Self::new(wait, Next::Unknown)
     }
 }
 
@@ -79,14 +106,14 @@ impl Facts<'_> {
     /// A rollback passes them, as it is the way out of a gate. So does the uninstall of a rollout that is deleted.
     fn unwaived_spec(&self) -> Option<&Gates> {
         let rollout = &self.pool.rollout;
-        rollout.spec.gates.as_ref().filter(|_| !self.account.run.waives_gates && !rollout.deleting)
+        rollout.spec.gates.as_ref().filter(|_| !self.is_waived && !rollout.deleting)
     }
 
     fn waits_for_lost(&self, reason: Reason, node: &str) -> Closed {
         let rollout = &self.pool.rollout.name;
         let message =
             format!("node {node} was deleted in mid-change; to go on without it: refit retry {rollout} {node}");
-        Closed { wait: Wait::new(reason, message), next: Next::BatchEnds }
+        Closed::new(Wait::new(reason, message), Next::BatchEnds)
     }
 
     /// A gate that judges finished nodes does not pass because they are gone.
@@ -96,6 +123,6 @@ impl Facts<'_> {
         }
         let (node, rollout) = (probation::first_deleted(&self.account.run, self.nodes)?, &self.pool.rollout.name);
         let message = format!("finished node {node} was deleted before it had passed; to go on: refit retry {rollout}");
-        Some(Wait::new(reason, message).into())
+        Some(Closed::unhealthy(reason, message))
     }
 }

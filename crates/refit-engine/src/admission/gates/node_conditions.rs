@@ -4,7 +4,6 @@ use refit_api::Reason;
 
 use super::{Closed, Facts};
 use crate::admission::probation::{finished_nodes, meets};
-use crate::wait::Wait;
 
 pub(super) fn check(facts: &Facts) -> Option<Closed> {
     let gates = Some(&facts.spec()?.node_conditions).filter(|gates| !gates.is_empty())?;
@@ -17,6 +16,6 @@ pub(super) fn check(facts: &Facts) -> Option<Closed> {
         let status = node.condition(&gate.kind).map_or("absent", |condition| &condition.status);
         let message =
             format!("condition {} of finished node {} is {status}, not {}", gate.kind, node.name, gate.status);
-        Some(Wait::new(Reason::NodeConditionGate, message).into())
+        Some(Closed::unhealthy(Reason::NodeConditionGate, message))
     })
 }

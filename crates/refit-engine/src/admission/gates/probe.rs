@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use refit_api::Reason;
 
-use super::{Closed, Facts, Next};
+use super::{Closed, Facts, Health, Next};
 use crate::wait::Wait;
 
 /// How long an answer counts.
@@ -35,5 +35,6 @@ pub(super) fn check(facts: &Facts) -> Option<Closed> {
         _ => Next::Probe,
     };
     let hold = facts.probe.and_then(|probe| probe.hold.clone());
-    Some(Closed { wait: hold.unwrap_or(Wait::new(Reason::Batch, "the gates are being asked")), next })
+    let health = if hold.is_some() { Health::Bad } else { Health::Unknown };
+    Some(Closed { wait: hold.unwrap_or(Wait::new(Reason::Batch, "the gates are being asked")), next, health })
 }

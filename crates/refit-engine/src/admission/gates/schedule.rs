@@ -20,8 +20,5 @@ pub(in crate::admission) fn check(facts: &Facts) -> Option<Closed> {
         return Some(Wait::new(reason, message).into());
     };
     facts.clock.wake_at(opening);
-    Some(Closed {
-        wait: Wait::new(reason, format!("{why}; the next opening is {opening}")),
-        next: Next::WindowOpens(opening),
-    })
+    Some(Closed::new(Wait::new(reason, format!("{why}; the next opening is {opening}")), Next::WindowOpens(opening)))
 }

@@ -1,7 +1,7 @@
 //! The conditions of a rollout's status.
 
 use jiff::Timestamp;
-use refit_api::{Progress, Reason, State, Status, StatusCondition};
+use refit_api::{Progress, Reason, RollbackStatus, State, Status, StatusCondition};
 
 use super::NAMED;
 use crate::report::Survey;
@@ -28,11 +28,15 @@ pub(super) fn of(survey: &Survey, status: &Status, old: &Status, now: Timestamp)
     let waits: Vec<_> = survey.waits().map(|waiting| (waiting.node, waiting.wait)).collect();
     let summary = summary(survey);
     let ready = rollout.fault.is_none()
+        && status.rollback.is_none()
         && (progress == Progress::Complete || progress == Progress::Paused && pool.signals().are_all_finished);
     let transition = rollout.flavor.key("Transition");
     let mut conditions = vec![
         match &rollout.fault {
             Some(fault) => condition("Ready", false, fault.reason.into(), fault.message.clone()),
+            None if let Some(rollback) = &status.rollback => {
+                condition("Ready", false, "RolledBack", rolled_back(rollback))
+            }
             None => condition("Ready", ready, ready_reason(progress), summary.clone()),
         },
         condition(&transition, ready, progress.into(), summary),
@@ -52,7 +56,7 @@ pub(super) fn of(survey: &Survey, status: &Status, old: &Status, now: Timestamp)
     if account.run.next_number > 0 || old.condition("ApplyPackage").is_some() {
         conditions.push(condition("ApplyPackage", true, "ApplyPackage", format!("applying {}", status.package_list)));
     }
-    conditions.extend(troubles(survey, &waits));
+    conditions.extend(troubles(survey, status, &waits));
 
     let twins = conditions.iter().filter(|own| TWINNED.contains(&own.kind.as_str()));
     let twins: Vec<_> = twins
@@ -70,7 +74,7 @@ pub(super) fn of(survey: &Survey, status: &Status, old: &Status, now: Timestamp)
 }
 
 /// The conditions that are true or absent.
-fn troubles(survey: &Survey, waits: &[(&str, &Wait)]) -> Vec<Condition> {
+fn troubles(survey: &Survey, status: &Status, waits: &[(&str, &Wait)]) -> Vec<Condition> {
     let (pool, rollout) = (survey.pool, &survey.pool.rollout);
     let mut conditions = Vec::new();
     let mut add = |kind: &str, reason: &str, message: Option<String>| {
@@ -90,9 +94,12 @@ fn troubles(survey: &Survey, waits: &[(&str, &Wait)]) -> Vec<Condition> {
     add("Blocked", "DependencyUninstalled", on_nodes(Reason::DependencyUninstalled));
     add("Blocked", "NonInterruptPodsRunning", on_nodes(Reason::NonInterruptPod));
     add("ImagePullFailed", "ImagePullFailed", on_nodes(Reason::ImagePullFailed));
-    add("RolloutStopped", "FailureThresholdReached", first(Reason::RolloutStopped));
+    let stop = if survey.account.run.failed_gate.is_some() { "GateTimedOut" } else { "FailureThresholdReached" };
+    add("RolloutStopped", stop, first(Reason::RolloutStopped));
     // Flux and Helm stop waiting when they see this one. A missing policy may be next in the same release.
     add("Stalled", "InvalidSpec", fault(|fault| fault.reason == Reason::InvalidSpec));
+    add("Stalled", "RollbackFailed", rollback_failure(survey, waits));
+    add("Stalled", "RolledBack", status.rollback.as_ref().map(rolled_back));
     add("Stalled", "RolloutStopped", first(Reason::RolloutStopped));
     add("NodeStateMalformed", "ParseError", on_nodes(Reason::NodeStateMalformed));
 
@@ -132,6 +139,23 @@ fn troubles(survey: &Survey, waits: &[(&str, &Wait)]) -> Vec<Condition> {
     conditions
 }
 
+fn rolled_back(rollback: &RollbackStatus) -> String {
+    format!("revision {} has been rolled back: {}", rollback.revision, rollback.message)
+}
+
+/// A node that a rollback cannot take back: its own steps fail there, or the node has not come back.
+fn rollback_failure(survey: &Survey, waits: &[(&str, &Wait)]) -> Option<String> {
+    let is_beyond_help = |reason| matches!(reason, Reason::RebootTimeout | Reason::NodeLost | Reason::RollbackFailed);
+    let has_failed = |(node, wait): &&(&str, &Wait)| {
+        let is_queued =
+            survey.pool.members.get(*node).is_some_and(|member| member.custody.is_over() && !member.has_failed());
+        survey.pool.failing.contains_key(*node) || is_beyond_help(wait.reason) && !is_queued
+    };
+    let is_rolling_back = survey.pool.rollout.is_rolled_back() && survey.account.run.waives_gates;
+    let (node, wait) = waits.iter().find(has_failed).filter(|_| is_rolling_back)?;
+    Some(format!("the rollback has failed on node {node}: {}", wait.message))
+}
+
 fn nodes_with<'a>(waits: &[(&'a str, &Wait)], reason: Reason) -> Vec<&'a str> {
     waits.iter().filter(|(_, wait)| wait.reason == reason).map(|(node, _)| *node).collect()
 }
@@ -164,5 +188,9 @@ fn summary(survey: &Survey) -> String {
     let others = others.map(|(progress, nodes)| {
         format!(", {} {}{}", nodes.len(), progress.to_string().replace('_', " "), names(nodes))
     });
-    format!("{}/{total} nodes complete{}{}", complete.len(), names(complete), others.collect::<String>())
+    let skipped = match survey.skipped().count() {
+        0 => String::new(),
+        count => format!("; {count} skipped as unavailable"),
+    };
+    format!("{}/{total} nodes complete{}{}", complete.len(), names(complete), others.collect::<String>()) + &skipped
 }

@@ -8,23 +8,33 @@ mod waits;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use refit_api::{Kind, Progress, RunStatus, Status, Unavailable, keys};
+use refit_api::{Kind, NodeState, Progress, RollbackStatus, RunStatus, Status, Unavailable, keys};
 use serde_json::json;
 
 use super::{Survey, notices};
 use crate::admission::{Activity, Member, Membership, Pool, lost_nodes_of};
-use crate::clock::whole_seconds;
+use crate::clock::{Clock, whole_seconds};
 use crate::cluster::View;
 use crate::fleet::Fleet;
+use crate::rollback::trigger;
 use crate::stored::Outcome;
 use crate::wait::some_of;
-use crate::{Resource, Settings, Verb, Write};
+use crate::{Resource, Verb, Write};
 
 /// How many nodes a message or a list names.
 const NAMED: usize = 10;
 
+const MOST_SKIPPED: usize = 100;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Urgency {
+    /// All that is new is which nodes other rollouts have in hand.
+    Low,
+    Normal,
+}
+
 /// The write that brings the stored status up to date, if it is not.
-pub(crate) fn write(fleet: &Fleet, pool: &Pool, now: Timestamp) -> Option<Write> {
+pub(crate) fn write(fleet: &Fleet, pool: &Pool, now: Timestamp) -> Option<(Write, Urgency)> {
     let (rollout, kind) = (&pool.rollout, Kind::Rollout(pool.rollout.flavor));
     let old = &fleet.view.customs.get(&(kind, rollout.name.clone()))?.status;
     let account = fleet.ledger.accounts.get(&rollout.name).filter(|account| account.uid == rollout.uid)?;
@@ -34,28 +44,41 @@ pub(crate) fn write(fleet: &Fleet, pool: &Pool, now: Timestamp) -> Option<Write>
     }
     let body = json!({"uid": rollout.uid, "status": status});
     let write = Write::new(Verb::ReplaceStatus, Resource::Custom(kind), &rollout.name, body);
-    Some(Write { notices: notices::of_status(pool, old, &status), ..write })
+    Some((Write { notices: notices::of_status(pool, old, &status), ..write }, urgency(old, status)))
+}
+
+fn urgency(old: &Status, mut new: Status) -> Urgency {
+    let of_other_causes = |unavailable: &Unavailable| {
+        let nodes = unavailable.nodes.iter().filter(|node| !node.contains(" (rollout "));
+        (unavailable.limit, nodes.cloned().collect::<Vec<_>>())
+    };
+    if old.unavailable.as_ref().map(of_other_causes) == new.unavailable.as_ref().map(of_other_causes) {
+        new.unavailable.clone_from(&old.unavailable);
+    }
+    if new == *old { Urgency::Low } else { Urgency::Normal }
 }
 
 fn status(fleet: &Fleet, survey: &Survey, old: &Status, now: Timestamp) -> Status {
     let Survey { pool, account, .. } = survey;
     let rollout = &pool.rollout;
     let compartments = rollout.compartments.iter().enumerate().map(|(i, c)| (c.name.clone(), survey.compartment(i)));
-    let installed = rollout.packages.iter().enumerate().filter(|(index, _)| is_installed(pool, *index));
+
     let packages: Vec<_> = rollout.packages.iter().map(|p| format!("{}:{}", p.name, p.spec.version)).collect();
     let inherited_nodes = pool.nodes().filter(|(_, member)| is_complete_by_inheritance(member)).count();
     let mut status = Status {
         status: Some(survey.progress()),
         observed_generation: rollout.generation,
         waits: waits::grouped(survey, old, now),
-        warnings: warnings(survey, &fleet.settings),
+        warnings: warnings(survey, fleet, now),
         unavailable: unavailable(fleet, pool),
         node_counts: survey.groups.iter().map(|(progress, nodes)| (progress.to_string(), nodes.len())).collect(),
         node_priority: nodes::batch(account),
         node_order_offset: account.run.order_offset,
         config_updates: config_updates(survey, &fleet.view),
         compartment_statuses: compartments.collect(),
-        installed_packages: installed.map(|(_, package)| package.key.clone()).collect(),
+        installed_packages: installed_packages(pool),
+        skipped_nodes: survey.skipped().take(MOST_SKIPPED).cloned().collect(),
+        rollback: rollback(survey),
         revision: rollout.revision.clone(),
         run: Some(run(survey, inherited_nodes)),
         inherited_nodes,
@@ -87,11 +110,34 @@ fn is_complete_by_inheritance(member: &Member) -> bool {
     member.activity == Activity::Finished && member.turn.is_none() && member.shown.entries.iter().any(Option::is_some)
 }
 
+/// By the versions that the spec names, also while a rollback serves others.
+fn installed_packages(pool: &Pool) -> Vec<String> {
+    let is_on_a_node = |name: &str| {
+        let index = pool.rollout.packages.iter().position(|package| package.name == name);
+        index.is_some_and(|index| is_installed(pool, index))
+    };
+    let declared = pool.rollout.declared.versions.iter().filter(|(name, _)| is_on_a_node(name));
+    declared.map(|(name, version)| NodeState::key(name, version)).collect()
+}
+
+fn rollback(Survey { pool, account, .. }: &Survey) -> Option<RollbackStatus> {
+    let mark = pool.rollout.held_rollback()?;
+    let was_finished = pool.history.iter().flat_map(|history| &history.rollback).any(|mark| mark.is_finished);
+    Some(RollbackStatus {
+        revision: mark.from.clone(),
+        message: mark.summary(),
+        by: mark.by.clone(),
+        packages: pool.rollout.packages.iter().map(|package| package.key.clone()).collect(),
+        not_undone: mark.not_undone.clone(),
+        finished: was_finished || pool.has_rolled_back(account),
+    })
+}
+
 fn is_installed(pool: &Pool, package: usize) -> bool {
     pool.nodes().any(|(_, member)| member.shown.entries.get(package).is_some_and(Option::is_some))
 }
 
-fn warnings(survey: &Survey, settings: &Settings) -> Vec<String> {
+fn warnings(survey: &Survey, Fleet { settings, view, .. }: &Fleet, now: Timestamp) -> Vec<String> {
     let Survey { pool, account, .. } = survey;
     let (rollout, mut warnings) = (&pool.rollout, Vec::new());
     let is_live = rollout.fault.is_none() && !rollout.deleting;
@@ -100,6 +146,13 @@ fn warnings(survey: &Survey, settings: &Settings) -> Vec<String> {
     } else if is_live && rollout.takes_control_plane_first() && pool.control_plane.is_empty() {
         warnings.push("spec.updateConfig.controlPlaneFirst is set, and it selects no control-plane node".into());
     }
+    if survey.size() > 0 && survey.skipped().count() == survey.size() {
+        warnings.push("every node is unavailable, and has been skipped".into());
+    }
+    if let Some((_, Err(cause))) = trigger::check(pool, account, view, &Clock::at(now)) {
+        warnings.push(format!("spec.onFailure is Rollback, and it cannot go back: {cause}"));
+    }
+    warnings.extend(rollout.rollback_warning());
     if settings.max_unavailable.is_none() {
         warnings.extend(rollout.spec.warnings().iter().map(ToString::to_string));
     }

@@ -15,7 +15,7 @@ pub(crate) use self::budgets::{held_by_budget, waits_for_another_node};
 pub(crate) use self::occupants::Occupants;
 pub(crate) use self::surge::surging_deployment;
 use super::facts::Permit;
-use super::{Effect, Facts};
+use super::{Effect, Facts, steps};
 use crate::Span;
 use crate::admission::Disruption;
 use crate::cluster::Quorum;
@@ -30,7 +30,7 @@ pub(crate) enum Drain {
     /// The node may be drained, but other packages run first.
     Later,
     NeedsSlot,
-    /// The ledger has yet to catch up, or the control plane cannot spare the node.
+    /// The ledger or a ConfigMap has yet to catch up, or the control plane cannot spare the node.
     Withheld(Option<Wait>),
     /// Cordoned, and not to be emptied yet.
     Waiting(Wait),
@@ -69,6 +69,10 @@ pub(super) fn state(facts: &Facts) -> Drain {
     let refusal = match facts.permit {
         Permit::None if !stays_out => Some(Drain::NeedsSlot),
         Permit::Pending | Permit::Expired if !stays_out => Some(Drain::Withheld(None)),
+        // A step that could not run for lack of its files is no reason to empty the node.
+        _ if facts.record.drain.is_none() && steps::missing_files(facts).next().is_some() => {
+            Some(Drain::Withheld(None))
+        }
         _ => quorum_wait(facts).map(|wait| Drain::Withheld(Some(wait))),
     };
     if !is_imminent(facts) {

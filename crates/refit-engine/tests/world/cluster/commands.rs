@@ -1,8 +1,10 @@
 //! What Refit's commands write to a cluster.
 
-use refit_api::{Flavor, NodeKey, Spec, keys};
-use refit_engine::{HISTORY_KEYS, Ledger, Resource, RetryScope, history_name, was_released};
-use refit_placement::Node;
+use std::collections::BTreeMap;
+
+use refit_api::{Flavor, Kind, NodeKey, Spec, keys};
+use refit_engine::{History, Ledger, Resource, RetryScope, RollbackPlan, history_name, was_released};
+use refit_placement::{Labels, Node};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -66,22 +68,53 @@ pub fn retry(world: &mut World, rollout: &str) {
     change_ledger(world, |ledger| _ = ledger.retry(rollout, &failed, &nodes, RetryScope::Named(&|_| true)));
 }
 
-/// Puts back the last packages that completed, if there are any.
-pub fn roll_back(world: &mut World, rollout: &str) {
-    let Some(mut stored) = world.rollout(rollout).cloned() else { return };
-    let Ok(current) = Spec::deserialize(&stored["spec"]) else { return };
-    let Some(history) = world.server.get(Resource::ConfigMap, &format!("skyhook/{}", history_name(rollout))) else {
-        return;
-    };
-    let completed = HISTORY_KEYS.iter().filter_map(|key| serde_json::from_str(history["data"][key].as_str()?).ok());
-    let mut specs = completed.map(|packages| Spec { packages, ..current.clone() });
-    let Some(earlier) = specs.find(|spec| spec.packages != current.packages) else { return };
-    if stored["metadata"]["annotations"][keys::ROLLBACK] == current.revision() {
-        return;
+pub fn history(world: &World, rollout: &str) -> Option<History> {
+    let Resource::Custom(Kind::Rollout(flavor)) = world.resource(rollout) else { return None };
+    let uid = world.rollout(rollout)?["metadata"]["uid"].as_str()?;
+    let map = world.server.get(Resource::ConfigMap, &format!("skyhook/{}", history_name(rollout)))?;
+    History::read(&Labels::deserialize(&map["data"]).ok()?, uid, flavor).ok()
+}
+
+fn store_history(world: &mut World, rollout: &str, history: &History) {
+    let key = format!("skyhook/{}", history_name(rollout));
+    world.server.patch(Resource::ConfigMap, &key, &json!({"data": history.to_data()}));
+}
+
+/// The half of a retry that lets the spec's own packages be tried again.
+pub fn lift_rollback(world: &mut World, rollout: &str) {
+    let Some(mut history) = history(world, rollout) else { return };
+    let Ok(spec) = Spec::deserialize(&world.rollout(rollout).unwrap()["spec"]) else { return };
+    if history.rolled_back() == Some(&spec.revision()) {
+        history.lift_rollback(world.now, "admin");
+        safety::observe(world, Event::Edited(rollout));
+        store_history(world, rollout, &history);
     }
-    stored["spec"]["packages"] = Value::Null;
-    super::server::merge(&mut stored["spec"]["packages"], &json!(earlier.packages));
-    stored["metadata"]["annotations"][keys::ROLLBACK] = earlier.revision().into();
+}
+
+/// The half of a rollback that GitOps cannot undo. Returns its plan, if there is anything to go back to.
+pub fn mark_as_rolled_back(world: &mut World, rollout: &str) -> Option<RollbackPlan> {
+    let (stored, mut history) = (world.rollout(rollout)?, history(world, rollout)?);
+    let spec = Spec::deserialize(&stored["spec"]).ok()?;
+    if stored["metadata"]["annotations"][keys::ROLLBACK] == spec.revision() {
+        return None;
+    }
+    let data = |map: &Value| Labels::deserialize(&map["data"]).unwrap_or_default();
+    let maps: BTreeMap<_, _> = world.server.all(Resource::ConfigMap).map(|(key, map)| (key, data(map))).collect();
+    let find = |name: &str| maps.get(&format!("skyhook/{name}"));
+    let plan = RollbackPlan::new(&history, rollout, &spec, world.server.nodes.values(), &find).ok();
+    let plan = plan.filter(|plan| !plan.packages.is_empty())?;
+    plan.begin(&mut history, stored["metadata"]["generation"].as_i64()?, "admin", world.now);
     safety::observe(world, Event::RolledBack(rollout));
+    store_history(world, rollout, &history);
+    Some(plan)
+}
+
+pub fn roll_back(world: &mut World, rollout: &str) {
+    let Some(plan) = mark_as_rolled_back(world, rollout).filter(|plan| plan.left.is_empty()) else { return };
+    let mut stored = world.rollout(rollout).unwrap().clone();
+    stored["spec"]["packages"] = Value::Null;
+    super::server::merge(&mut stored["spec"]["packages"], &json!(plan.packages));
+    let restored = Spec { packages: plan.packages, ..Spec::default() };
+    stored["metadata"]["annotations"][keys::ROLLBACK] = restored.revision().into();
     world.server.put(world.resource(rollout), rollout, stored);
 }

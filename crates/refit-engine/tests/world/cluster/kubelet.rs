@@ -19,6 +19,8 @@ pub enum Fate {
     Fail,
     PullError,
     Rejected,
+    /// By the kubelet, for lack of memory or disk.
+    Evicted,
     NoReboot,
 }
 
@@ -91,7 +93,10 @@ pub fn tick(world: &mut World, key: &str) -> bool {
     }
     // A kubelet runs no pod that was made for another machine of its name.
     let is_its_own = pod["metadata"]["annotations"]["machine"] == world.machines[name].id;
-    let Some(order) = world.orders.get(key).filter(|_| is_its_own && !is_finished(pod)) else { return false };
+    let Some(order) = world.orders.get(key).filter(|_| is_its_own && !is_finished(pod) && !world.is_kubelet_idle)
+    else {
+        return false;
+    };
     let (work, before) = (Work::of(order, pod), pod["status"].clone());
     let status = run(world, &work, &before);
     let changes = status != before;
@@ -107,7 +112,7 @@ fn pull(world: &mut World, key: &str, node: &str) -> bool {
     let status = match (world.fate)(node, "pull") {
         Fate::Hang => waiting("ContainerCreating"),
         Fate::Fail | Fate::PullError => waiting("ImagePullBackOff"),
-        Fate::Rejected => json!({"phase": "Failed", "reason": "OutOfpods"}),
+        Fate::Rejected | Fate::Evicted => json!({"phase": "Failed", "reason": "OutOfpods"}),
         Fate::Succeed | Fate::NoReboot => json!({"phase": "Succeeded"}),
     };
     let pod = world.server.get(Resource::Pod, key).unwrap();
@@ -131,8 +136,10 @@ fn run(world: &mut World, work: &Work, before: &Value) -> Value {
     let status = |phase: &str, state: Value| json!({"phase": phase, "containerStatuses": [{"name": "main", "state": state, "restartCount": restarts}]});
     let exit = |code: i32| json!({"terminated": {"exitCode": code}});
     let is_restarted = work.order.rollout.flavor == Flavor::Skyhook || work.reboots();
-    let fate = (world.fate)(&work.node, &work.describe());
-    if matches!(fate, Fate::Fail | Fate::Rejected) {
+    let is_bad = world.bad_version.as_ref() == Some(&work.version)
+        && work.order.stages.iter().any(|stage| *stage == Stage::Config);
+    let fate = if is_bad { Fate::Fail } else { (world.fate)(&work.node, &work.describe()) };
+    if matches!(fate, Fate::Fail | Fate::Rejected | Fate::Evicted) {
         safety::observe(world, Event::Misbehaved(work.rollout()));
     }
     match fate {
@@ -140,6 +147,9 @@ fn run(world: &mut World, work: &Work, before: &Value) -> Value {
         Fate::Fail => status(if is_restarted { "Running" } else { "Failed" }, exit(1)),
         Fate::PullError => status("Pending", json!({"waiting": {"reason": "ImagePullBackOff"}})),
         Fate::Rejected => json!({"phase": "Failed", "reason": "OutOfcpu"}),
+        Fate::Evicted => {
+            json!({"phase": "Failed", "reason": "Evicted", "conditions": [{"type": "DisruptionTarget", "status": "True"}]})
+        }
         _ if work.order.interrupt.is_none() => match files(world, work) {
             Some(files) => {
                 run_steps(world, work, files);

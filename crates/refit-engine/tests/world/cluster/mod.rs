@@ -11,7 +11,7 @@ pub mod workloads;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
-use refit_api::{Flavor, Kind, NodeState, Status};
+use refit_api::{Flavor, Kind, NodeState, Status, keys};
 use refit_engine::{Engine, Notice, PodOrder, Resource, Settings, Task};
 use refit_placement::{Condition, Node};
 use serde::Deserialize;
@@ -36,12 +36,18 @@ pub struct World {
     /// Requests that the operator has sent and the server has yet to see.
     pub in_flight: Vec<Task>,
     pub fate: Oracle,
+    /// The steps of this version of any package fail.
+    pub bad_version: Option<String>,
+    /// No kubelet starts a package's pod.
+    pub is_kubelet_idle: bool,
     /// How long a machine stays up after `reboot` has returned.
     pub shutdown: SignedDuration,
     /// How far the cache from which pods are read again lags behind.
     pub cache_lag: SignedDuration,
     pub alert: Option<String>,
     pub refuses_pods: bool,
+    /// Admission refuses to store the nodes and ConfigMaps that have this in their names.
+    pub refused_name: Option<String>,
     /// The size of the ReplicaSet `web`.
     pub replicas: usize,
     pub tenants: BTreeSet<Tenant>,
@@ -53,6 +59,7 @@ pub struct World {
     pub batches: Option<Vec<Vec<String>>>,
     pub notices: Vec<Notice>,
     pub writes: usize,
+    pub status_writes: usize,
     /// The key of each pod whose eviction was asked for, in order.
     pub evictions: Vec<String>,
     /// Print what happens.
@@ -88,10 +95,13 @@ impl World {
             machines: BTreeMap::new(),
             in_flight: Vec::new(),
             fate: Box::new(|_, _| Fate::Succeed),
+            bad_version: None,
+            is_kubelet_idle: false,
             shutdown: SignedDuration::ZERO,
             cache_lag: SignedDuration::ZERO,
             alert: None,
             refuses_pods: false,
+            refused_name: None,
             replicas: 0,
             tenants: BTreeSet::new(),
             orders: BTreeMap::new(),
@@ -99,6 +109,7 @@ impl World {
             batches: Some(Vec::new()),
             notices: Vec::new(),
             writes: 0,
+            status_writes: 0,
             evictions: Vec::new(),
             traces: false,
         };
@@ -228,7 +239,7 @@ impl World {
 
     /// Labels, annotations, taints, conditions and pods of a rollout's making, but for what is meant to stay.
     pub fn leftovers(&self) -> Vec<String> {
-        const STAYS: [&str; 5] = ["/nodeState_", "/version_", "/bootstrapped", "node-role", "/ignore"];
+        const STAYS: [&str; 6] = [keys::HISTORY, "/nodeState_", "/version_", "/bootstrapped", "node-role", "/ignore"];
         let mut leftovers = Vec::new();
         for node in self.server.nodes.values() {
             let keys = node.labels.keys().chain(node.annotations.keys()).filter(|key| key.contains('/'));

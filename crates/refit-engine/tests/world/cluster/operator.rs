@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::kubelet::Work;
 use super::server::{Event, is_finished};
-use super::{LEDGER, World, tenants, workloads};
+use super::{LEDGER, World, commands, tenants, workloads};
 use crate::safety;
 
 fn show(world: &mut World, resource: Resource, event: Event) {
@@ -33,6 +33,11 @@ pub fn relist(world: &mut World, resource: Resource) {
 pub fn execute(world: &mut World, Task { lane, action }: &Task) -> Outcome {
     world.writes += usize::from(!matches!(action, Action::Recheck(_) | Action::Probe(_)));
     let outcome = match action {
+        Action::PatchNode(NodePatch { name, .. }) | Action::Write(Write { key: name, .. })
+            if world.refused_name.as_ref().is_some_and(|part| name.contains(part)) =>
+        {
+            Outcome::Refused("denied by a policy".into())
+        }
         Action::PatchNode(patch) => patch_node(world, patch),
         Action::CreatePod(order) => create_pod(world, order),
         Action::DeletePod { key, uid, grace } => {
@@ -141,7 +146,19 @@ fn write(world: &mut World, write: &Write) -> Outcome {
     }
     let logs_batches = write.key == LEDGER && world.batches.is_some();
     let before = logs_batches.then(|| accounts(world));
+    let of_history = write.body["data"]["history.json"]
+        .is_string()
+        .then(|| write.body["metadata"]["ownerReferences"][0]["name"].as_str())
+        .flatten();
+    let rolled_back = |world: &World| Some(commands::history(world, of_history?)?.rolled_back()?.to_owned());
+    let was_rolled_back = rolled_back(world);
+    world.status_writes += usize::from(write.verb == Verb::ReplaceStatus);
     let outcome = world.server.write(write);
+    if let Some(rollout) =
+        of_history.filter(|_| rolled_back(world).is_some_and(|revision| Some(revision) != was_rolled_back))
+    {
+        safety::observe(world, safety::Event::RolledBack(rollout));
+    }
     if let Outcome::Done(_) = outcome {
         world.notices.extend(write.notices.iter().cloned());
         if write.key == LEDGER {

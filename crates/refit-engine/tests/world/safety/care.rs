@@ -8,10 +8,10 @@ use refit_engine::{NodePatch, Resource};
 use serde_json::Value;
 
 use super::{Event, Pair, Safety, changes, has_claim, is_ignored, status_of};
-use crate::cluster::World;
 use crate::cluster::kubelet::Work;
 use crate::cluster::machines::Power;
 use crate::cluster::server::{is_finished, is_terminating};
+use crate::cluster::{World, commands};
 
 #[derive(Default)]
 pub struct Care {
@@ -28,6 +28,8 @@ pub struct Care {
     held_up: BTreeMap<String, Timestamp>,
     /// Unverified, and uncordoned by someone else.
     lifted: BTreeSet<Pair>,
+    /// Unverified when a person had Refit forget or retry them. A rollback that has no steps for one lets it go.
+    excused: BTreeSet<Pair>,
     /// As the operator last saw them.
     ignored: BTreeSet<String>,
     /// By someone else, whose cordon Refit may put back.
@@ -59,6 +61,10 @@ impl Care {
         for (_, reboots) in self.reboots.iter_mut().filter(|(pair, _)| concerns(pair)) {
             reboots.due = (reboots.due + 1).min(2);
         }
+    }
+
+    fn excuse(&mut self, rollout: &str) {
+        self.excused.extend(self.unverified.keys().filter(|(_, name)| name == rollout).cloned());
     }
 
     fn give_up_lost(&mut self, concerns: impl Fn(&Pair) -> bool) {
@@ -110,14 +116,20 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
             care.write_off(node);
         }
         Event::NodeDeleted(node) => note_deletion(safety, world, node),
-        Event::Reset(rollout) => care.forget(|(_, name)| name == rollout),
+        Event::Reset(rollout) => {
+            care.forget(|(_, name)| name == rollout);
+            care.excuse(rollout);
+        }
         Event::Recreated(rollout) => {
             care.give_up_lost(|(_, name)| name == rollout);
             care.forget(|(_, name)| name == rollout);
         }
         // A step that was only ordered may have run, so the earlier version is applied again.
         Event::RolledBack(rollout) => care.forget(|pair| pair.1 == rollout && safety.turns.contains_key(pair)),
-        Event::Retried(rollout) => care.give_up_lost(|(_, name)| name == rollout),
+        Event::Retried(rollout) => {
+            care.give_up_lost(|(_, name)| name == rollout);
+            care.excuse(rollout);
+        }
         // It may find no trace of what a lost node had, and install all of it.
         Event::OperatorRestarted => {
             let has_trace = |node: &str| {
@@ -160,6 +172,17 @@ fn check_patch(safety: &mut Safety, world: &World, patch: &NodePatch) {
     for (rollout, state) in changes(patch, "nodeState") {
         let pair = (node.clone(), rollout.to_owned());
         care.lost.remove(&pair);
+        // An install or an uninstall that is ordered may run, whatever the spec says next.
+        let is_ordered = |stage: Stage| {
+            let entries = state.and_then(|state| NodeState::parse(state).ok()).unwrap_or_default();
+            entries.entries().any(|entry| entry.name == "kernel" && entry.stage == stage)
+        };
+        let reboots = care.reboots.entry(pair.clone()).or_default();
+        let is_uninstalled = reboots.purpose == "uninstall";
+        if is_ordered(if is_uninstalled { Stage::Apply } else { Stage::Uninstall }) {
+            let purpose = if is_uninstalled { "install" } else { "uninstall" };
+            *reboots = Reboots { due: reboots.due.max(1), purpose: purpose.into() };
+        }
         if let Some(version) = state.and_then(|state| abandoned_upgrade(world, rollout, state)) {
             care.reboots.entry(pair).or_default().purpose = version;
         }
@@ -175,8 +198,19 @@ fn check_patch(safety: &mut Safety, world: &World, patch: &NodePatch) {
     let is_awaited = care.rebooting.get(node).is_some_and(|deadline| *deadline > world.now);
     let is_rebooting = world.machines[node].power != Power::Up;
     assert!(!(is_awaited && is_rebooting) || is_ignored(world, node), "uncordoned before its reboot: {node}");
+    care.unverified
+        .retain(|pair, _| pair.0 != *node || !care.excused.contains(pair) || !has_no_way_back(world, &pair.1));
     let is_owed_checks = care.unverified.keys().any(|pair| pair.0 == *node && !care.lifted.contains(pair));
     assert!(!is_owed_checks, "uncordoned before its checks: {node}");
+}
+
+/// The rollout's first packages have been rolled back, so there are none to install in their place.
+fn has_no_way_back(world: &World, rollout: &str) -> bool {
+    let history = commands::history(world, rollout).unwrap_or_default();
+    let rollback = history.entries().iter().rfind(|entry| entry.event == "rolledBack");
+    rollback.is_some_and(|entry| {
+        ["uninstall of kernel", "cannot undo kernel"].iter().any(|words| entry.message.contains(words))
+    })
 }
 
 /// The version of an upgrade that is ordered although the spec has just left it. It may run, and must then be undone.
@@ -185,9 +219,11 @@ fn abandoned_upgrade(world: &World, rollout: &str, state: &str) -> Option<String
     let state = NodeState::parse(state).ok()?;
     let is_only_one_at_work = state.entries().filter(|entry| entry.state == State::InProgress).count() == 1;
     let is_ordered = |entry: &&Entry| entry.stage == Stage::Upgrade && entry.state == State::InProgress;
-    let upgrade = state.entries().find(is_ordered).filter(|entry| *wanted != entry.version && is_only_one_at_work)?;
+    let upgrade = state.entries().find(is_ordered)?;
     let has_wanted = state.entries().any(|entry| *wanted == entry.version && entry.name == upgrade.name);
-    has_wanted.then(|| upgrade.version.clone())
+    let has_left_the_spec = *wanted != upgrade.version && has_wanted && is_only_one_at_work;
+    let is_rolled_back = || commands::history(world, rollout).is_some_and(|history| history.rolled_back().is_some());
+    (has_left_the_spec || is_rolled_back()).then(|| upgrade.version.clone())
 }
 
 fn check_steps(care: &mut Care, world: &World, work: &Work) {
@@ -200,6 +236,7 @@ fn check_steps(care: &mut Care, world: &World, work: &Work) {
     let pair = (node.clone(), work.rollout().to_owned());
     let purpose = match order.stages[0] {
         Stage::Apply | Stage::Upgrade => {
+            care.excused.remove(&pair);
             // The pod of a Node that was written off may run on its successor before the operator sees it.
             if order.node.uid == world.server.nodes[node].uid || care.lost.contains(&pair) {
                 care.unverified.insert(pair.clone(), (order.rollout.uid.clone(), package.clone()));
@@ -211,7 +248,10 @@ fn check_steps(care: &mut Care, world: &World, work: &Work) {
             }
             format!("{} {version}", order.rollout.uid)
         }
-        Stage::Uninstall => "uninstall".into(),
+        Stage::Uninstall => {
+            care.unverified.remove(&pair);
+            "uninstall".into()
+        }
         Stage::PostInterrupt => {
             care.unverified.remove(&pair);
             return;

@@ -140,7 +140,13 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
                 }
             }
         }
-        Event::NodeDeleted(node) => note_deletion(gates, world, node),
+        Event::NodeDeleted(node) => {
+            note_deletion(gates, world, node);
+            // Until the ledger is rebuilt, only the Node tells that it was a canary.
+            for run in gates.runs.values_mut().filter(|_| safety.is_state_lost) {
+                run.canaries.retain(|canary| canary.node != node);
+            }
+        }
         Event::Creating(work) => check_number(safety, world, work),
         _ => {}
     }

@@ -9,16 +9,22 @@ use crate::safety::{self, has_package};
 
 /// Each round ends where a person is needed: for an approval, or to retry what has failed for good.
 const ROUNDS: usize = 12;
+/// For each node. An eviction that is refused is asked for again, but ever more slowly.
+const MOST_WRITES_A_MINUTE: usize = 4;
 
 fn is_complete(world: &World, rollout: &str) -> bool {
     world.rollout(rollout).is_some_and(|stored| {
         let is_observed = stored["status"]["observedGeneration"] == stored["metadata"]["generation"];
-        is_observed && stored["status"]["status"] == "complete" && !is_terminating(stored)
+        let is_whole = ["rollback", "skippedNodes"].iter().all(|field| stored["status"][field].is_null());
+        is_observed && is_whole && stored["status"]["status"] == "complete" && !is_terminating(stored)
     })
 }
 
 pub fn check(history: &mut History) {
     let rollouts: Vec<_> = history.rollouts.iter().map(|(name, ..)| *name).collect();
+    if history.rng.u8(..4) == 0 {
+        neglect(&mut history.world, &rollouts);
+    }
     complete(history, &rollouts);
     for node in (0..history.nodes).map(name) {
         rollouts.iter().for_each(|rollout| check_host(history, &node, rollout));
@@ -26,6 +32,26 @@ pub fn check(history: &mut History) {
     // An uninstall is a whole rollout more, so only some histories end with it.
     if history.rng.u8(..3) == 0 {
         clean_up(&mut history.world, &rollouts);
+    }
+}
+
+/// Nobody mends anything for hours. By then each node that stands still says why, and the operator is all but silent.
+fn neglect(world: &mut World, rollouts: &[&str]) {
+    world.say(format_args!("nobody looks"));
+    world.run(2 * 3600);
+    let writes = world.writes;
+    world.run(600);
+    let most = MOST_WRITES_A_MINUTE * 10 * world.machines.len();
+    assert!(world.writes - writes <= most, "requests without a bound: {} in ten minutes", world.writes - writes);
+    for rollout in rollouts.iter().filter(|rollout| world.exists(rollout)) {
+        let waits = world.status(rollout).waits;
+        for node in world.server.nodes.keys().filter(|node| !waits.iter().any(|wait| wait.nodes.contains(node))) {
+            let status = safety::status_of(world, node, rollout);
+            assert!(
+                matches!(status, None | Some("complete" | "paused" | "disabled")),
+                "stands still without a reason: {node} in {rollout}"
+            );
+        }
     }
 }
 
@@ -41,6 +67,7 @@ fn complete(history: &mut History, rollouts: &[&str]) {
             commands::approve(world, rollout);
             if round % 2 == 1 {
                 commands::retry(world, rollout);
+                commands::lift_rollback(world, rollout);
             }
         }
         world.run(400);

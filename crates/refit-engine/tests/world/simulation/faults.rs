@@ -43,12 +43,16 @@ pub enum Fault {
     NodeIsIgnored,
 
     VersionIsRaised,
+    /// Its steps fail on every node.
+    VersionIsBad,
     FilesChange,
     SpecBreaks,
     RolloutIsPaused,
     RolloutIsDisabled,
     RolloutIsReset,
     RolloutIsRolledBack,
+    /// GitOps puts the packages back at once, so only the mark is left.
+    RollbackIsOverwritten,
     RolloutIsRecreated,
     RolloutIsRemovedByForce,
     AlertFires,
@@ -161,7 +165,9 @@ fn strike_node(history: &mut History, fault: Fault, node: &str) {
             );
         }
         Fault::StepsMisbehave => {
-            let fate = rng.choice([Fate::Fail, Fate::Fail, Fate::Hang, Fate::PullError, Fate::Rejected]).unwrap();
+            let fate = rng
+                .choice([Fate::Fail, Fate::Fail, Fate::Hang, Fate::PullError, Fate::Rejected, Fate::Evicted])
+                .unwrap();
             let (place, work) =
                 (rng.choice([node, ""]).unwrap().to_owned(), rng.choice(["", "", "post", "boot", "daemon"]).unwrap());
             world.say(format_args!("{fate:?} for {work:?} on {place:?}"));
@@ -203,8 +209,12 @@ fn strike_rollout(history: &mut History, fault: Fault, index: usize) {
     let new_files = json!({"packages": {"tuning": {"configMap": files}, "kernel": {"configMap": files}}});
     let world = &mut history.world;
     match fault {
-        Fault::VersionIsRaised if may_edit => {
-            edit(history, rollout, json!({"packages": {"kernel": {"version": format!("1.0.{}", history.edits + 1)}}}));
+        Fault::VersionIsRaised | Fault::VersionIsBad if may_edit => {
+            let version = format!("1.0.{}", history.edits + 1);
+            if fault == Fault::VersionIsBad {
+                world.bad_version = Some(version.clone());
+            }
+            edit(history, rollout, json!({"packages": {"kernel": {"version": version}}}));
         }
         Fault::FilesChange if may_edit => edit(history, rollout, new_files),
         Fault::SpecBreaks => world.apply(rollout, json!({"autoTaintNewNodes": "perhaps"})),
@@ -214,7 +224,17 @@ fn strike_rollout(history: &mut History, fault: Fault, index: usize) {
             history.edits += 1;
             commands::reset(world, rollout);
         }
-        Fault::RolloutIsRolledBack => commands::roll_back(world, rollout),
+        Fault::RolloutIsRolledBack => {
+            let before = world.rollout(rollout).unwrap()["spec"].clone();
+            commands::roll_back(world, rollout);
+            // Later faults edit both packages, so a spec that has lost one is overwritten.
+            if world.rollout(rollout).unwrap()["spec"]["packages"]["tuning"].is_null() {
+                let mut stored = world.rollout(rollout).unwrap().clone();
+                stored["spec"] = before;
+                world.server.put(world.resource(rollout), rollout, stored);
+            }
+        }
+        Fault::RollbackIsOverwritten => _ = commands::mark_as_rolled_back(world, rollout),
         Fault::RolloutIsRecreated | Fault::RolloutIsRemovedByForce if may_edit => {
             history.edits += 1;
             let spec = &mut history.rollouts[index].2;
@@ -288,7 +308,7 @@ pub fn mend_surroundings(history: &mut History) {
     let world = &mut history.world;
     world.say(format_args!("the steps, the alert and the rollouts are mended"));
     world.fate = Box::new(|_, _| Fate::Succeed);
-    world.alert = None;
+    (world.alert, world.bad_version) = (None, None);
     for (rollout, flavor, _) in &history.rollouts {
         for key in ["pause", "disable"].map(|suffix| flavor.key(suffix)) {
             if world.rollout(rollout).is_some_and(|stored| stored["metadata"]["annotations"][&key].is_string()) {

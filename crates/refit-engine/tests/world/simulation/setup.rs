@@ -46,6 +46,7 @@ pub fn choose(rng: &mut Rng, traces: bool) -> Setup {
     merge(&mut common, &limits(&mut world, rng, limit, budget));
     merge(&mut common, &gates(&mut world, rng));
     merge(&mut common, &drains(&mut world, rng));
+    merge(&mut common, &unattended(rng));
     let names = &["first", "second"][..if rng.u8(..3) == 0 { 2 } else { 1 }];
     let rollouts: Vec<_> = names.iter().map(|name| (*name, Flavor::ALL[rng.usize(..2)], spec(rng, &common))).collect();
     for (name, flavor, spec) in &rollouts {
@@ -124,6 +125,20 @@ fn gates(world: &mut World, rng: &mut Rng) -> Value {
         let until = from + SignedDuration::from_secs(200);
         checks.freeze = Some((from, until));
         spec["schedule"] = json!({"freezes": [{"from": from, "until": until}]});
+    }
+    spec
+}
+
+fn unattended(rng: &mut Rng) -> Value {
+    let mut spec = json!({});
+    if rng.u8(..4) == 0 {
+        spec["onFailure"] = "Rollback".into();
+    }
+    if rng.u8(..4) == 0 {
+        spec["gates"]["timeout"] = "3m".into();
+    }
+    if rng.u8(..4) == 0 {
+        spec["updateConfig"]["skipUnavailable"] = true.into();
     }
     spec
 }

@@ -25,6 +25,8 @@ struct Answer {
     reason: Option<Reason>,
     message: Option<String>,
     remedy: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rollback: Option<String>,
 }
 
 pub async fn run(cluster: &Cluster<'_>, name: &str) -> Result<()> {
@@ -60,12 +62,14 @@ pub async fn run(cluster: &Cluster<'_>, name: &str) -> Result<()> {
         let compartment =
             if status == Progress::Waiting && !is_named { compartment(cluster, rollout, &node).await? } else { None };
         let cause = cause(rollout, &node, (status, compartment.as_deref()), earlier.is_some());
+        let has_failed = cause.as_ref().is_some_and(|(reason, _)| remedy::may_call_for_rollback(*reason));
         let situation = Situation {
             rollout,
+            namespace: &cluster.namespace(rollout),
             node: &node.name,
             failing_package: failing,
             earlier: earlier.map(|earlier| earlier.rollout.as_str()),
-            can_roll_back: cause.is_some() && rollback::earlier_packages(cluster, rollout).await.is_ok(),
+            can_roll_back: has_failed && rollback::plan(cluster, rollout).await.is_ok(),
         };
         answers.push(Answer {
             rollout: name.clone(),
@@ -74,6 +78,7 @@ pub async fn run(cluster: &Cluster<'_>, name: &str) -> Result<()> {
             remedy: cause.as_ref().and_then(|(reason, message)| situation.remedy(*reason, message)),
             reason: cause.as_ref().map(|(reason, _)| *reason),
             message: cause.map(|(_, message)| message),
+            rollback: rollout.status.rollback.as_ref().map(|rollback| rollback.message.clone()),
         });
     }
     if cluster.global.output.structured(&answers)? {
@@ -85,6 +90,7 @@ pub async fn run(cluster: &Cluster<'_>, name: &str) -> Result<()> {
     for (rollout, answer) in rollouts.iter().zip(answers) {
         say!("{name} is {} in rollout {}.", answer.status.to_string().replace('_', " "), answer.rollout);
         answer.packages.iter().for_each(|package| say!("  Package: {}", plain(package)));
+        answer.rollback.iter().for_each(|rollback| say!("  Rolled back: {}", plain(rollback)));
         if let Some((reason, message)) = answer.reason.zip(answer.message) {
             say!("  Why:     {} ({reason})", plain(&message));
         }
@@ -134,6 +140,8 @@ fn cause(
         Reason::TaintNotTolerated => node.taints.iter().any(|taint| wait.message.contains(&format!(" {taint} "))),
         Reason::UnsupportedOS => !node.is_linux(),
         Reason::NodeNotReady => !node.is_ready(),
+        Reason::NodeCordoned => status == Progress::Blocked && node.unschedulable,
+        Reason::RolledBack => status == Progress::Blocked && node.is_ready() && !node.unschedulable,
         Reason::EarlierRollout => status == Progress::Waiting && behind,
         _ => false,
     };

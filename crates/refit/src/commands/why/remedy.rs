@@ -1,12 +1,14 @@
 //! What would clear a wait.
 
 use refit_api::Reason;
-use refit_engine::some_of;
+use refit_engine::{history_name, some_of};
 
 use crate::cluster::Rollout;
 
 pub(super) struct Situation<'a> {
     pub rollout: &'a Rollout,
+    /// The operator's.
+    pub namespace: &'a str,
     pub node: &'a str,
     pub failing_package: &'a str,
     /// The first rollout before this one that has not finished on the node.
@@ -14,11 +16,19 @@ pub(super) struct Situation<'a> {
     pub can_roll_back: bool,
 }
 
+/// Whether the remedy offers a rollback. Finding out if there can be one reads every node.
+pub(super) fn may_call_for_rollback(reason: Reason) -> bool {
+    use Reason::*;
+    let is_gate = matches!(reason, Soak | NodeConditionGate | ObjectGate | PrometheusGate | Batch);
+    is_gate || matches!(reason, StageFailed | NodeLost | VerificationFailed | RolloutStopped)
+}
+
 impl Situation<'_> {
     pub fn remedy(&self, reason: Reason, message: &str) -> Option<String> {
-        let Self { rollout, node, failing_package, .. } = self;
+        let Self { rollout, namespace, node, failing_package, .. } = self;
         let (name, kind) = (&rollout.meta.name, rollout.flavor.singular());
         let edit = |what: &str| format!("{what}: kubectl edit {kind} {name}");
+        let history = history_name(name);
         let retry = format!("refit retry {name} {node}");
         let or_roll_back = if self.can_roll_back { format!("; or refit rollback {name}") } else { String::new() };
         Some(match reason {
@@ -47,6 +57,21 @@ impl Situation<'_> {
             Reason::NodeStateMalformed if message.contains("newer Refit") => "upgrade the operator".into(),
             Reason::NodeStateMalformed => format!("refit node reset {node} --rollout {name}"),
             Reason::RequestRefused => "lift the quota or policy that refuses it; the request is sent again".into(),
+            Reason::InvalidSpec if message.contains("newer Refit") => "upgrade the operator".into(),
+            Reason::InvalidSpec if message.starts_with(&format!("ConfigMap {history} ")) => format!(
+                "make sure that the spec names no packages that were rolled back, then kubectl delete configmap -n {namespace} {history}"
+            ),
+            Reason::RollbackFailed => {
+                format!("mend that node, then refit retry {name} {}", message.rsplit(' ').next()?)
+            }
+            Reason::RolledBack => format!("{}; or try them again: refit retry {name}", edit("correct the packages")),
+            Reason::NodeCordoned => format!("kubectl uncordon {node}"),
+            Reason::PodPending => {
+                format!("kubectl describe pod -n {namespace} -l {}={name}", rollout.flavor.key("name"))
+            }
+            Reason::EarlierRollout if let Some(earlier) = rolled_back_rollout(message) => {
+                format!("correct the packages of {earlier}, or let this one pass: refit disable {earlier}")
+            }
             Reason::InvalidSpec | Reason::DependencyUninstalled => edit("correct the spec"),
             Reason::DeploymentPolicyNotFound => edit("create the policy, or name another"),
             Reason::RolloutStopped => format!("mend the cause, then refit retry {name}{or_roll_back}"),
@@ -105,6 +130,7 @@ impl Situation<'_> {
             | Reason::PodsTerminating
             | Reason::VolumeDetach
             | Reason::OtherPackages
+            | Reason::StageRunning
             | Reason::StaleView
             | Reason::Rebooting => return None,
         })
@@ -119,4 +145,8 @@ fn named_budget(message: &str) -> Option<(&str, &str)> {
 /// The node that holds a gate.
 fn finished_node(message: &str) -> Option<&str> {
     message.split_once("finished node ")?.1.split(' ').next()
+}
+
+fn rolled_back_rollout(message: &str) -> Option<&str> {
+    message.strip_prefix("rollout ")?.strip_suffix(" goes first, and has been rolled back")
 }

@@ -1,0 +1,44 @@
+//! `gates.timeout`: a gate that finds something unhealthy for that long has failed, and stops the run.
+
+use std::collections::BTreeMap;
+
+use refit_api::Reason;
+
+use super::{Closed, Facts, Health, Next};
+use crate::Rollout;
+use crate::clock::{Clock, whole_seconds};
+use crate::stored::Run;
+use crate::wait::Wait;
+
+/// What the closed gate of each compartment has found.
+pub(in crate::admission) type Symptoms = BTreeMap<usize, (Health, String)>;
+
+pub(super) fn check(facts: &Facts) -> Option<Closed> {
+    let (cause, name) = (facts.account.run.failed_gate.as_ref()?, &facts.pool.rollout.name);
+    let message = format!("a gate has timed out: {cause}; mend the cause, then: refit retry {name}");
+    Some(Closed::new(Wait::new(Reason::RolloutStopped, message), Next::BatchEnds))
+}
+
+/// The cause in the message of [`check`], which the status keeps when the ledger is lost.
+pub(in crate::admission) fn cause_in(message: &str) -> Option<&str> {
+    message.strip_prefix("a gate has timed out: ")?.split("; mend the cause").next()
+}
+
+/// Keeps each compartment's time. It runs only between two batches, and only while nothing else holds the next.
+pub(in crate::admission) fn follow(run: &mut Run, rollout: &Rollout, symptoms: &Symptoms, clock: &Clock) {
+    let timeout = rollout.spec.gates.as_ref().and_then(|gates| gates.timeout).filter(|timeout| !timeout.is_zero());
+    let timeout = timeout.filter(|_| run.has_started_a_batch() && !run.is_complete);
+    for (index, compartment) in rollout.compartments.iter().enumerate() {
+        let Some(batches) = run.batches.get_mut(&compartment.name) else { continue };
+        match timeout.zip(symptoms.get(&index)) {
+            Some((timeout, (Health::Bad, cause))) => {
+                let since = *batches.unhealthy_since.get_or_insert(whole_seconds(clock.now));
+                if clock.has_passed(timeout.after(since)) {
+                    run.failed_gate = Some(cause.clone());
+                }
+            }
+            Some((_, (Health::Unknown, _))) => {}
+            Some((_, (Health::NotInQuestion, _))) | None => batches.unhealthy_since = None,
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! A node's history. An entry only ever joins a patch that is written anyway.
+
+use refit_api::keys;
+use serde_json::json;
+
+use crate::node::Draft;
+use crate::stored::{Content, HistoryEntry, Outcome, journal};
+use crate::turn::{Decision, Facts};
+
+const MOST_ENTRIES: usize = 10;
+
+pub(crate) fn note(draft: &mut Draft, decisions: &[Option<Decision>]) {
+    let new: Vec<_> = decisions.iter().flatten().filter_map(entry).collect();
+    if new.is_empty() {
+        return;
+    }
+    let mut entries = HistoryEntry::of_node(draft.stored);
+    for entry in new {
+        let last = entries.iter().rfind(|last| last.rollout == entry.rollout);
+        // A failure lasts for many patches, and is told once.
+        let is_told = last.is_some_and(|last| last.revision == entry.revision && last.event == entry.event);
+        if !is_told || entry.event == Outcome::Succeeded.to_string() {
+            journal::append(&mut entries, entry, MOST_ENTRIES);
+        }
+    }
+    draft.annotate(keys::HISTORY, Some(&json!(entries).to_string()));
+}
+
+/// The node's failure, or the end of a turn that has changed it.
+fn entry(decision: &Decision) -> Option<HistoryEntry> {
+    let facts = &decision.facts;
+    let rollout = facts.rollout;
+    let has_just_ended = facts.record.outcome() != decision.stored_turn.as_ref().and_then(|turn| turn.outcome);
+    let (outcome, message) = match (&decision.failure, facts.record.outcome().filter(|_| has_just_ended)) {
+        (Some(failure), _) => (Outcome::Failed, format!("{}: {}", change(facts), failure.message)),
+        (None, Some(Outcome::Succeeded)) => (Outcome::Succeeded, change(facts)),
+        (None, Some(Outcome::Withdrawn)) if decision.custody.is_unverified || facts.record.is_unverified() => {
+            (Outcome::Withdrawn, "the node was left in mid-change".into())
+        }
+        _ => return None,
+    };
+    let by = rollout.rollback.as_ref().map_or(&rollout.declared.by, |rollback| &rollback.mark.by);
+    let entry = HistoryEntry::new(facts.clock.now, &outcome.to_string(), &message, by);
+    Some(HistoryEntry { rollout: rollout.name.clone(), revision: rollout.revision.clone(), ..entry })
+}
+
+fn change(facts: &Facts) -> String {
+    let rollout = facts.rollout;
+    let before = match &facts.record.last_change {
+        Some(change) if change.work == rollout.work => change.before.clone(),
+        _ => Content::of_record(&facts.record),
+    };
+    let changes = before.changes_to(&Content::of_spec(&rollout.spec.packages));
+    match &rollout.rollback {
+        _ if rollout.deleting => "uninstall".into(),
+        Some(rollback) if !before.is_empty() => format!("rollback of {}", rollback.mark.changes),
+        _ if changes.is_empty() => "the same packages again".into(),
+        _ => changes,
+    }
+}

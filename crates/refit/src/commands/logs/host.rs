@@ -1,0 +1,57 @@
+//! The log files that the agent leaves on a host. The kubelet serves the host's `/var/log`.
+
+use anyhow::{Result, ensure};
+use http::Method;
+use refit_api::{ImageRef, Stage};
+use refit_engine::Resource;
+use refit_operator::Api;
+use refit_placement::Node;
+use regex_lite::Regex;
+
+use crate::cluster::{Cluster, Rollout};
+
+/// The name and the last `tail` lines of each file that has any, the oldest first.
+pub async fn files(
+    cluster: &Cluster<'_>,
+    rollout: &Rollout,
+    (name, stage): (&str, Option<Stage>),
+    node: &Node,
+    tail: i64,
+) -> Result<Vec<(String, Vec<String>)>> {
+    // A request to a kubelet that is down would only time out.
+    ensure!(node.is_ready(), "the node is not Ready");
+    let package = rollout.package(name)?;
+    let root = format!("{}/proxy/logs/skyhook/{}/", Api::path(Resource::Node, &node.name), rollout.meta.name);
+    let link = Regex::new(r#"href="([^"./][^"]*)""#)?;
+    let list = async |dir: &str| {
+        let page = cluster.api.send(Method::GET, &format!("{root}{dir}"), None).await?;
+        anyhow::Ok(link.captures_iter(&page).map(|found| format!("{dir}{}", &found[1])).collect::<Vec<_>>())
+    };
+    // Step logs are filed under the name in the image's config.json, which is most often the image's.
+    let names = [name, ImageRef::parse(&package.image).repository.rsplit('/').next().unwrap_or(name)]
+        .map(|name| format!("{name}/"));
+    let mut dirs = list("").await?;
+    dirs.retain(|dir| names.contains(dir));
+    let mut files = Vec::new();
+    while let Some(dir) = dirs.pop() {
+        let (deeper, here): (Vec<_>, Vec<_>) = list(&dir).await?.into_iter().partition(|entry| entry.ends_with('/'));
+        let is_current = |dir: &String| {
+            dir.matches('/').count() != 2 || dir.contains(&format!("/{}", package.version.trim_start_matches('v')))
+        };
+        dirs.extend(deeper.into_iter().filter(is_current));
+        files.extend(here);
+    }
+    files.retain(|file| stage.is_none_or(|stage| stage.is_interrupt() == file.contains("/interrupts/")));
+    files.sort_by_key(|file| {
+        file.trim_end_matches(".err").bytes().rev().take("2026-01-01-000000.log".len()).rev().collect::<Vec<_>>()
+    });
+    let mut logs = Vec::new();
+    for file in files {
+        let text = cluster.api.send(Method::GET, &format!("{root}{file}"), None).await?;
+        let skipped = usize::try_from(tail).map_or(0, |tail| text.lines().count().saturating_sub(tail));
+        if !text.is_empty() {
+            logs.push((file, text.lines().skip(skipped).map(String::from).collect()));
+        }
+    }
+    Ok(logs)
+}
