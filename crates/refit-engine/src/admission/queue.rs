@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use refit_api::{Placement, Reason};
 
 use super::constraints::{Candidate, Constraint, Situation, Verdict};
-use super::gates::{self, Next, timeout};
+use super::gates::{self, Health, Next, timeout};
 use super::probation::Nodes;
 use super::room::Room;
 use super::slots::{enrol, new_slot};
@@ -182,7 +182,22 @@ impl<'a> Admission<'a> {
             Next::Probe => self.proposal.probes.push(pool.rollout.clone()),
             Next::BatchEnds | Next::Unknown => {}
         }
+        if closed.health == Health::Unknown {
+            return self.while_gates_are_asked(pool, compartment).or(Some(closed.wait));
+        }
         Some(closed.wait)
+    }
+
+    /// Open gates are asked again every few seconds. What held the queue behind them is shown meanwhile, or the status
+    /// would change each time.
+    fn while_gates_are_asked(&mut self, pool: &Pool, compartment: usize) -> Option<Wait> {
+        use Reason::{Budget, ControlPlane, FailureDomain, MaxUnavailable};
+        let is_here =
+            |node: &String| pool.members.get(node).is_some_and(|member| member.group.compartment == compartment);
+        let unplaced = pool.report.unplaced.iter().filter(|(node, _)| is_here(node));
+        self.report.unplaced.extend(unplaced.map(|(node, wait)| (node.clone(), wait.clone())));
+        let last = pool.report.waits.get(&compartment);
+        last.filter(|wait| matches!(wait.reason, Budget | ControlPlane | FailureDomain | MaxUnavailable)).cloned()
     }
 
     /// Admits fresh nodes in their order until the batch has `size`. Returns what held back the others.

@@ -1,5 +1,6 @@
 //! A node that stands still has a reason, no request repeats without a bound, and unavailable nodes can be skipped.
 
+use refit_api::Reason;
 use serde_json::{Value, json};
 
 use crate::cluster::server::merge;
@@ -106,4 +107,15 @@ fn thirty_rollouts_on_two_nodes_write_few_statuses() {
     world.run(600);
     assert_eq!(world.summary("r29"), "complete 2/2");
     assert!(world.status_writes < 450, "{}", world.status_writes);
+}
+
+#[test]
+fn a_limit_behind_open_gates_is_one_wait_however_often_they_are_asked() {
+    let gates = json!({"prometheus": [{"url": "http://p", "query": "q"}], "beforeFirstBatch": true});
+    let spec = json!({"updateConfig": {"maxUnavailable": 1}, "gates": gates});
+    let mut world = start(2, |world| world.set_condition(&name(1), "Ready", false), spec);
+    let (waits, writes) = (world.status("r").waits, world.writes);
+    assert!(waits.iter().any(|wait| wait.reason == Reason::MaxUnavailable), "{waits:?}");
+    world.run(600);
+    assert_eq!((world.status("r").waits, world.writes), (waits, writes));
 }

@@ -136,8 +136,7 @@ fn run(world: &mut World, work: &Work, before: &Value) -> Value {
     let status = |phase: &str, state: Value| json!({"phase": phase, "containerStatuses": [{"name": "main", "state": state, "restartCount": restarts}]});
     let exit = |code: i32| json!({"terminated": {"exitCode": code}});
     let is_restarted = work.order.rollout.flavor == Flavor::Skyhook || work.reboots();
-    let is_bad = world.bad_version.as_ref() == Some(&work.version)
-        && work.order.stages.iter().any(|stage| *stage == Stage::Config);
+    let is_bad = world.bad_version.as_ref() == Some(&work.version) && work.order.stages.contains(&Stage::Config);
     let fate = if is_bad { Fate::Fail } else { (world.fate)(&work.node, &work.describe()) };
     if matches!(fate, Fate::Fail | Fate::Rejected | Fate::Evicted) {
         safety::observe(world, Event::Misbehaved(work.rollout()));

@@ -106,7 +106,9 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         }
         Event::Intruded(node) => _ = care.intruded.insert(node.into(), world.now),
         Event::Booted(node) => {
-            let was_asked_for = care.rebooting.remove(node).is_some();
+            // A rollout that has gone no longer knows of a reboot that it had given up on.
+            let is_awaited = |deadline| deadline > world.now || has_claim(world, node);
+            let was_asked_for = care.rebooting.remove(node).is_some_and(is_awaited);
             if !was_asked_for && world.settings.reapply_on_reboot {
                 care.forget(|(name, _)| name == node);
             }

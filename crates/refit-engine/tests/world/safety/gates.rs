@@ -135,6 +135,9 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
             for (rollout, status) in changes(patch, "status") {
                 let run = gates.runs.entry(rollout.into()).or_default();
                 run.is_fresh &= status != Some("erroring");
+                // A machine that has come back, and has the packages, is judged as it is now.
+                run.canaries
+                    .retain(|canary| !(canary.is_gone && canary.node == patch.name && status == Some("complete")));
                 if matches!(status, None | Some("blocked")) {
                     run.give_back_zero(&world.machines[&patch.name].id);
                 }
