@@ -463,6 +463,12 @@ spec:
                     description: Finished nodes stay Ready this long, unbroken.
                     pattern: ^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$
                     type: string
+                  timeout:
+                    description: >-
+                      A health gate that holds this long after a batch has failed, and stops the
+                      rollout. Default none.
+                    pattern: ^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    type: string
                 type: object
               interruptionBudget:
                 description: The size of a batch.
@@ -729,6 +735,12 @@ spec:
                   - secretRef
                   type: object
                 type: array
+              onFailure:
+                description: With `Rollback`, a failed rollout puts back what its nodes had. Default `Hold`.
+                enum:
+                - Hold
+                - Rollback
+                type: string
               packages:
                 additionalProperties:
                   properties:
@@ -1107,6 +1119,11 @@ spec:
                     maximum: 2147483647
                     minimum: 1
                     type: integer
+                  skipUnavailable:
+                    description: >-
+                      Complete without the nodes that are not Ready, ignored or cordoned, and take
+                      them when they return.
+                    type: boolean
                   usePercentage:
                     description: Read `maxUnavailableValue` as a percentage, rounded down, at least one node.
                     type: boolean
@@ -1390,6 +1407,34 @@ spec:
               revision:
                 description: A fingerprint of the packages.
                 type: string
+              rollback:
+                description: Set while the spec names packages that have been rolled back.
+                properties:
+                  by:
+                    description: Who asked for it, or `onFailure`.
+                    type: string
+                  finished:
+                    description: Every node that the revision had touched is back.
+                    type: boolean
+                  message:
+                    description: Why.
+                    type: string
+                  notUndone:
+                    description: The packages that the revision added, and that cannot be uninstalled.
+                    items:
+                      type: string
+                    type: array
+                  packages:
+                    description: "`name|version` of the packages that are served in its place. The update rules read it."
+                    items:
+                      maxLength: 104
+                      type: string
+                    maxItems: 200
+                    type: array
+                  revision:
+                    description: The revision that has been rolled back.
+                    type: string
+                type: object
               run:
                 description: The pass over the nodes that is under way, or was the last.
                 properties:
@@ -1411,6 +1456,11 @@ spec:
                 description: The measured time that a node takes.
                 format: int64
                 type: integer
+              skippedNodes:
+                description: Unfinished nodes that `skipUnavailable` passes over; the first 100.
+                items:
+                  type: string
+                type: array
               status:
                 description: The rollout as a whole.
                 enum:
@@ -1482,7 +1532,7 @@ spec:
         - message: "a package with uninstall.enabled=true cannot be removed: set uninstall.apply=true first, and wait until it has left all nodes"
           rule: "!has(oldSelf.spec) || !has(oldSelf.spec.packages) || !oldSelf.spec.packages.exists(p, has(oldSelf.spec.packages[p].uninstall) && oldSelf.spec.packages[p].uninstall.enabled && !(has(self.spec) && has(self.spec.packages) && p in self.spec.packages) && has(oldSelf.status) && has(oldSelf.status.installedPackages) && (p + '|' + oldSelf.spec.packages[p].version) in oldSelf.status.installedPackages)"
         - message: "a package with uninstall.enabled=true cannot be downgraded: set uninstall.apply=true first, and wait until it has left all nodes"
-          rule: "!has(oldSelf.spec) || !has(oldSelf.spec.packages) || !oldSelf.spec.packages.exists(p, has(oldSelf.spec.packages[p].uninstall) && oldSelf.spec.packages[p].uninstall.enabled && has(self.spec) && has(self.spec.packages) && p in self.spec.packages && (!oldSelf.spec.packages[p].uninstall.apply || has(oldSelf.status) && has(oldSelf.status.installedPackages) && (p + '|' + oldSelf.spec.packages[p].version) in oldSelf.status.installedPackages) && [(self.spec.packages[p].version.find('[0-9.]+') + '.0.0').split('.')].exists(a, [(oldSelf.spec.packages[p].version.find('[0-9.]+') + '.0.0').split('.')].exists(b, int(a[0]) != int(b[0]) ? int(a[0]) < int(b[0]) : int(a[1]) != int(b[1]) ? int(a[1]) < int(b[1]) : int(a[2]) != int(b[2]) ? int(a[2]) < int(b[2]) : self.spec.packages[p].version.contains('-') && (!oldSelf.spec.packages[p].version.contains('-') || size(self.spec.packages[p].version) <= size(oldSelf.spec.packages[p].version) && self.spec.packages[p].version < oldSelf.spec.packages[p].version))))"
+          rule: "!has(oldSelf.spec) || !has(oldSelf.spec.packages) || !oldSelf.spec.packages.exists(p, has(oldSelf.spec.packages[p].uninstall) && oldSelf.spec.packages[p].uninstall.enabled && has(self.spec) && has(self.spec.packages) && p in self.spec.packages && (!oldSelf.spec.packages[p].uninstall.apply || has(oldSelf.status) && has(oldSelf.status.installedPackages) && (p + '|' + oldSelf.spec.packages[p].version) in oldSelf.status.installedPackages) && [(self.spec.packages[p].version.find('[0-9.]+') + '.0.0').split('.')].exists(a, [(oldSelf.spec.packages[p].version.find('[0-9.]+') + '.0.0').split('.')].exists(b, int(a[0]) != int(b[0]) ? int(a[0]) < int(b[0]) : int(a[1]) != int(b[1]) ? int(a[1]) < int(b[1]) : int(a[2]) != int(b[2]) ? int(a[2]) < int(b[2]) : self.spec.packages[p].version.contains('-') && (!oldSelf.spec.packages[p].version.contains('-') || size(self.spec.packages[p].version) <= size(oldSelf.spec.packages[p].version) && self.spec.packages[p].version < oldSelf.spec.packages[p].version))) && !(has(oldSelf.status) && has(oldSelf.status.rollback) && has(oldSelf.status.rollback.packages) && (p + '|' + self.spec.packages[p].version) in oldSelf.status.rollback.packages))"
         - message: a package's version cannot change while it is being uninstalled
           rule: "!has(oldSelf.spec) || !has(oldSelf.spec.packages) || !oldSelf.spec.packages.exists(p, has(oldSelf.spec.packages[p].uninstall) && oldSelf.spec.packages[p].uninstall.enabled && has(self.spec) && has(self.spec.packages) && p in self.spec.packages && oldSelf.spec.packages[p].uninstall.apply && has(oldSelf.status) && has(oldSelf.status.installedPackages) && (p + '|' + oldSelf.spec.packages[p].version) in oldSelf.status.installedPackages && self.spec.packages[p].version != oldSelf.spec.packages[p].version && has(self.spec.packages[p].uninstall) && self.spec.packages[p].uninstall.apply)"
     served: true
@@ -2340,6 +2390,12 @@ spec:
                     description: Finished nodes stay Ready this long, unbroken.
                     pattern: ^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$
                     type: string
+                  timeout:
+                    description: >-
+                      A health gate that holds this long after a batch has failed, and stops the
+                      rollout. Default none.
+                    pattern: ^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    type: string
                 type: object
               interruptionBudget:
                 description: The size of a batch.
@@ -2606,6 +2662,12 @@ spec:
                   - secretRef
                   type: object
                 type: array
+              onFailure:
+                description: With `Rollback`, a failed rollout puts back what its nodes had. Default `Hold`.
+                enum:
+                - Hold
+                - Rollback
+                type: string
               packages:
                 additionalProperties:
                   properties:
@@ -2990,6 +3052,11 @@ spec:
                     maximum: 2147483647
                     minimum: 1
                     type: integer
+                  skipUnavailable:
+                    description: >-
+                      Complete without the nodes that are not Ready, ignored or cordoned, and take
+                      them when they return.
+                    type: boolean
                   usePercentage:
                     description: Read `maxUnavailableValue` as a percentage, rounded down, at least one node.
                     type: boolean
@@ -3273,6 +3340,34 @@ spec:
               revision:
                 description: A fingerprint of the packages.
                 type: string
+              rollback:
+                description: Set while the spec names packages that have been rolled back.
+                properties:
+                  by:
+                    description: Who asked for it, or `onFailure`.
+                    type: string
+                  finished:
+                    description: Every node that the revision had touched is back.
+                    type: boolean
+                  message:
+                    description: Why.
+                    type: string
+                  notUndone:
+                    description: The packages that the revision added, and that cannot be uninstalled.
+                    items:
+                      type: string
+                    type: array
+                  packages:
+                    description: "`name|version` of the packages that are served in its place. The update rules read it."
+                    items:
+                      maxLength: 104
+                      type: string
+                    maxItems: 200
+                    type: array
+                  revision:
+                    description: The revision that has been rolled back.
+                    type: string
+                type: object
               run:
                 description: The pass over the nodes that is under way, or was the last.
                 properties:
@@ -3294,6 +3389,11 @@ spec:
                 description: The measured time that a node takes.
                 format: int64
                 type: integer
+              skippedNodes:
+                description: Unfinished nodes that `skipUnavailable` passes over; the first 100.
+                items:
+                  type: string
+                type: array
               status:
                 description: The rollout as a whole.
                 enum:
@@ -3365,7 +3465,7 @@ spec:
         - message: "a package with uninstall.enabled=true cannot be removed: set uninstall.apply=true first, and wait until it has left all nodes"
           rule: "!has(oldSelf.spec) || !has(oldSelf.spec.packages) || !oldSelf.spec.packages.exists(p, has(oldSelf.spec.packages[p].uninstall) && oldSelf.spec.packages[p].uninstall.enabled && !(has(self.spec) && has(self.spec.packages) && p in self.spec.packages) && has(oldSelf.status) && has(oldSelf.status.installedPackages) && (p + '|' + oldSelf.spec.packages[p].version) in oldSelf.status.installedPackages)"
         - message: "a package with uninstall.enabled=true cannot be downgraded: set uninstall.apply=true first, and wait until it has left all nodes"
-          rule: "!has(oldSelf.spec) || !has(oldSelf.spec.packages) || !oldSelf.spec.packages.exists(p, has(oldSelf.spec.packages[p].uninstall) && oldSelf.spec.packages[p].uninstall.enabled && has(self.spec) && has(self.spec.packages) && p in self.spec.packages && (!oldSelf.spec.packages[p].uninstall.apply || has(oldSelf.status) && has(oldSelf.status.installedPackages) && (p + '|' + oldSelf.spec.packages[p].version) in oldSelf.status.installedPackages) && [(self.spec.packages[p].version.find('[0-9.]+') + '.0.0').split('.')].exists(a, [(oldSelf.spec.packages[p].version.find('[0-9.]+') + '.0.0').split('.')].exists(b, int(a[0]) != int(b[0]) ? int(a[0]) < int(b[0]) : int(a[1]) != int(b[1]) ? int(a[1]) < int(b[1]) : int(a[2]) != int(b[2]) ? int(a[2]) < int(b[2]) : self.spec.packages[p].version.contains('-') && (!oldSelf.spec.packages[p].version.contains('-') || size(self.spec.packages[p].version) <= size(oldSelf.spec.packages[p].version) && self.spec.packages[p].version < oldSelf.spec.packages[p].version))))"
+          rule: "!has(oldSelf.spec) || !has(oldSelf.spec.packages) || !oldSelf.spec.packages.exists(p, has(oldSelf.spec.packages[p].uninstall) && oldSelf.spec.packages[p].uninstall.enabled && has(self.spec) && has(self.spec.packages) && p in self.spec.packages && (!oldSelf.spec.packages[p].uninstall.apply || has(oldSelf.status) && has(oldSelf.status.installedPackages) && (p + '|' + oldSelf.spec.packages[p].version) in oldSelf.status.installedPackages) && [(self.spec.packages[p].version.find('[0-9.]+') + '.0.0').split('.')].exists(a, [(oldSelf.spec.packages[p].version.find('[0-9.]+') + '.0.0').split('.')].exists(b, int(a[0]) != int(b[0]) ? int(a[0]) < int(b[0]) : int(a[1]) != int(b[1]) ? int(a[1]) < int(b[1]) : int(a[2]) != int(b[2]) ? int(a[2]) < int(b[2]) : self.spec.packages[p].version.contains('-') && (!oldSelf.spec.packages[p].version.contains('-') || size(self.spec.packages[p].version) <= size(oldSelf.spec.packages[p].version) && self.spec.packages[p].version < oldSelf.spec.packages[p].version))) && !(has(oldSelf.status) && has(oldSelf.status.rollback) && has(oldSelf.status.rollback.packages) && (p + '|' + self.spec.packages[p].version) in oldSelf.status.rollback.packages))"
         - message: a package's version cannot change while it is being uninstalled
           rule: "!has(oldSelf.spec) || !has(oldSelf.spec.packages) || !oldSelf.spec.packages.exists(p, has(oldSelf.spec.packages[p].uninstall) && oldSelf.spec.packages[p].uninstall.enabled && has(self.spec) && has(self.spec.packages) && p in self.spec.packages && oldSelf.spec.packages[p].uninstall.apply && has(oldSelf.status) && has(oldSelf.status.installedPackages) && (p + '|' + oldSelf.spec.packages[p].version) in oldSelf.status.installedPackages && self.spec.packages[p].version != oldSelf.spec.packages[p].version && has(self.spec.packages[p].uninstall) && self.spec.packages[p].uninstall.apply)"
     served: true

@@ -91,7 +91,7 @@ pub enum Command {
     History(HistoryArgs),
     /// Let a rollout past the batch that waits for approval
     Approve { name: String },
-    /// Clear failures, timeouts, lost nodes, a stop and a rollback, and go on; finished work stays
+    /// Clear failures, timeouts, lost nodes and a stop, and go on; with none of those, lift a finished rollback
     Retry {
         /// The Skyhook or NodeWright
         name: String,

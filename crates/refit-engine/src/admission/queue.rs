@@ -94,7 +94,7 @@ impl<'a> Admission<'a> {
             self.proposal.batches.extend((!nodes.is_empty()).then_some(NewBatch { pool: index, nodes, is_first }));
         }
         let run = &mut self.proposal.ledger.accounts.get_mut(&pool.rollout.name).expect("it is open").run;
-        timeout::follow(run, &pool.rollout, &std::mem::take(&mut self.symptoms), self.cx.clock);
+        timeout::follow(run, pool, &std::mem::take(&mut self.symptoms), self.cx.clock);
         self.proposal.reports.push(std::mem::take(&mut self.report));
     }
 
@@ -170,7 +170,8 @@ impl<'a> Admission<'a> {
     }
 
     fn ask_gates(&mut self, pool: &Pool, compartment: usize, is_first: bool) -> Option<Wait> {
-        let facts = self.gate_facts(pool, compartment, is_first);
+        // A rollback has no canary: the nodes that it does not take back pass no gate.
+        let facts = self.gate_facts(pool, compartment, is_first && !self.account(pool).run.waives_gates);
         let closed = self.cx.checks.gates.iter().find_map(|gate| gate(&facts))?;
         // An approval can be given while another gate holds, but not before its batch is over.
         if closed.next != Next::BatchEnds {

@@ -53,7 +53,7 @@ fn change(facts: &Facts) -> String {
     let changes = before.changes_to(&Content::of_spec(&rollout.spec.packages));
     match &rollout.rollback {
         _ if rollout.deleting => "uninstall".into(),
-        Some(rollback) if !before.is_empty() => format!("rollback of {}", rollback.mark.changes),
+        Some(rollback) if !before.is_empty() => format!("rolled back: {}", rollback.mark.changes),
         _ if changes.is_empty() => "the same packages again".into(),
         _ => changes,
     }

@@ -58,8 +58,8 @@ fn of_rollback(pool: &Pool, old: &Status, new: &Status) -> Vec<Notice> {
         notices.push(notice(message, Milestone::Rollback));
     }
     let is_finished = |status: &Status| status.rollback.as_ref().is_some_and(|rollback| rollback.finished);
-    if is_finished(new) && !is_finished(old) {
-        let message = format!("the nodes are back; it serves [{}] until the packages are edited", new.package_list);
+    if let Some(mark) = pool.rollout.held_rollback().filter(|_| is_finished(new) && !is_finished(old)) {
+        let message = format!("{}; it serves [{}] until the packages are edited", mark.result(), new.package_list);
         notices.push(notice(message, Milestone::Rollback));
     }
     let failure =

@@ -19,6 +19,8 @@ pub struct RollbackPlan {
     /// The nodes that have later packages than these, and keep them.
     pub left: Vec<String>,
     mark: Mark,
+    /// The packages that it goes back to have completed.
+    pub(super) goes_to_proven: bool,
 }
 
 impl RollbackPlan {
@@ -31,15 +33,20 @@ impl RollbackPlan {
         maps: ConfigMaps,
     ) -> Result<Self, String> {
         let revision = spec.revision();
-        if history.rolled_back() == Some(&revision) {
+        if history.holds_back(spec) {
             return Err("it has been rolled back already".into());
         }
         let records = nodes.into_iter().filter_map(|node| Some((&node.name, Record::of(node, rollout).ok()?)));
         let mut records: Vec<_> = records.collect();
         records.sort_by_key(|(name, _)| *name);
 
-        let sets: Vec<_> = history.sets.iter().filter(|set| set.revision != revision).collect();
-        let target = target(&sets, &revision, records.iter().map(|(_, record)| record))?;
+        // Until its work has completed, an edit such as of `env` is part of the same change.
+        let work = work_of(&spec.packages, false);
+        let is_proven = history.has_proven(&work);
+        let is_undone = |its_revision: &str, its_work: &str| its_revision == revision || !is_proven && its_work == work;
+        let sets: Vec<_> = history.sets.iter().filter(|set| !is_undone(&set.revision, &set.work)).collect();
+        let target = target(&sets, is_undone, records.iter().map(|(_, record)| record))?;
+        let goes_to_proven = target.is_some_and(|index| sets[index].has_completed);
         let earlier = match target {
             Some(index) => history.packages(rollout, &sets[index].revision, maps).ok_or(UNKNOWN)?,
             None => Packages::new(),
@@ -48,8 +55,9 @@ impl RollbackPlan {
         let (current, restored) = (Content::of_spec(&spec.packages), Content::of_spec(&packages));
         let newer = sets[..target.unwrap_or(sets.len())].iter().map(|set| set.content.clone());
         let mark = Mark {
-            from: revision,
-            work: work_of(&spec.packages, false),
+            from: revision.clone(),
+            work: work.clone(),
+            replaced: current.replaced_by(&restored),
             to: target.map(|index| sets[index].revision.clone()).unwrap_or_default(),
             restored: revision_of(&packages),
             newer: newer.filter(|content| *content != current && !restored.satisfies(content)).collect(),
@@ -61,7 +69,7 @@ impl RollbackPlan {
         records.retain(|(_, record)| !record.packages.is_empty() && !Content::of_record(record).satisfies(&restored));
         let (left, touched): (Vec<_>, Vec<_>) = records.into_iter().partition(|(_, record)| mark.leaves_alone(record));
         let [left, touched] = [left, touched].map(|nodes| nodes.into_iter().map(|(name, _)| name.clone()).collect());
-        Ok(Self { packages, touched, left, mark })
+        Ok(Self { packages, touched, left, mark, goes_to_proven })
     }
 
     /// Marks the revision as rolled back by a person. `generation` is that of the spec that the plan was made for.
@@ -71,7 +79,9 @@ impl RollbackPlan {
     }
 
     pub(crate) fn begin_on_failure(self, history: &mut History, generation: i64, why: String, now: Timestamp) {
-        store(history, Mark { generation, why, by: "onFailure".into(), is_automatic: true, ..self.mark }, now);
+        // The spec stays as it is, so any edit of the packages is meant.
+        let mark = Mark { replaced: Content::default(), is_automatic: true, ..self.mark };
+        store(history, Mark { generation, why, by: "onFailure".into(), ..mark }, now);
     }
 }
 
@@ -79,11 +89,23 @@ fn store(history: &mut History, mark: Mark, now: Timestamp) {
     let entry = HistoryEntry::new(now, "rolledBack", &mark.summary(), &mark.by);
     history.note(HistoryEntry { revision: mark.from.clone(), ..entry });
     // What was undone is no place to return to.
-    history.sets.retain(|set| set.revision != mark.from);
+    let is_proven = history.has_proven(&mark.work);
+    history.sets.retain(|set| set.revision != mark.from && (is_proven || set.work != mark.work));
     history.rollback = Some(mark);
 }
 
 impl Mark {
+    /// What is true once it has finished.
+    pub fn result(&self) -> String {
+        match some_of(&self.not_undone, 5).as_str() {
+            "" => "the nodes are back".into(),
+            packages if self.changes.is_empty() => {
+                format!("nothing could be undone, and touched nodes keep {packages}")
+            }
+            packages => format!("the nodes are back, but keep {packages}"),
+        }
+    }
+
     /// What goes back, what cannot, and why.
     pub fn summary(&self) -> String {
         let not_undone = some_of(&self.not_undone, 5);
@@ -101,13 +123,13 @@ const UNKNOWN: &str = "the packages that its nodes had before are not in its his
 /// The index of the set to go back to; `None` if the nodes had nothing.
 fn target<'a>(
     sets: &[&PackageSet],
-    revision: &str,
+    is_undone: impl Fn(&str, &str) -> bool,
     records: impl Iterator<Item = &'a Record>,
 ) -> Result<Option<usize>, String> {
     let (mut before, mut others) = (Vec::new(), Vec::new());
     for record in records {
         match &record.last_change {
-            Some(change) if change.revision == revision => before.push(change.before.clone()),
+            Some(change) if is_undone(&change.revision, &change.work) => before.push(change.before.clone()),
             _ => others.push(Content::of_record(record)),
         }
     }

@@ -1,7 +1,7 @@
 //! When `onFailure: Rollback` acts.
 
 use jiff::SignedDuration;
-use refit_api::OnFailure;
+use refit_api::{OnFailure, Reason};
 
 use super::RollbackPlan;
 use crate::admission::Pool;
@@ -23,14 +23,22 @@ pub(crate) fn check(
     let (rollout, history) = (&pool.rollout, pool.history.as_ref().ok()?);
     let is_armed = rollout.spec.on_failure == Some(OnFailure::Rollback) && rollout.is_running() && !rollout.deleting;
     // A rollback is never rolled back. Nor does one node that joins later take the others back.
-    let is_on_trial = !rollout.is_rolled_back() && !history.has_completed(&rollout.revision);
+    let has_completed = history.has_completed(&rollout.revision) || history.has_proven(&rollout.work);
+    let is_on_trial = !rollout.is_rolled_back() && !has_completed;
     let is_its_run = account.run.revision == rollout.revision && account.run.work == rollout.work;
     if !is_armed || !is_on_trial || !is_its_run || !account.retries.is_empty() {
         return None;
     }
     let why = cause(pool, account, clock)?;
     let nodes = pool.members.keys().filter_map(|name| view.nodes.get(name)).map(|node| &**node);
-    Some((why, RollbackPlan::new(history, &rollout.name, &rollout.spec, nodes, &|name| view.data_of(name))))
+    let plan = RollbackPlan::new(history, &rollout.name, &rollout.spec, nodes, &|name| view.data_of(name));
+    let is_revert = history.sets.iter().any(|set| set.work == rollout.work && set.is_revisited);
+    match plan {
+        Ok(plan) if is_revert && !plan.goes_to_proven => {
+            Some((why, Err("the spec has just come back from the packages that it would go to".into())))
+        }
+        plan => Some((why, plan)),
+    }
 }
 
 fn cause(pool: &Pool, account: &Account, clock: &Clock) -> Option<String> {
@@ -40,9 +48,14 @@ fn cause(pool: &Pool, account: &Account, clock: &Clock) -> Option<String> {
     let lost = account.lost.iter().find(|lost| lost.has_failed && !lost.is_doubtful);
     let lost =
         lost.filter(|_| account.run.count(Outcome::Lost) > 0).map(|lost| format!("the loss of node {}", lost.name));
-    let oldest = pool.failing.iter().min_by_key(|(_, since)| **since);
+    // Under a policy every failure counts. Without one, a drain that times out says nothing of the packages.
+    let has_policy = pool.rollout.spec.policy_name().is_some();
+    let is_of_drain =
+        |node: &str| pool.members[node].failure.as_ref().is_some_and(|f| f.reason == Reason::DrainTimeout);
+    let failing = pool.failing.iter().filter(|(node, _)| has_policy || !is_of_drain(node));
+    let oldest = failing.min_by_key(|(_, since)| **since);
     let describe = |node: &String| Some(format!("node {node}: {}", pool.members[node].failure.as_ref()?.message));
-    if pool.rollout.spec.policy_name().is_none() {
+    if !has_policy {
         return lost.or_else(|| describe(oldest.filter(|(_, since)| clock.has_passed(**since + PATIENCE))?.0));
     }
     let example = oldest.and_then(|(node, _)| describe(node)).or(lost)?;

@@ -213,7 +213,7 @@ impl Rollout {
         // It may hold a mark, so the spec's packages cannot be trusted without it.
         let history = history.as_ref().map_err(|cause| format!("ConfigMap {map} cannot be read: {cause}"))?;
         let Some(mark) = &history.rollback else { return Ok(()) };
-        let is_held = mark.from == self.declared.revision;
+        let is_held = history.holds_back(&self.spec);
         if is_held {
             let earlier = served_packages(history, mark, &self.name, &self.spec.packages, &|name| view.data_of(name));
             let missing = || format!("ConfigMap {map} has lost the packages of its rollback");

@@ -57,6 +57,15 @@ impl Content {
         some_of(changes, 5)
     }
 
+    /// The packages that are installed here, and that `new` has otherwise or not at all.
+    pub fn replaced_by(&self, new: &Self) -> Self {
+        let is_replaced = |(name, content): &(&String, &Option<_>)| match new.0.get(*name) {
+            Some(None) => false,
+            other => content.is_some() && other != Some(content),
+        };
+        Self(self.0.iter().filter(is_replaced).map(|(name, content)| (name.clone(), content.clone())).collect())
+    }
+
     /// The packages that are listed here and not in `new`.
     pub fn dropped_by<'a>(&'a self, new: &Self) -> Vec<&'a String> {
         self.0.keys().filter(|name| !new.0.contains_key(*name)).collect()

@@ -10,6 +10,7 @@ use refit_api::{Flavor, Package, Spec, safe_name};
 use refit_placement::Labels;
 
 use super::{Content, HistoryEntry, format_of, journal, stored_structs};
+use crate::rollout::work_of;
 
 pub(crate) type Packages = BTreeMap<String, Package>;
 
@@ -46,10 +47,13 @@ stored_structs! {
 
     pub(crate) struct PackageSet {
         pub revision: String,
-        pub content: Content,
-        /// How many ConfigMaps hold it. One of format 1 has none, and lies under its key of the history's own.
+        pub work: String,
+pub content: Content,
+/// How many ConfigMaps hold it. One of format 1 has none, and lies under its key of the history's own.
         pub parts: usize,
         pub has_completed: bool,
+/// The spec has come back to it from other work, which it may have been a way out of.
+pub is_revisited: bool,
     }
 
     /// Says that a revision has been rolled back.
@@ -63,7 +67,10 @@ stored_structs! {
         pub restored: String,
         /// The sets that came between. A node that has one, and was not touched, keeps it.
         pub newer: Vec<Content>,
-        /// The spec's at the time. Only a later one can be an edit that lifts the mark.
+        /// What `refit rollback` has taken out of the spec. It holds for any spec that has all of that again, as a manifest
+/// that is applied over the restored spec keeps fields of it, and so has another revision.
+pub replaced: Content,
+/// The spec's at the time. Only a later one can be an edit that lifts the mark.
         pub generation: i64,
         pub changes: String,
         pub not_undone: Vec<String>,
@@ -143,6 +150,14 @@ impl History {
         self.rollback.as_ref().map(|mark| &*mark.from)
     }
 
+    /// Whether other packages are served in place of this spec's.
+    pub fn holds_back(&self, spec: &Spec) -> bool {
+        self.rollback.as_ref().is_some_and(|mark| {
+            let has_it_again = !mark.replaced.is_empty() && Content::of_spec(&spec.packages).satisfies(&mark.replaced);
+            mark.from == spec.revision() || has_it_again
+        })
+    }
+
     pub fn lift_rollback(&mut self, now: Timestamp, by: &str) {
         if let Some(mark) = self.rollback.take() {
             let entry = HistoryEntry::new(now, "rollbackLifted", "the spec's own packages are served", by);
@@ -152,6 +167,11 @@ impl History {
 
     pub(crate) fn has_completed(&self, revision: &str) -> bool {
         self.seen.revision == revision && self.seen.is_complete
+    }
+
+    /// Whether packages with this work have completed at any time, as far as they are still known.
+    pub(crate) fn has_proven(&self, work: &str) -> bool {
+        self.sets.iter().any(|set| set.work == work && set.has_completed)
     }
 
     /// `None` if the set is not stored whole.
@@ -176,7 +196,8 @@ pub(crate) fn revision_of(packages: &Packages) -> String {
 
 impl PackageSet {
     pub fn of(packages: &Packages) -> Self {
-        Self { revision: revision_of(packages), content: Content::of_spec(packages), ..Self::default() }
+        let (revision, work) = (revision_of(packages), work_of(packages, false));
+        Self { revision, work, content: Content::of_spec(packages), ..Self::default() }
     }
 
     pub fn part_names(&self, rollout: &str) -> impl Iterator<Item = String> {

@@ -34,6 +34,10 @@ fn versions(world: &World) -> Vec<&str> {
     world.machines.values().map(|machine| machine.installed.get(&key).map_or("-", |(version, _)| version)).collect()
 }
 
+fn count(world: &World, version: &str) -> usize {
+    versions(world).iter().filter(|its| **its == version).count()
+}
+
 fn events(world: &World) -> Vec<String> {
     commands::history(world, "r").unwrap().entries().iter().map(|entry| entry.event.clone()).collect()
 }
@@ -81,8 +85,7 @@ fn a_gate_that_times_out_stops_the_rollout_or_takes_it_back() {
 
         world.alert = Some("firing".into());
         world.run(500);
-        let reached = versions(&world).iter().filter(|version| **version == "2.0.0").count();
-        assert_eq!((reached, stalled(&world)), (1, None), "{on_failure}");
+        assert_eq!((count(&world, "2.0.0"), stalled(&world)), (1, None), "{on_failure}");
         world.run(400);
         world.alert = None;
         world.run(600);
@@ -213,4 +216,81 @@ fn histories_are_bounded() {
     assert_eq!((events(&world).len(), maps), (100, 6));
     let of_node = HistoryEntry::of_node(world.node(0));
     assert_eq!((of_node.len(), &*of_node[9].message), (10, "kernel 58.0.0 -> 59.0.0"));
+}
+
+fn gated(more: Value) -> World {
+    let gates = json!({"prometheus": [{"url": "http://p", "query": "q"}], "timeout": "5m"});
+    let mut spec = json!({"onFailure": "Rollback", "gates": gates});
+    merge(&mut spec, &more);
+    fleet(spec)
+}
+
+#[test]
+fn a_revert_is_not_rolled_back_to_what_it_fled() {
+    for has_completed in [true, false] {
+        let mut world = gated(json!({"gates": {"approveAfterBatches": [2]}}));
+        if has_completed {
+            commands::approve(&mut world, "r");
+            world.settle();
+        }
+        set_version(&mut world, "2.0.0");
+        world.settle();
+        world.alert = Some("firing".into());
+        set_version(&mut world, "1.0.0");
+        world.run(3600);
+        assert_eq!(count(&world, "2.0.0"), 1, "{:?}", versions(&world));
+        assert_eq!(stalled(&world).as_deref(), Some("RolloutStopped"));
+    }
+}
+
+#[test]
+fn an_edit_of_a_bad_versions_settings_does_not_make_it_the_way_back() {
+    let mut world = gated(json!({}));
+    world.safety.budget = Some(2);
+    world.alert = Some("firing".into());
+    world.apply("r", json!({"interruptionBudget": {"count": 2}, "packages": {"kernel": {"version": "2.0.0"}}}));
+    world.settle();
+    world.apply("r", json!({"packages": {"kernel": {"env": [{"name": "DEBUG", "value": "1"}]}}}));
+    world.run(3600);
+    assert_eq!(versions(&world), ["1.0.0", "1.0.0", "1.0.0", "-"]);
+    assert_eq!(world.take_done(2), [""; 0]);
+}
+
+#[test]
+fn a_manifest_that_is_applied_over_the_restored_spec_stays_rolled_back() {
+    let mut world = fleet(json!({"packages": {"kernel": {"env": [{"name": "A", "value": "x"}]}}}));
+    let bad = json!({"gates": {"approveAfterBatches": [1]}, "packages": {"kernel": {"version": "2.0.0", "env": null}}});
+    world.apply("r", bad);
+    world.settle();
+    commands::roll_back(&mut world, "r");
+    world.settle();
+    // It leaves the `env` that the rollback has put back.
+    set_version(&mut world, "2.0.0");
+    world.run(600);
+    assert_eq!((count(&world, "1.0.0"), stalled(&world).as_deref()), (3, Some("RolledBack")));
+    set_version(&mut world, "3.0.0");
+    world.settle();
+    assert_eq!(count(&world, "3.0.0"), 1);
+}
+
+#[test]
+fn a_gate_times_out_for_nodes_that_were_skipped_at_first() {
+    let mut world = gated(automatic());
+    (1..3).for_each(|index| world.label(index, "skyhook.nvidia.com/ignore", "true"));
+    world.alert = Some("firing".into());
+    set_version(&mut world, "2.0.0");
+    world.settle();
+    assert_eq!(world.status("r").condition("Ready").unwrap().status, "True");
+    (1..3).for_each(|index| world.label(index, "skyhook.nvidia.com/ignore", "false"));
+    world.run(3600);
+    assert_eq!(versions(&world), ["1.0.0", "1.0.0", "1.0.0", "-"]);
+}
+
+#[test]
+fn a_drain_that_times_out_does_not_condemn_the_packages() {
+    let mut world = fleet(json!({"onFailure": "Rollback", "drainConfig": {"timeout": "1m"}}));
+    world.add_pod("stubborn", &name(1), json!({"metadata": {"labels": {"refuse": ""}}}));
+    set_version(&mut world, "2.0.0");
+    world.run(3600);
+    assert_eq!((world.summary("r"), versions(&world)[0]), ("erroring 1/4 DrainTimeout".into(), "2.0.0"));
 }

@@ -1,6 +1,6 @@
 //! `refit retry`: one write to the ledger, which the operator then carries out on the nodes. It also lifts a rollback.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use refit_api::{NodeKey, Progress, Reason};
 use refit_engine::{History, Retried, RetryScope, recorded_failure, some_of, was_released};
@@ -46,8 +46,12 @@ pub async fn run(cluster: &Cluster<'_>, name: &str, arguments: &[String]) -> Res
     if !lines.is_empty() {
         history::note(cluster, &rollout, "retried", &lines.join("; ")).await;
     }
-    if arguments.is_empty() && lift_rollback(cluster, &rollout).await? {
-        lines.push("the rollback is lifted, and the spec's packages are tried again".into());
+    // Lifting a rollback is never a side effect of retrying something else.
+    if let Some(rollback) = rollout.status.rollback.as_ref().filter(|_| arguments.is_empty() && lines.is_empty()) {
+        ensure!(rollback.finished, "the rollback of {name} has not finished, so it stays; see refit status {name}");
+        if lift_rollback(cluster, &rollout).await? {
+            lines.push("the rollback is lifted, and the spec's packages are tried again".into());
+        }
     }
     lines.iter().for_each(|line| say!("{prefix}{line}"));
     if !lines.is_empty() {
@@ -62,12 +66,9 @@ pub async fn run(cluster: &Cluster<'_>, name: &str, arguments: &[String]) -> Res
 
 /// Whether the spec's packages were held back.
 async fn lift_rollback(cluster: &Cluster<'_>, rollout: &Rollout) -> Result<bool> {
-    if rollout.status.rollback.is_none() {
-        return Ok(false);
-    }
-    let (user, revision) = (cluster.user().await, rollout.spec.revision());
+    let user = cluster.user().await;
     let lift = |history: &mut History| {
-        let is_held = history.rolled_back() == Some(&revision);
+        let is_held = history.holds_back(&rollout.spec);
         if is_held {
             history.lift_rollback(Timestamp::now(), &user);
         }

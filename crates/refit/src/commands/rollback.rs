@@ -5,7 +5,7 @@
 use anyhow::{Context, Result, anyhow, ensure};
 use http::Method;
 use jiff::Timestamp;
-use refit_api::{Package, Spec, keys};
+use refit_api::{Package, Progress, Spec, keys};
 use refit_engine::{RollbackPlan, some_of};
 use serde_json::json;
 
@@ -45,6 +45,10 @@ pub async fn run(cluster: &Cluster<'_>, Named { name, confirm }: &Named) -> Resu
     let mark = |history: &mut _| plan.begin(history, generation.unwrap_or_default(), &user, Timestamp::now());
     history::change(cluster, &rollout, mark).await?.with_context(|| format!("{name} has lost its history"))?;
     say!("{} {name:?} rolled back; applying the same packages again does not undo this", rollout.flavor.kind());
+
+    if matches!(rollout.status.status, Some(Progress::Paused | Progress::Disabled)) {
+        say!("No node goes back while it is {}", rollout.status.status.unwrap_or_default());
+    }
 
     // A restored spec would take the nodes along that the rollback leaves as they are.
     if !plan.left.is_empty() {

@@ -141,6 +141,13 @@ fn rows(rollout: &Rollout) -> Vec<(&'static str, String)> {
     }));
     rows.extend(rollback(status).map(|rollback| ("Rollback", style(rollback).red().to_string())));
     rows.extend(
+        status
+            .rollback
+            .iter()
+            .find(|rollback| rollback.finished)
+            .map(|_| ("To go on", format!("edit the packages, or try them again: refit retry {}", rollout.meta.name))),
+    );
+    rows.extend(
         (!status.skipped_nodes.is_empty())
             .then(|| ("Skipped", format!("{}, until they can be had", some_of(&status.skipped_nodes, 6)))),
     );

@@ -51,7 +51,12 @@ fn commands_read_and_steer_a_rollout() -> Result<()> {
     assert_eq!(expect(&lab, "node status nothing -o json", &[]), "[]\n");
     expect(&lab, "package status foo --skyhook r -o wide", &["Packages: foo:1.0.0", "RESTARTS", "apply   erroring"]);
     expect(&lab, "package status foo --nodewright r -o yaml", &["nodeName: node-01"]);
-    expect(&lab, "package logs foo --skyhook r", &["Container: foo-init [Exit: 1], Node: node-01 <=="]);
+    // A simulated kubelet serves no logs.
+    let (code, logs) = refit(&lab, "package logs foo --skyhook r");
+    assert!(
+        code == 1 && logs.contains("Container: foo-init [Exit: 1], Node: node-01 <==") && logs.contains("node-00"),
+        "{logs}"
+    );
     assert!(plugin(&lab, "kubectl-nodewright", "node status", "").1.contains("RUNTIME-REQUIRED-CORDON"));
     assert!(plugin(&lab, "kubectl-skyhook", "--version", "").1.starts_with("Skyhook plugin: v"));
     expect(&lab, "version", &["Refit operator:\tunknown ("]);
@@ -207,7 +212,7 @@ fn logs_go_by_exact_name_and_a_reset_lifts_an_orphaned_cordon() -> Result<()> {
     let interrupting = package(json!({"interrupt": {"type": "noop"}}));
     let rollout = skyhook("r", json!({"packages": {"foo": interrupting, "foo-bar": interrupting}}));
     lab.create(&rollout)?;
-    let logs = |package: &str| expect(&lab, &format!("package logs {package} --skyhook r"), &[]);
+    let logs = |package: &str| refit(&lab, &format!("package logs {package} --skyhook r")).1;
     lab.until("all pods run", || {
         ["foo", "foo-bar"].iter().all(|package| logs(package).matches("==> Pod").count() == 2)
     })?;

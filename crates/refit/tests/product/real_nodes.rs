@@ -305,6 +305,11 @@ fn a_bad_version_goes_back_by_itself_under_gitops_beside_a_dead_node() -> Result
             until_waiting(lab, &rollout, "StageFailed")?;
             let failed = each(nodes, "cat /version")?;
             let canary = failed.iter().position(|version| version == "2.0.0").unwrap();
+            let logs: Vec<Value> = serde_json::from_str(&expect(lab, "package logs motd --rollout r -o json", &[]))?;
+            let has_log = |node: usize, source: &str| {
+                logs.iter().any(|log| log["node"] == NODES[node] && log[source].is_string())
+            };
+            assert!(has_log(canary, "pod") && has_log(1 - canary, "file"), "{logs:?}");
             lab.until_status(&rollout, |status| status["rollback"]["finished"] == true)?;
             assert_eq!(each(nodes, "cat /version")?, ["1.0.0"; 2]);
             assert_eq!(each(nodes, "stat -c %y /version")?[1 - canary], written[1 - canary]);
@@ -312,7 +317,7 @@ fn a_bad_version_goes_back_by_itself_under_gitops_beside_a_dead_node() -> Result
             let story = ["StageFailed", "is rolled back: motd 2.0.0 -> 1.0.0", "the nodes are back"];
             lab.until("the notifications have told the story", || story.into_iter().all(is_told))?;
             expect(lab, "history --rollout r", &["gitops", "motd 1.0.0 -> 2.0.0", "rolledBack", "onFailure"]);
-            expect(lab, &format!("history {}", NODES[canary]), &["failed", "rollback of motd 2.0.0 -> 1.0.0"]);
+            expect(lab, &format!("history {}", NODES[canary]), &["failed", "rolled back: motd 2.0.0 -> 1.0.0"]);
 
             commit("3.0.0");
             lab.until_status(&rollout, |status| has(status, "motd:3.0.0") && status["rollback"].is_null())?;

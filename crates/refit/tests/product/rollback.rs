@@ -74,9 +74,32 @@ fn history_tells_what_happened_and_who_did_it() -> Result<()> {
     expect(&lab, "history --rollout r", &["flux", "kernel 1.0.0 -> 2.0.0", "refit (admin)", "past batch 1"]);
     assert_eq!(events(&lab, "node-00")?, ["succeeded", "failed", "succeeded"]);
     assert_eq!(events(&lab, "node-01")?, ["succeeded"]);
-    expect(&lab, "history node-00", &["flux", "rollback of kernel 2.0.0 -> 1.0.0", "admin"]);
+    expect(&lab, "history node-00", &["flux", "rolled back: kernel 2.0.0 -> 1.0.0", "admin"]);
     assert!(refit(&lab, "history r").1.contains("refit history --rollout r"));
     Ok(())
+}
+
+#[test]
+fn retry_lifts_a_rollback_only_once_it_has_finished() -> Result<()> {
+    let (_operator, kubelet, lab) = cluster(Parts::ApiServer, 1)?;
+    let rollout = skyhook("r", json!({"packages": rebooting()}));
+    lab.create(&rollout)?;
+    lab.until_complete(&rollout)?;
+    edit(&lab, &rollout, version("2.0.0"))?;
+    lab.until_complete(&rollout)?;
+    kubelet.set_fate(|_| Fate::Fail);
+    expect(&lab, "rollback r -y", &[]);
+    edit(&lab, &rollout, version("2.0.0"))?;
+    until_waiting(&lab, &rollout, "StageFailed")?;
+    kubelet.set_fate(|_| Fate::Hang);
+    assert!(!expect(&lab, "retry r", &["to be tried again"]).contains("lifted"));
+    until_waiting(&lab, &rollout, "StageRunning")?;
+    assert!(refit(&lab, "retry r").1.contains("has not finished, so it stays"));
+    kubelet.set_fate(|_| Fate::Succeed);
+    lab.until_status(&rollout, |status| status["rollback"]["finished"] == true)?;
+    expect(&lab, "retry r", &["the rollback is lifted"]);
+    lab.until_status(&rollout, |status| status["status"] == "complete" && status["packageList"] == "kernel:2.0.0")
+        .map(drop)
 }
 
 #[test]

@@ -101,7 +101,7 @@ fn a_rollout_shows_itself_in_status_events_pods_and_metrics() -> Result<()> {
     let node = lab.get(&node_path(1));
     assert_eq!(
         Vec::from_iter(node["metadata"]["annotations"].as_object().unwrap().keys()),
-        ["skyhook.nvidia.com/nodeState_r", "skyhook.nvidia.com/version_r"]
+        ["refit.dev/history", "skyhook.nvidia.com/nodeState_r", "skyhook.nvidia.com/version_r"]
     );
     assert_eq!(node["status"]["conditions"].as_array().unwrap().len(), 1);
     process.signal(rustix::process::Signal::TERM)?;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use refit_api::Reason;
 
 use super::{Closed, Facts, Health, Next};
-use crate::Rollout;
+use crate::admission::Pool;
 use crate::clock::{Clock, whole_seconds};
 use crate::stored::Run;
 use crate::wait::Wait;
@@ -25,9 +25,12 @@ pub(in crate::admission) fn cause_in(message: &str) -> Option<&str> {
 }
 
 /// Keeps each compartment's time. It runs only between two batches, and only while nothing else holds the next.
-pub(in crate::admission) fn follow(run: &mut Run, rollout: &Rollout, symptoms: &Symptoms, clock: &Clock) {
+pub(in crate::admission) fn follow(run: &mut Run, pool: &Pool, symptoms: &Symptoms, clock: &Clock) {
+    let rollout = &pool.rollout;
     let timeout = rollout.spec.gates.as_ref().and_then(|gates| gates.timeout).filter(|timeout| !timeout.is_zero());
-    let timeout = timeout.filter(|_| run.has_started_a_batch() && !run.is_complete);
+    // A run is complete also if `skipUnavailable` has passed over most nodes.
+    let has_completed = run.is_complete && (pool.has_completed() || rollout.is_rolled_back());
+    let timeout = timeout.filter(|_| run.has_started_a_batch() && !has_completed);
     for (index, compartment) in rollout.compartments.iter().enumerate() {
         let Some(batches) = run.batches.get_mut(&compartment.name) else { continue };
         match timeout.zip(symptoms.get(&index)) {

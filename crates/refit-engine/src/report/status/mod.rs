@@ -158,7 +158,7 @@ fn warnings(survey: &Survey, Fleet { settings, view, .. }: &Fleet, now: Timestam
     }
     warnings.extend(rollout.policy_warnings.iter().cloned());
     for (index, package) in rollout.packages.iter().enumerate() {
-        if package.spec.is_marked_for_uninstall() && !is_installed(pool, index) {
+        if package.spec.is_marked_for_uninstall() && !is_installed(pool, index) && !rollout.is_rolled_back() {
             let name = &package.name;
             warnings.push(format!(
                 "spec.packages.{name}.uninstall.apply is set, and no node has the package: nothing runs"

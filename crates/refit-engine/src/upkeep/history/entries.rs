@@ -78,7 +78,8 @@ pub(super) fn note_progress(history: &mut History, pool: &Pool, account: &Accoun
         let mark = history.rollback.as_mut().filter(|mark| !mark.is_finished && pool.has_rolled_back(account));
         if let Some(mark) = mark {
             mark.is_finished = true;
-            note(history, now, "rollbackFinished", "the nodes that it had touched are back", "");
+            let result = mark.result();
+            note(history, now, "rollbackFinished", &result, "");
         }
     } else if !history.seen.is_complete && has_reached_its_nodes(pool, account) {
         history.seen.is_complete = true;

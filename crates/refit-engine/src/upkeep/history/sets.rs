@@ -22,40 +22,49 @@ pub(super) fn keep(history: &mut History, fleet: &Fleet, rollout: &Rollout) -> V
     let maps = |name: &str| fleet.view.data_of(name);
     let mut wanted = history.part_names(&rollout.name);
     let mut writes = Vec::new();
-    let mut sets = history.sets.clone();
-    if !rollout.is_rolled_back() {
-        let known = sets.iter().position(|set| set.revision == rollout.revision).map(|index| sets.remove(index));
-        sets.insert(0, known.unwrap_or_else(|| PackageSet::of(&rollout.spec.packages)));
-        sets[0].has_completed |= history.has_completed(&rollout.revision);
-    }
-    sets.retain_mut(|set| {
-        let is_in_place = |name: String| fleet.view.config_maps.get(&name).is_some_and(|map| is_owned(map, rollout));
-        if set.parts > 0 && set.part_names(&rollout.name).all(is_in_place) {
-            return true;
+    let mut sets = Vec::new();
+    for mut set in with_the_current_first(history, rollout) {
+        let is_in_place = |name: &String| fleet.view.config_maps.get(name).is_some_and(|map| is_owned(map, rollout));
+        if set.parts > 0 && set.part_names(&rollout.name).all(|name| is_in_place(&name)) {
+            sets.push(set);
+            continue;
         }
         let stored = history.packages(&rollout.name, &set.revision, &maps);
         let served = Some(&rollout.spec.packages).filter(|_| set.revision == rollout.revision);
-        let Some(packages) = stored.as_ref().or(served) else { return false };
-        let parts = split(packages);
-        let in_parts = PackageSet { parts: parts.len(), ..set.clone() };
-        let before = writes.len();
-        for (name, text) in in_parts.part_names(&rollout.name).zip(parts) {
-            if !is_in_place(name.clone()) {
-                let data = [(PART_KEY.into(), text)].into();
-                writes.push(manifest::history(rollout, &name, data, &fleet.view, &fleet.settings));
-            }
-            wanted.push(name);
+        let Some(texts) = stored.as_ref().or(served).map(split) else { continue };
+        let names: Vec<_> = PackageSet { parts: texts.len(), ..set.clone() }.part_names(&rollout.name).collect();
+        for (name, text) in names.iter().zip(texts).filter(|(name, _)| !is_in_place(name)) {
+            let data = [(PART_KEY.into(), text)].into();
+            writes.push(manifest::history(rollout, name, data, &fleet.view, &fleet.settings));
         }
-        if writes.len() == before {
-            set.parts = in_parts.parts;
+        if names.iter().all(is_in_place) {
+            set.parts = names.len();
+            sets.push(set);
+        } else if stored.is_some() {
+            sets.push(set);
         }
-        writes.len() == before || stored.is_some()
-    });
+        wanted.extend(names);
+    }
     history.sets = without_the_oldest(sets, history);
 
     let parts = fleet.view.config_maps.values().filter(|map| is_owned(map, rollout) && map.data.contains_key(PART_KEY));
     writes.extend(parts.filter(|map| !wanted.contains(&map.meta.name)).map(deletion));
     writes
+}
+
+/// What a rollback serves keeps its place.
+fn with_the_current_first(history: &History, rollout: &Rollout) -> Vec<PackageSet> {
+    let mut sets = history.sets.clone();
+    if rollout.is_rolled_back() {
+        return sets;
+    }
+    let follows_other_work = sets.first().is_some_and(|latest| latest.work != rollout.work);
+    let is_revisited = sets.iter().any(|set| set.work == rollout.work && (follows_other_work || set.is_revisited));
+    let known = sets.iter().position(|set| set.revision == rollout.revision).map(|index| sets.remove(index));
+    let mut current = known.unwrap_or_else(|| PackageSet::of(&rollout.spec.packages));
+    current.has_completed |= history.has_completed(&rollout.revision);
+    sets.insert(0, PackageSet { is_revisited, ..current });
+    sets
 }
 
 fn without_the_oldest(sets: Vec<PackageSet>, history: &History) -> Vec<PackageSet> {

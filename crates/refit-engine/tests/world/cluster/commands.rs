@@ -84,7 +84,7 @@ fn store_history(world: &mut World, rollout: &str, history: &History) {
 pub fn lift_rollback(world: &mut World, rollout: &str) {
     let Some(mut history) = history(world, rollout) else { return };
     let Ok(spec) = Spec::deserialize(&world.rollout(rollout).unwrap()["spec"]) else { return };
-    if history.rolled_back() == Some(&spec.revision()) {
+    if history.holds_back(&spec) {
         history.lift_rollback(world.now, "admin");
         safety::observe(world, Event::Edited(rollout));
         store_history(world, rollout, &history);

@@ -30,14 +30,18 @@ pub async fn files(
     // Step logs are filed under the name in the image's config.json, which is most often the image's.
     let names = [name, ImageRef::parse(&package.image).repository.rsplit('/').next().unwrap_or(name)]
         .map(|name| format!("{name}/"));
+    // The spec's version may not have reached this node.
+    let state = cluster.state(node, &rollout.meta.name).unwrap_or_default();
+    let versions =
+        state.entries().filter(|entry| entry.name == name).map(|entry| &entry.version).chain([&package.version]);
+    let versions: Vec<_> = versions.map(|version| format!("/{}", version.trim_start_matches('v'))).collect();
     let mut dirs = list("").await?;
     dirs.retain(|dir| names.contains(dir));
     let mut files = Vec::new();
     while let Some(dir) = dirs.pop() {
         let (deeper, here): (Vec<_>, Vec<_>) = list(&dir).await?.into_iter().partition(|entry| entry.ends_with('/'));
-        let is_current = |dir: &String| {
-            dir.matches('/').count() != 2 || dir.contains(&format!("/{}", package.version.trim_start_matches('v')))
-        };
+        let is_current =
+            |dir: &String| dir.matches('/').count() != 2 || versions.iter().any(|version| dir.contains(version));
         dirs.extend(deeper.into_iter().filter(is_current));
         files.extend(here);
     }

@@ -52,10 +52,10 @@ pub async fn run(cluster: &Cluster<'_>, arguments: &LogsArgs) -> Result<()> {
             true
         }
     };
-    if has_found_any {
-        Ok(())
-    } else {
-        cluster.did_nothing(&format!("No pods found for package {package:?} with a log"))
+    match has_found_any {
+        true => Ok(()),
+        false if containers.is_empty() => cluster.did_nothing(&format!("No pods found for package {package:?}")),
+        false => cluster.did_nothing(&format!("No log of package {package:?} can be read")),
     }
 }
 

@@ -8,7 +8,7 @@ use refit_engine::compartments_of;
 use refit_placement::Node;
 use serde::Serialize;
 
-use self::remedy::Situation;
+use self::remedy::{Situation, after_rollback};
 use super::{logs, rollback};
 use crate::annotations::{annotation, record};
 use crate::cluster::{Cluster, Rollout};
@@ -75,7 +75,12 @@ pub async fn run(cluster: &Cluster<'_>, name: &str) -> Result<()> {
             rollout: name.clone(),
             status,
             packages: state.entries().map(|e| format!("{} {} {}/{}", e.name, e.version, e.stage, e.state)).collect(),
-            remedy: cause.as_ref().and_then(|(reason, message)| situation.remedy(*reason, message)),
+            remedy: match &cause {
+                Some((reason, message)) => situation.remedy(*reason, message),
+                None => {
+                    rollout.status.rollback.iter().find(|rollback| rollback.finished).map(|_| after_rollback(rollout))
+                }
+            },
             reason: cause.as_ref().map(|(reason, _)| *reason),
             message: cause.map(|(_, message)| message),
             rollback: rollout.status.rollback.as_ref().map(|rollback| rollback.message.clone()),

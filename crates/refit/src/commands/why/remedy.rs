@@ -62,9 +62,9 @@ impl Situation<'_> {
                 "make sure that the spec names no packages that were rolled back, then kubectl delete configmap -n {namespace} {history}"
             ),
             Reason::RollbackFailed => {
-                format!("mend that node, then refit retry {name} {}", message.rsplit(' ').next()?)
+                format!("mend that node, then refit retry {name}")
             }
-            Reason::RolledBack => format!("{}; or try them again: refit retry {name}", edit("correct the packages")),
+            Reason::RolledBack => after_rollback(rollout),
             Reason::NodeCordoned => format!("kubectl uncordon {node}"),
             Reason::PodPending => {
                 format!("kubectl describe pod -n {namespace} -l {}={name}", rollout.flavor.key("name"))
@@ -135,6 +135,11 @@ impl Situation<'_> {
             | Reason::Rebooting => return None,
         })
     }
+}
+
+pub(super) fn after_rollback(rollout: &Rollout) -> String {
+    let (name, kind) = (&rollout.meta.name, rollout.flavor.singular());
+    format!("correct the packages: kubectl edit {kind} {name}; or try them again: refit retry {name}")
 }
 
 /// The namespace and name, where the operator has judged the budget itself.

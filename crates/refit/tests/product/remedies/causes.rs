@@ -331,6 +331,7 @@ fn around_a_rollback(scene: &Scene) -> Result<()> {
     }
     anyhow::ensure!(roll_back().contains("It leaves 1 node with later packages alone"));
     expect(scene.lab, &format!("node unignore {}", scene.node(1)), &[]);
+    scene.until(|status| status["rollback"]["finished"] == true)?;
     scene.why(1)?.run("refit retry")?;
     scene.until(|status| status["rollback"].is_null())
 }
