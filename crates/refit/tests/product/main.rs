@@ -25,6 +25,7 @@ mod remedies;
 mod retry;
 mod rollback;
 mod rollouts;
+mod stuck;
 mod support;
 mod unwell;
 mod upstream;

@@ -146,18 +146,13 @@ fn write(world: &mut World, write: &Write) -> Outcome {
     }
     let logs_batches = write.key == LEDGER && world.batches.is_some();
     let before = logs_batches.then(|| accounts(world));
-    let of_history = write.body["data"]["history.json"]
-        .is_string()
-        .then(|| write.body["metadata"]["ownerReferences"][0]["name"].as_str())
-        .flatten();
-    let rolled_back = |world: &World| Some(commands::history(world, of_history?)?.rolled_back()?.to_owned());
-    let was_rolled_back = rolled_back(world);
+    let owner = write.body["metadata"]["ownerReferences"][0]["name"].as_str().unwrap_or_default();
+    let is_history = write.body["data"]["history.json"].is_string();
+    let mark_before = is_history.then(|| rolled_back(world, owner));
     world.status_writes += usize::from(write.verb == Verb::ReplaceStatus);
     let outcome = world.server.write(write);
-    if let Some(rollout) =
-        of_history.filter(|_| rolled_back(world).is_some_and(|revision| Some(revision) != was_rolled_back))
-    {
-        safety::observe(world, safety::Event::RolledBack(rollout));
+    if mark_before.is_some_and(|before| rolled_back(world, owner).is_some_and(|mark| Some(mark) != before)) {
+        safety::observe(world, safety::Event::RolledBack(owner));
     }
     if let Outcome::Done(_) = outcome {
         world.notices.extend(write.notices.iter().cloned());
@@ -170,6 +165,11 @@ fn write(world: &mut World, write: &Write) -> Outcome {
         world.batches.as_mut().unwrap().extend(batches);
     }
     outcome
+}
+
+/// The revision that the rollout's history marks.
+fn rolled_back(world: &World, rollout: &str) -> Option<String> {
+    commands::history(world, rollout)?.rolled_back().map(String::from)
 }
 
 fn accounts(world: &World) -> Value {
