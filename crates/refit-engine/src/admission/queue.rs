@@ -170,7 +170,7 @@ impl<'a> Admission<'a> {
     }
 
     fn ask_gates(&mut self, pool: &Pool, compartment: usize, is_first: bool) -> Option<Wait> {
-        // A rollback has no canary: the nodes that it does not take back pass no gate.
+        // A rollback has no canary: the gates hold even the first of the nodes that it does not take back.
         let facts = self.gate_facts(pool, compartment, is_first && !self.account(pool).run.waives_gates);
         let closed = self.cx.checks.gates.iter().find_map(|gate| gate(&facts))?;
         // An approval can be given while another gate holds, but not before its batch is over.
