@@ -28,6 +28,12 @@ pub(crate) fn adopt(scene: &Scene, origin: Origin, state: &mut NodeState, record
             for (package, entry) in unrecorded(scene, state, record) {
                 record.packages.insert(package.name.clone(), record_of(package, entry, Digests::new(), &[]));
             }
+            // So have those that the spec does not name now. It may name them later, and with files.
+            for entry in state.entries() {
+                let interrupted = entry.stage == Stage::PostInterrupt;
+                let left = PackageRecord { version: entry.version.clone(), interrupted, ..PackageRecord::default() };
+                record.packages.entry(entry.name.clone()).or_insert(left);
+            }
         }
     }
 }

@@ -42,7 +42,8 @@ pub(super) fn is_proven(facts: &Facts, order: &InterruptOrder) -> bool {
         true => has_rebooted(facts, order) || order.inherited && finished.is_some_and(has_settled),
         false => finished.is_some(),
     };
-    has_happened && facts.is_usable()
+    // A node that is let go while it is down keeps its proof, or it would be rebooted again on its return.
+    has_happened && (facts.is_usable() || blocker::is_given_up(facts))
 }
 
 /// Takes in what has become of the interrupt, short of its proof.

@@ -34,8 +34,10 @@ pub(super) fn forget_what_was_undone(scene: &Scene, state: &mut NodeState, recor
     let mut withheld = rollout.held_rollback().map(|mark| mark.not_undone.clone()).unwrap_or_default();
     withheld.retain(|name| record.packages.get(name).is_some_and(|package| !package.interrupted));
     let is_undone = |name: &str| match (undone, rollout.package(name)) {
+        // What a reboot leaves of it has yet to be uninstalled.
+        (_, Some(package)) if package.uninstall => false,
         (Reapply::All, _) => true,
-        (Reapply::ThoseThatDoNotReboot, Some(package)) => !package.reboots() && !package.uninstall,
+        (Reapply::ThoseThatDoNotReboot, Some(package)) => !package.reboots(),
         (Reapply::ThoseThatDoNotReboot, None) => withheld.iter().any(|other| other == name),
     };
     if !state.entries().any(|entry| is_undone(&entry.name)) {

@@ -421,3 +421,49 @@ fn an_uninstall_after_a_failed_upgrade_leaves_no_version_behind() {
         assert_eq!(world.take_done(0), done);
     }
 }
+
+#[test]
+fn a_reboot_does_not_stand_in_for_an_uninstall() {
+    let mut world = World::with(1, Settings { reapply_on_reboot: true, ..Settings::default() });
+    world.apply("r", json!({"packages": {"pkg": package(json!({"uninstall": {"enabled": true}}))}}));
+    world.settle();
+    world.done.clear();
+    world.apply("r", json!({"packages": {"pkg": {"uninstall": {"apply": true}}}}));
+    boot(&mut world, "n00");
+    world.settle();
+    assert_eq!(world.take_done(0), ["pkg uninstall"]);
+}
+
+#[test]
+fn a_package_that_an_earlier_rollout_left_gets_the_files_that_it_is_given_later() {
+    let mut world = World::new(1);
+    world.apply("r", json!({"packages": {"pkg": package(json!({}))}}));
+    world.settle();
+    world.delete("r");
+    world.settle();
+    world.apply("r", json!({"packages": {"other": package(json!({}))}}));
+    world.settle();
+    world.done.clear();
+    world.apply("r", json!({"packages": {"pkg": package(json!({"configMap": {"a": "1"}}))}}));
+    world.settle();
+    assert_eq!(world.take_done(0), ["pkg config"]);
+}
+
+#[test]
+fn a_node_that_is_let_go_after_its_reboot_is_not_rebooted_again() {
+    let mut world = World::new(1);
+    world.fate = failing("boot", Fate::Hang);
+    world.apply("r", json!({"nodeSelectors": {"matchLabels": {"pool": "gpu"}}, "packages": rebooting()}));
+    world.settle();
+    boot(&mut world, "n00");
+    world.set_condition("n00", "Ready", false);
+    world.label(0, "skyhook.nvidia.com/ignore", "true");
+    world.label(0, "pool", "none");
+    world.settle();
+    world.done.clear();
+    world.set_condition("n00", "Ready", true);
+    world.label(0, "skyhook.nvidia.com/ignore", "false");
+    world.label(0, "pool", "gpu");
+    world.settle();
+    assert_eq!(world.take_done(0), ["kernel post-interrupt"]);
+}

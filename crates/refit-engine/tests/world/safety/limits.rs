@@ -50,11 +50,19 @@ fn zone<'a>(world: &'a World, node: &str) -> Option<&'a String> {
     world.machines[node].labels.get("zone")
 }
 
+fn is_wanted(world: &World, node: &str) -> bool {
+    world.server.nodes[node].labels.iter().any(|(key, status)| key.contains("/status_") && status == "waiting")
+}
+
 pub fn observe(safety: &mut Safety, world: &World, event: Event) {
     match event {
         Event::Patching(patch) if patch.unschedulable == Some(true) => {
             check_taking(safety, world, &patch.name);
             check_one_control_plane_node(safety, world, &patch.name);
+        }
+        // Another rollout may have been given the node while it was out, and so at no cost to its limits.
+        Event::Patching(patch) if patch.unschedulable == Some(false) && is_wanted(world, &patch.name) => {
+            safety.limits.recoveries.insert(patch.name.clone(), world.now);
         }
         // The agent does nothing on a machine that has booted since the order.
         Event::Creating(work) if work.reboots() && work.order.node.boot_id != world.machines[&work.node].boot_id() => {}
