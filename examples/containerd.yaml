@@ -11,16 +11,12 @@ spec:
     - {key: node-role.kubernetes.io/control-plane, operator: Exists}
   packages:
     containerd:
-      version: 1.0.0
-      image: localhost/shell
+      host:
+        files:
+          - path: /etc/systemd/system/containerd.service.d/limits.conf
+            content: |
+              [Service]
+              TasksMax=32768
+        check: test "$(systemctl show --value -p TasksMax containerd)" = 32768
       interrupt: {type: service, services: [containerd]}
-      configInterrupts:
-        limits.conf: {type: service, services: [containerd]}
-      configMap:
-        limits.conf: |
-          [Service]
-          TasksMax=32768
-        config.sh: |
-          install -D -m 644 limits.conf /etc/systemd/system/containerd.service.d/limits.conf
-        post-interrupt-check.sh: |
-          test "$(systemctl show --value -p TasksMax containerd)" = 32768
+      uninstall: {enabled: true}

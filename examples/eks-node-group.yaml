@@ -15,6 +15,7 @@ spec:
     loadBalancerWait: 5s
   packages:
     restart:
+      # Raise this for the next reboot.
       version: 1.0.0
-      image: localhost/shell
+      host: {}
       interrupt: {type: reboot}

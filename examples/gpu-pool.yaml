@@ -1,4 +1,5 @@
 # A driver for the GPU nodes of generation 9 and later. One canary goes first, then `refit approve gpu-pool`.
+# An edit of `apply` rolls out the same way.
 apiVersion: skyhook.nvidia.com/v1alpha1
 kind: Skyhook
 metadata:
@@ -24,14 +25,10 @@ spec:
     approveAfterBatches: [1]
   packages:
     driver:
-      version: 1.0.0
-      image: localhost/shell
+      host:
+        apply: DEBIAN_FRONTEND=noninteractive apt-get --yes install nvidia-driver-580-server
+        check: nvidia-smi
       interrupt: {type: reboot}
-      configMap:
-        apply.sh: |
-          DEBIAN_FRONTEND=noninteractive apt-get --yes install nvidia-driver-580-server
-        post-interrupt-check.sh: |
-          nvidia-smi
 ---
 apiVersion: skyhook.nvidia.com/v1alpha1
 kind: DeploymentPolicy

@@ -1,5 +1,5 @@
 # A kubeadm upgrade. With `controlPlaneFirst` a control-plane node is number 0, and no worker starts
-# until all of them are finished. Change `version` for the next upgrade.
+# until all of them are finished. Change `version` in the script for the next upgrade.
 apiVersion: skyhook.nvidia.com/v1alpha1
 kind: Skyhook
 metadata:
@@ -13,15 +13,9 @@ spec:
     - {key: node-role.kubernetes.io/control-plane, operator: Exists}
   packages:
     kubernetes:
-      version: 1.0.0
-      image: localhost/shell
-      interrupt: {type: service, services: [kubelet]}
-      configInterrupts:
-        version: {type: service, services: [kubelet]}
-      configMap:
-        version: 1.34.3
-        config.sh: |
-          version=$(cat version)
+      host:
+        apply: |
+          version=1.34.3
           export DEBIAN_FRONTEND=noninteractive
           apt-get update
           apt-get --yes --allow-change-held-packages install "kubeadm=$version-*"
@@ -31,3 +25,4 @@ spec:
             kubeadm upgrade node
           fi
           apt-get --yes --allow-change-held-packages install "kubelet=$version-*"
+      interrupt: {type: service, services: [kubelet]}

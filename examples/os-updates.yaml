@@ -1,9 +1,10 @@
-# OS updates with a reboot, on Friday nights and one zone at a time. Change `round` to run again.
+# OS updates with a reboot, on Friday nights and one zone at a time. A node with nothing to update is left alone.
 apiVersion: skyhook.nvidia.com/v1alpha1
 kind: Skyhook
 metadata:
   name: os-updates
 spec:
+  drift: {checkEvery: 1h, repair: true}
   updateConfig:
     maxUnavailable: 20%
     failureDomain: topology.kubernetes.io/zone
@@ -18,14 +19,14 @@ spec:
     - {key: node-role.kubernetes.io/control-plane, operator: Exists}
   packages:
     os-updates:
-      version: 1.0.0
-      image: localhost/shell
-      interrupt: {type: reboot}
-      configInterrupts:
-        round: {type: reboot}
-      configMap:
-        round: "1"
-        config.sh: |
+      host:
+        # It goes by the package lists that the host has, which apt-daily.timer keeps fresh.
+        check: |
+          pending=$(apt-get --simulate upgrade)
+          ! echo "$pending" | grep '^Inst '
+        apply: |
           export DEBIAN_FRONTEND=noninteractive
           apt-get update
           apt-get --yes --option Dpkg::Options::=--force-confold upgrade
+      interrupt: {type: reboot}
+      skipIfChecksPass: true

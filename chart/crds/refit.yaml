@@ -295,6 +295,26 @@ spec:
                 x-kubernetes-validations:
                 - message: "onTimeout: Release needs a timeout"
                   rule: "!has(self.onTimeout) || self.onTimeout != 'Release' || has(self.timeout)"
+              drift:
+                description: Run the packages' checks again on finished nodes.
+                properties:
+                  checkEvery:
+                    description: >-
+                      How often each node is checked; at least 1s. The nodes' checks are spread over
+                      this time.
+                    pattern: ^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    type: string
+                  repair:
+                    description: >-
+                      Apply a package that differs again, with its interrupt, within the limits,
+                      schedule and gates.
+                    type: boolean
+                required:
+                - checkEvery
+                type: object
+                x-kubernetes-validations:
+                - message: checkEvery must be at least 1s
+                  rule: duration(self.checkEvery) >= duration('1s')
               gates:
                 description: What must hold before more nodes start.
                 properties:
@@ -756,12 +776,15 @@ spec:
                               type: string
                             type: array
                           type:
-                            description: "`reboot`; `service` restarts `services`; `restartAllServices` reloads sysctl settings; `noop` only drains."
+                            description: |-
+                              `reboot`; `service` restarts `services`; `restartAllServices` reloads sysctl settings; `noop` only drains;
+                              `manual` drains, and waits for `refit release`.
                             enum:
                             - noop
                             - service
                             - restartAllServices
                             - reboot
+                            - manual
                             type: string
                         required:
                         - type
@@ -785,7 +808,9 @@ spec:
                       additionalProperties:
                         maxLength: 60
                         type: string
-                      description: Packages of this rollout that finish first, with their versions.
+                      description: >-
+                        Packages of this rollout that finish first, with their versions; `""` will do
+                        for a `host` package.
                       maxProperties: 100
                       type: object
                     env:
@@ -866,8 +891,63 @@ spec:
                       description: The termination grace period of the package's pods.
                       pattern: ^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$
                       type: string
+                    host:
+                      description: >-
+                        Files, settings and scripts, which need no image. Any edit applies the package
+                        again.
+                      properties:
+                        apply:
+                          description: A script for `sh -e`, run after the above. It may run more than once.
+                          type: string
+                        check:
+                          description: >-
+                            A script that exits with 0 if the node is as it should be. It must change
+                            nothing.
+                          type: string
+                        files:
+                          description: >-
+                            Each is replaced at once. What it replaced comes back when it leaves the list,
+                            or on uninstall.
+                          items:
+                            properties:
+                              content:
+                                description: The file's whole text.
+                                type: string
+                              mode:
+                                description: "In octal and in quotes, such as `\"0644\"`. Default: the mode that the file has, else 0644."
+                                pattern: ^0?[0-7]{3,4}$
+                                type: string
+                              path:
+                                description: An absolute path. Missing folders are made.
+                                maxLength: 1024
+                                pattern: ^(/([.]{0,2}[^/.\x00-\x1f]|[.]{3})[^/\x00-\x1f]*)+$
+                                type: string
+                            required:
+                            - path
+                            - content
+                            type: object
+                          maxItems: 256
+                          type: array
+                        modules:
+                          description: Kernel modules, loaded now and at each boot.
+                          items:
+                            pattern: ^[A-Za-z0-9_][-A-Za-z0-9_]{0,62}$
+                            type: string
+                          maxItems: 256
+                          type: array
+                        sysctl:
+                          additionalProperties:
+                            pattern: ^[^\x00\n\r]*$
+                            type: string
+                          description: Kernel settings by name, set now and at each boot.
+                          maxProperties: 256
+                          type: object
+                        undo:
+                          description: A script that runs on uninstall, once the files and settings are back.
+                          type: string
+                      type: object
                     image:
-                      description: The image's repository.
+                      description: The image's repository. Give this or `host`.
                       maxLength: 512
                       minLength: 1
                       pattern: ^\S+$
@@ -881,12 +961,15 @@ spec:
                             type: string
                           type: array
                         type:
-                          description: "`reboot`; `service` restarts `services`; `restartAllServices` reloads sysctl settings; `noop` only drains."
+                          description: |-
+                            `reboot`; `service` restarts `services`; `restartAllServices` reloads sysctl settings; `noop` only drains;
+                            `manual` drains, and waits for `refit release`.
                           enum:
                           - noop
                           - service
                           - restartAllServices
                           - reboot
+                          - manual
                           type: string
                       required:
                       - type
@@ -926,6 +1009,9 @@ spec:
                           (has(self.cpuLimit) && self.cpuLimit != 0 && self.cpuLimit != '0') || (has(self.memoryRequest)
                           && self.memoryRequest != 0 && self.memoryRequest != '0') || (has(self.memoryLimit)
                           && self.memoryLimit != 0 && self.memoryLimit != '0'))
+                    skipIfChecksPass:
+                      description: Run the checks first. A node that passes them gets no step, drain or interrupt.
+                      type: boolean
                     stageTimeout:
                       description: The time allowed for one attempt at a stage; 0 means no limit.
                       pattern: ^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$
@@ -946,16 +1032,17 @@ spec:
                       - message: uninstall.apply requires uninstall.enabled
                         rule: self.enabled || !self.apply
                     version:
-                      description: A version such as `1.2.3`; also the image's tag.
+                      description: A version such as `1.2.3`; also the image's tag. A `host` package needs none.
                       maxLength: 60
                       pattern: >-
                         ^v?(0|[1-9][0-9]*)([.](0|[1-9][0-9]*)([.](0|[1-9][0-9]*)(-[-.0-9A-Za-z]*[0-9A-Za-z])?)?)?$
                       type: string
-                  required:
-                  - version
-                  - image
                   type: object
                   x-kubernetes-validations:
+                  - message: a package needs image and version, or host
+                    rule: has(self.host) || has(self.image) && has(self.version)
+                  - message: a host package has no image, containerSHA, configMap or configInterrupts
+                    rule: "!has(self.host) || !(has(self.image) || has(self.containerSHA) || has(self.configMap) && size(self.configMap) > 0)"
                   - message: each key of configInterrupts must be a key of configMap, or a glob with *
                     rule: "!has(self.configInterrupts) || self.configInterrupts.all(key, has(self.configMap) && (key in self.configMap || key.contains('*')))"
                 description: "The packages, by name: 2 to 43 lower-case letters, digits and dashes, with a letter at each end."
@@ -969,11 +1056,12 @@ spec:
                 - message: a package's name must equal its key
                   rule: self.all(p, !has(self[p].name) || self[p].name in ['', p])
                 - message: <package>-<version> must be at most 63 characters, as it is a label value
-                  rule: self.all(p, size(p) + size(self[p].version) < 63)
+                  rule: self.all(p, !has(self[p].version) || size(p) + size(self[p].version) < 63)
                 - message: dependsOn must name a package of this spec, with its exact version
                   rule: >-
                     self.all(p, !has(self[p].dependsOn) || self[p].dependsOn.all(d, d in self &&
-                    self[d].version == self[p].dependsOn[d]))
+                    (has(self[d].version) && self[d].version == self[p].dependsOn[d] ||
+                    has(self[d].host) && self[p].dependsOn[d] in ['', '0.0.0'])))
               podNonInterruptLabels:
                 description: "Pods that are never evicted: their node waits until they end. Empty selects none."
                 properties:
@@ -1282,6 +1370,16 @@ spec:
                   type: array
                 description: For each package, the keys of its latest config change.
                 type: object
+              drift:
+                additionalProperties:
+                  type: string
+                description: What differs, by node; the first 100.
+                type: object
+              driftedNodes:
+                description: How many nodes have been found to differ from packages that they had finished.
+                format: int64
+                minimum: 0
+                type: integer
               inheritedNodes:
                 description: >-
                   Complete nodes that ran nothing, as upstream or an earlier rollout of this name
@@ -1439,7 +1537,7 @@ spec:
                 description: The pass over the nodes that is under way, or was the last.
                 properties:
                   cause:
-                    description: "`create`, `edit`, `reset`, `rollback` or `recovery`."
+                    description: "`create`, `edit`, `reset`, `repair`, `rollback` or `recovery`."
                     type: string
                   id:
                     description: What an approval names.
@@ -1530,11 +1628,11 @@ spec:
         - message: metadata.name must be at most 53 characters, as it is part of annotation keys
           rule: size(self.metadata.name) <= 53
         - message: "a package with uninstall.enabled=true cannot be removed: set uninstall.apply=true first, and wait until it has left all nodes"
-          rule: "!has(oldSelf.spec) || !has(oldSelf.spec.packages) || !oldSelf.spec.packages.exists(p, has(oldSelf.spec.packages[p].uninstall) && oldSelf.spec.packages[p].uninstall.enabled && !(has(self.spec) && has(self.spec.packages) && p in self.spec.packages) && has(oldSelf.status) && has(oldSelf.status.installedPackages) && (p + '|' + oldSelf.spec.packages[p].version) in oldSelf.status.installedPackages)"
+          rule: "!has(oldSelf.spec) || !has(oldSelf.spec.packages) || !oldSelf.spec.packages.exists(p, has(oldSelf.spec.packages[p].uninstall) && oldSelf.spec.packages[p].uninstall.enabled && !(has(self.spec) && has(self.spec.packages) && p in self.spec.packages) && has(oldSelf.status) && has(oldSelf.status.installedPackages) && (has(oldSelf.spec.packages[p].version) ? p + '|' + oldSelf.spec.packages[p].version : p + '|0.0.0') in oldSelf.status.installedPackages)"
         - message: "a package with uninstall.enabled=true cannot be downgraded: set uninstall.apply=true first, and wait until it has left all nodes"
-          rule: "!has(oldSelf.spec) || !has(oldSelf.spec.packages) || !oldSelf.spec.packages.exists(p, has(oldSelf.spec.packages[p].uninstall) && oldSelf.spec.packages[p].uninstall.enabled && has(self.spec) && has(self.spec.packages) && p in self.spec.packages && (!oldSelf.spec.packages[p].uninstall.apply || has(oldSelf.status) && has(oldSelf.status.installedPackages) && (p + '|' + oldSelf.spec.packages[p].version) in oldSelf.status.installedPackages) && [(self.spec.packages[p].version.find('[0-9.]+') + '.0.0').split('.')].exists(a, [(oldSelf.spec.packages[p].version.find('[0-9.]+') + '.0.0').split('.')].exists(b, int(a[0]) != int(b[0]) ? int(a[0]) < int(b[0]) : int(a[1]) != int(b[1]) ? int(a[1]) < int(b[1]) : int(a[2]) != int(b[2]) ? int(a[2]) < int(b[2]) : self.spec.packages[p].version.contains('-') && (!oldSelf.spec.packages[p].version.contains('-') || size(self.spec.packages[p].version) <= size(oldSelf.spec.packages[p].version) && self.spec.packages[p].version < oldSelf.spec.packages[p].version))) && !(has(oldSelf.status) && has(oldSelf.status.rollback) && has(oldSelf.status.rollback.packages) && (p + '|' + self.spec.packages[p].version) in oldSelf.status.rollback.packages))"
+          rule: "!has(oldSelf.spec) || !has(oldSelf.spec.packages) || !oldSelf.spec.packages.exists(p, has(oldSelf.spec.packages[p].uninstall) && oldSelf.spec.packages[p].uninstall.enabled && has(self.spec) && has(self.spec.packages) && p in self.spec.packages && has(oldSelf.spec.packages[p].version) && has(self.spec.packages[p].version) && (!oldSelf.spec.packages[p].uninstall.apply || has(oldSelf.status) && has(oldSelf.status.installedPackages) && (has(oldSelf.spec.packages[p].version) ? p + '|' + oldSelf.spec.packages[p].version : p + '|0.0.0') in oldSelf.status.installedPackages) && [(self.spec.packages[p].version.find('[0-9.]+') + '.0.0').split('.')].exists(a, [(oldSelf.spec.packages[p].version.find('[0-9.]+') + '.0.0').split('.')].exists(b, int(a[0]) != int(b[0]) ? int(a[0]) < int(b[0]) : int(a[1]) != int(b[1]) ? int(a[1]) < int(b[1]) : int(a[2]) != int(b[2]) ? int(a[2]) < int(b[2]) : self.spec.packages[p].version.contains('-') && (!oldSelf.spec.packages[p].version.contains('-') || size(self.spec.packages[p].version) <= size(oldSelf.spec.packages[p].version) && self.spec.packages[p].version < oldSelf.spec.packages[p].version))) && !(has(oldSelf.status) && has(oldSelf.status.rollback) && has(oldSelf.status.rollback.packages) && (p + '|' + self.spec.packages[p].version) in oldSelf.status.rollback.packages))"
         - message: a package's version cannot change while it is being uninstalled
-          rule: "!has(oldSelf.spec) || !has(oldSelf.spec.packages) || !oldSelf.spec.packages.exists(p, has(oldSelf.spec.packages[p].uninstall) && oldSelf.spec.packages[p].uninstall.enabled && has(self.spec) && has(self.spec.packages) && p in self.spec.packages && oldSelf.spec.packages[p].uninstall.apply && has(oldSelf.status) && has(oldSelf.status.installedPackages) && (p + '|' + oldSelf.spec.packages[p].version) in oldSelf.status.installedPackages && self.spec.packages[p].version != oldSelf.spec.packages[p].version && has(self.spec.packages[p].uninstall) && self.spec.packages[p].uninstall.apply)"
+          rule: "!has(oldSelf.spec) || !has(oldSelf.spec.packages) || !oldSelf.spec.packages.exists(p, has(oldSelf.spec.packages[p].uninstall) && oldSelf.spec.packages[p].uninstall.enabled && has(self.spec) && has(self.spec.packages) && p in self.spec.packages && has(oldSelf.spec.packages[p].version) && has(self.spec.packages[p].version) && oldSelf.spec.packages[p].uninstall.apply && has(oldSelf.status) && has(oldSelf.status.installedPackages) && (has(oldSelf.spec.packages[p].version) ? p + '|' + oldSelf.spec.packages[p].version : p + '|0.0.0') in oldSelf.status.installedPackages && self.spec.packages[p].version != oldSelf.spec.packages[p].version && has(self.spec.packages[p].uninstall) && self.spec.packages[p].uninstall.apply)"
     served: true
     storage: true
     subresources:
@@ -2222,6 +2320,26 @@ spec:
                 x-kubernetes-validations:
                 - message: "onTimeout: Release needs a timeout"
                   rule: "!has(self.onTimeout) || self.onTimeout != 'Release' || has(self.timeout)"
+              drift:
+                description: Run the packages' checks again on finished nodes.
+                properties:
+                  checkEvery:
+                    description: >-
+                      How often each node is checked; at least 1s. The nodes' checks are spread over
+                      this time.
+                    pattern: ^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    type: string
+                  repair:
+                    description: >-
+                      Apply a package that differs again, with its interrupt, within the limits,
+                      schedule and gates.
+                    type: boolean
+                required:
+                - checkEvery
+                type: object
+                x-kubernetes-validations:
+                - message: checkEvery must be at least 1s
+                  rule: duration(self.checkEvery) >= duration('1s')
               gates:
                 description: What must hold before more nodes start.
                 properties:
@@ -2683,12 +2801,15 @@ spec:
                               type: string
                             type: array
                           type:
-                            description: "`reboot`; `service` restarts `services`; `restartAllServices` reloads sysctl settings; `noop` only drains."
+                            description: |-
+                              `reboot`; `service` restarts `services`; `restartAllServices` reloads sysctl settings; `noop` only drains;
+                              `manual` drains, and waits for `refit release`.
                             enum:
                             - noop
                             - service
                             - restartAllServices
                             - reboot
+                            - manual
                             type: string
                         required:
                         - type
@@ -2713,7 +2834,9 @@ spec:
                       additionalProperties:
                         maxLength: 60
                         type: string
-                      description: Packages of this rollout that finish first, with their versions.
+                      description: >-
+                        Packages of this rollout that finish first, with their versions; `""` will do
+                        for a `host` package.
                       maxProperties: 100
                       type: object
                     env:
@@ -2794,8 +2917,63 @@ spec:
                       description: The termination grace period of the package's pods.
                       pattern: ^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$
                       type: string
+                    host:
+                      description: >-
+                        Files, settings and scripts, which need no image. Any edit applies the package
+                        again.
+                      properties:
+                        apply:
+                          description: A script for `sh -e`, run after the above. It may run more than once.
+                          type: string
+                        check:
+                          description: >-
+                            A script that exits with 0 if the node is as it should be. It must change
+                            nothing.
+                          type: string
+                        files:
+                          description: >-
+                            Each is replaced at once. What it replaced comes back when it leaves the list,
+                            or on uninstall.
+                          items:
+                            properties:
+                              content:
+                                description: The file's whole text.
+                                type: string
+                              mode:
+                                description: "In octal and in quotes, such as `\"0644\"`. Default: the mode that the file has, else 0644."
+                                pattern: ^0?[0-7]{3,4}$
+                                type: string
+                              path:
+                                description: An absolute path. Missing folders are made.
+                                maxLength: 1024
+                                pattern: ^(/([.]{0,2}[^/.\x00-\x1f]|[.]{3})[^/\x00-\x1f]*)+$
+                                type: string
+                            required:
+                            - path
+                            - content
+                            type: object
+                          maxItems: 256
+                          type: array
+                        modules:
+                          description: Kernel modules, loaded now and at each boot.
+                          items:
+                            pattern: ^[A-Za-z0-9_][-A-Za-z0-9_]{0,62}$
+                            type: string
+                          maxItems: 256
+                          type: array
+                        sysctl:
+                          additionalProperties:
+                            pattern: ^[^\x00\n\r]*$
+                            type: string
+                          description: Kernel settings by name, set now and at each boot.
+                          maxProperties: 256
+                          type: object
+                        undo:
+                          description: A script that runs on uninstall, once the files and settings are back.
+                          type: string
+                      type: object
                     image:
-                      description: The image's repository.
+                      description: The image's repository. Give this or `host`.
                       maxLength: 512
                       minLength: 1
                       pattern: ^\S+$
@@ -2814,12 +2992,15 @@ spec:
                             type: string
                           type: array
                         type:
-                          description: "`reboot`; `service` restarts `services`; `restartAllServices` reloads sysctl settings; `noop` only drains."
+                          description: |-
+                            `reboot`; `service` restarts `services`; `restartAllServices` reloads sysctl settings; `noop` only drains;
+                            `manual` drains, and waits for `refit release`.
                           enum:
                           - noop
                           - service
                           - restartAllServices
                           - reboot
+                          - manual
                           type: string
                       required:
                       - type
@@ -2859,6 +3040,9 @@ spec:
                           (has(self.cpuLimit) && self.cpuLimit != 0 && self.cpuLimit != '0') || (has(self.memoryRequest)
                           && self.memoryRequest != 0 && self.memoryRequest != '0') || (has(self.memoryLimit)
                           && self.memoryLimit != 0 && self.memoryLimit != '0'))
+                    skipIfChecksPass:
+                      description: Run the checks first. A node that passes them gets no step, drain or interrupt.
+                      type: boolean
                     stageTimeout:
                       description: The time allowed for one attempt at a stage; 0 means no limit.
                       pattern: ^(0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$
@@ -2879,16 +3063,17 @@ spec:
                       - message: uninstall.apply requires uninstall.enabled
                         rule: self.enabled || !self.apply
                     version:
-                      description: A version such as `1.2.3`; also the image's tag.
+                      description: A version such as `1.2.3`; also the image's tag. A `host` package needs none.
                       maxLength: 60
                       pattern: >-
                         ^v?(0|[1-9][0-9]*)([.](0|[1-9][0-9]*)([.](0|[1-9][0-9]*)(-[-.0-9A-Za-z]*[0-9A-Za-z])?)?)?$
                       type: string
-                  required:
-                  - version
-                  - image
                   type: object
                   x-kubernetes-validations:
+                  - message: a package needs image and version, or host
+                    rule: has(self.host) || has(self.image) && has(self.version)
+                  - message: a host package has no image, containerSHA, configMap or configInterrupts
+                    rule: "!has(self.host) || !(has(self.image) || has(self.containerSHA) || has(self.configMap) && size(self.configMap) > 0)"
                   - message: each key of configInterrupts must be a key of configMap, or a glob with *
                     rule: "!has(self.configInterrupts) || self.configInterrupts.all(key, has(self.configMap) && (key in self.configMap || key.contains('*')))"
                 description: "The packages, by name: 2 to 43 lower-case letters, digits and dashes, with a letter at each end."
@@ -2902,11 +3087,12 @@ spec:
                 - message: a package's name must equal its key
                   rule: self.all(p, !has(self[p].name) || self[p].name in ['', p])
                 - message: <package>-<version> must be at most 63 characters, as it is a label value
-                  rule: self.all(p, size(p) + size(self[p].version) < 63)
+                  rule: self.all(p, !has(self[p].version) || size(p) + size(self[p].version) < 63)
                 - message: dependsOn must name a package of this spec, with its exact version
                   rule: >-
                     self.all(p, !has(self[p].dependsOn) || self[p].dependsOn.all(d, d in self &&
-                    self[d].version == self[p].dependsOn[d]))
+                    (has(self[d].version) && self[d].version == self[p].dependsOn[d] ||
+                    has(self[d].host) && self[p].dependsOn[d] in ['', '0.0.0'])))
               podNonInterruptLabels:
                 description: "Pods that are never evicted: their node waits until they end. Empty selects none."
                 properties:
@@ -3215,6 +3401,16 @@ spec:
                   type: array
                 description: For each package, the keys of its latest config change.
                 type: object
+              drift:
+                additionalProperties:
+                  type: string
+                description: What differs, by node; the first 100.
+                type: object
+              driftedNodes:
+                description: How many nodes have been found to differ from packages that they had finished.
+                format: int64
+                minimum: 0
+                type: integer
               inheritedNodes:
                 description: >-
                   Complete nodes that ran nothing, as upstream or an earlier rollout of this name
@@ -3372,7 +3568,7 @@ spec:
                 description: The pass over the nodes that is under way, or was the last.
                 properties:
                   cause:
-                    description: "`create`, `edit`, `reset`, `rollback` or `recovery`."
+                    description: "`create`, `edit`, `reset`, `repair`, `rollback` or `recovery`."
                     type: string
                   id:
                     description: What an approval names.
@@ -3463,11 +3659,11 @@ spec:
         - message: metadata.name must be at most 53 characters, as it is part of annotation keys
           rule: size(self.metadata.name) <= 53
         - message: "a package with uninstall.enabled=true cannot be removed: set uninstall.apply=true first, and wait until it has left all nodes"
-          rule: "!has(oldSelf.spec) || !has(oldSelf.spec.packages) || !oldSelf.spec.packages.exists(p, has(oldSelf.spec.packages[p].uninstall) && oldSelf.spec.packages[p].uninstall.enabled && !(has(self.spec) && has(self.spec.packages) && p in self.spec.packages) && has(oldSelf.status) && has(oldSelf.status.installedPackages) && (p + '|' + oldSelf.spec.packages[p].version) in oldSelf.status.installedPackages)"
+          rule: "!has(oldSelf.spec) || !has(oldSelf.spec.packages) || !oldSelf.spec.packages.exists(p, has(oldSelf.spec.packages[p].uninstall) && oldSelf.spec.packages[p].uninstall.enabled && !(has(self.spec) && has(self.spec.packages) && p in self.spec.packages) && has(oldSelf.status) && has(oldSelf.status.installedPackages) && (has(oldSelf.spec.packages[p].version) ? p + '|' + oldSelf.spec.packages[p].version : p + '|0.0.0') in oldSelf.status.installedPackages)"
         - message: "a package with uninstall.enabled=true cannot be downgraded: set uninstall.apply=true first, and wait until it has left all nodes"
-          rule: "!has(oldSelf.spec) || !has(oldSelf.spec.packages) || !oldSelf.spec.packages.exists(p, has(oldSelf.spec.packages[p].uninstall) && oldSelf.spec.packages[p].uninstall.enabled && has(self.spec) && has(self.spec.packages) && p in self.spec.packages && (!oldSelf.spec.packages[p].uninstall.apply || has(oldSelf.status) && has(oldSelf.status.installedPackages) && (p + '|' + oldSelf.spec.packages[p].version) in oldSelf.status.installedPackages) && [(self.spec.packages[p].version.find('[0-9.]+') + '.0.0').split('.')].exists(a, [(oldSelf.spec.packages[p].version.find('[0-9.]+') + '.0.0').split('.')].exists(b, int(a[0]) != int(b[0]) ? int(a[0]) < int(b[0]) : int(a[1]) != int(b[1]) ? int(a[1]) < int(b[1]) : int(a[2]) != int(b[2]) ? int(a[2]) < int(b[2]) : self.spec.packages[p].version.contains('-') && (!oldSelf.spec.packages[p].version.contains('-') || size(self.spec.packages[p].version) <= size(oldSelf.spec.packages[p].version) && self.spec.packages[p].version < oldSelf.spec.packages[p].version))) && !(has(oldSelf.status) && has(oldSelf.status.rollback) && has(oldSelf.status.rollback.packages) && (p + '|' + self.spec.packages[p].version) in oldSelf.status.rollback.packages))"
+          rule: "!has(oldSelf.spec) || !has(oldSelf.spec.packages) || !oldSelf.spec.packages.exists(p, has(oldSelf.spec.packages[p].uninstall) && oldSelf.spec.packages[p].uninstall.enabled && has(self.spec) && has(self.spec.packages) && p in self.spec.packages && has(oldSelf.spec.packages[p].version) && has(self.spec.packages[p].version) && (!oldSelf.spec.packages[p].uninstall.apply || has(oldSelf.status) && has(oldSelf.status.installedPackages) && (has(oldSelf.spec.packages[p].version) ? p + '|' + oldSelf.spec.packages[p].version : p + '|0.0.0') in oldSelf.status.installedPackages) && [(self.spec.packages[p].version.find('[0-9.]+') + '.0.0').split('.')].exists(a, [(oldSelf.spec.packages[p].version.find('[0-9.]+') + '.0.0').split('.')].exists(b, int(a[0]) != int(b[0]) ? int(a[0]) < int(b[0]) : int(a[1]) != int(b[1]) ? int(a[1]) < int(b[1]) : int(a[2]) != int(b[2]) ? int(a[2]) < int(b[2]) : self.spec.packages[p].version.contains('-') && (!oldSelf.spec.packages[p].version.contains('-') || size(self.spec.packages[p].version) <= size(oldSelf.spec.packages[p].version) && self.spec.packages[p].version < oldSelf.spec.packages[p].version))) && !(has(oldSelf.status) && has(oldSelf.status.rollback) && has(oldSelf.status.rollback.packages) && (p + '|' + self.spec.packages[p].version) in oldSelf.status.rollback.packages))"
         - message: a package's version cannot change while it is being uninstalled
-          rule: "!has(oldSelf.spec) || !has(oldSelf.spec.packages) || !oldSelf.spec.packages.exists(p, has(oldSelf.spec.packages[p].uninstall) && oldSelf.spec.packages[p].uninstall.enabled && has(self.spec) && has(self.spec.packages) && p in self.spec.packages && oldSelf.spec.packages[p].uninstall.apply && has(oldSelf.status) && has(oldSelf.status.installedPackages) && (p + '|' + oldSelf.spec.packages[p].version) in oldSelf.status.installedPackages && self.spec.packages[p].version != oldSelf.spec.packages[p].version && has(self.spec.packages[p].uninstall) && self.spec.packages[p].uninstall.apply)"
+          rule: "!has(oldSelf.spec) || !has(oldSelf.spec.packages) || !oldSelf.spec.packages.exists(p, has(oldSelf.spec.packages[p].uninstall) && oldSelf.spec.packages[p].uninstall.enabled && has(self.spec) && has(self.spec.packages) && p in self.spec.packages && has(oldSelf.spec.packages[p].version) && has(self.spec.packages[p].version) && oldSelf.spec.packages[p].uninstall.apply && has(oldSelf.status) && has(oldSelf.status.installedPackages) && (has(oldSelf.spec.packages[p].version) ? p + '|' + oldSelf.spec.packages[p].version : p + '|0.0.0') in oldSelf.status.installedPackages && self.spec.packages[p].version != oldSelf.spec.packages[p].version && has(self.spec.packages[p].uninstall) && self.spec.packages[p].uninstall.apply)"
     served: true
     storage: true
     subresources:

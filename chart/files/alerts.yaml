@@ -19,7 +19,7 @@ groups:
         annotations:
           summary: "Drains of rollout {{ $labels.rollout }} are held by {{ $labels.reason }}"
       - alert: RefitNeedsRepair
-        expr: refit_waiting_nodes{reason=~"NodeLost|StageFailed|ImagePullFailed|RebootTimeout|DrainTimeout|VerificationFailed|NodeStateMalformed|RequestRefused|RollbackFailed"} > 0
+        expr: refit_waiting_nodes{reason=~"NodeLost|StageFailed|ImagePullFailed|RebootTimeout|DrainTimeout|VerificationFailed|CheckFailed|DriftPersists|NodeStateMalformed|RequestRefused|RollbackFailed"} > 0
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -43,13 +43,13 @@ groups:
         annotations:
           summary: "Rollout {{ $labels.rollout }} has been held by {{ $labels.reason }} for hours"
       - alert: RefitTurnSlow
-        expr: refit_waiting_nodes{reason=~"PodPending|StageRunning|PullingImages|Rebooting|Verifying|Surge|PodsTerminating|VolumeDetach|LoadBalancerWait|OtherPackages|StaleView"} > 0
+        expr: refit_waiting_nodes{reason=~"PodPending|StageRunning|PullingImages|Rebooting|Verifying|Surge|PodsTerminating|VolumeDetach|LoadBalancerWait|OtherPackages|Checking|StaleView"} > 0
         for: 2h
         labels: {severity: warning}
         annotations:
           summary: "Rollout {{ $labels.rollout }} has had nodes in {{ $labels.reason }} for two hours without a break"
       - alert: RefitLongWait
-        expr: refit_waiting_nodes{reason=~"NonInterruptPod|DrainRule|Soak|ControlPlane"} > 0
+        expr: refit_waiting_nodes{reason=~"NonInterruptPod|DrainRule|Soak|ControlPlane|AwaitingRelease"} > 0
         for: 24h
         labels: {severity: warning}
         annotations:
@@ -59,6 +59,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The packages of rollout {{ $labels.rollout }} have been rolled back; see refit history"
+      - alert: RefitDrift
+        expr: refit_waiting_nodes{reason=~"Drifted"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes differ from rollout {{ $labels.rollout }}; see refit status"
+      - alert: RefitDriftNotRepaired
+        expr: refit_drifted_nodes > 0
+        for: 192h
+        labels: {severity: warning}
+        annotations:
+          summary: "Rollout {{ $labels.rollout }} has had nodes that differ for eight days without a break"
       - alert: RefitNotActing
         expr: absent(refit_leader == 1)
         for: 10m

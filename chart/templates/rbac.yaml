@@ -10,6 +10,8 @@ kind: ClusterRole
 metadata: {name: refit}
 rules:
   - {apiGroups: {{ $groups }}, resources: {{ $kinds }}, verbs: [list, watch, patch]}
+  # For the rollouts of refit run, reboot and drain, once they are complete.
+  - {apiGroups: {{ $groups }}, resources: [skyhooks, nodewrights], verbs: [delete]}
   - {apiGroups: {{ $groups }}, resources: [skyhooks/status, nodewrights/status], verbs: [patch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}

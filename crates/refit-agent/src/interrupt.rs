@@ -2,16 +2,16 @@
 
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use refit_api::agent::{Payload, PayloadAction};
 use signal_hook::consts::SIGTERM;
 
 use crate::files;
-use crate::process::{Log, SYSTEM_PATH};
+use crate::process::{Log, find};
 use crate::settings::Settings;
 
 const KEPT_REQUESTS: usize = 5;
@@ -112,10 +112,4 @@ pub fn run(settings: &Settings, payload: &Payload) -> Result<()> {
 
 fn boot_line(id: &str) -> String {
     format!("boot-id:{}\n", id.trim())
-}
-
-fn find(program: &str) -> Result<PathBuf> {
-    let path = format!("{}:{SYSTEM_PATH}", std::env::var("PATH").unwrap_or_default());
-    let mut places = path.split(':').filter(|dir| !dir.is_empty()).map(|dir| Path::new(dir).join(program));
-    places.find(|place| place.is_file()).with_context(|| format!("the host has no {program}"))
 }

@@ -15,7 +15,7 @@ use crate::files;
 pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const KEPT_LOGS: usize = 5;
 /// A daemon that a step leaves behind may hold its pipes open for ever.
-const OUTPUT_GRACE: Duration = Duration::from_secs(2);
+pub const OUTPUT_GRACE: Duration = Duration::from_secs(2);
 const LONGEST_LINE: u64 = 1 << 20;
 
 pub fn now() -> String {
@@ -86,4 +86,11 @@ fn relay(
         }
         drop(open);
     });
+}
+
+/// A program of the host.
+pub fn find(program: &str) -> Result<PathBuf> {
+    let path = format!("{}:{SYSTEM_PATH}", std::env::var("PATH").unwrap_or_default());
+    let mut places = path.split(':').filter(|dir| !dir.is_empty()).map(|dir| Path::new(dir).join(program));
+    places.find(|place| place.is_file()).with_context(|| format!("the host has no {program}"))
 }

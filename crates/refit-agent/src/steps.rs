@@ -7,8 +7,10 @@ use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use refit_agent::{Config, Step};
+use refit_api::Report;
 use refit_api::agent::Mode;
 
+use crate::capture::capture;
 use crate::files;
 use crate::flags::Flag;
 use crate::history::History;
@@ -43,6 +45,25 @@ pub fn run(settings: &Settings, mode: Mode, check: bool) -> Result<()> {
     let history = History::open(settings.root_dir.join(format!("history/{}.json", config.package_name)))?;
     let run = Run { settings, config, history, mode, flags };
     if check { run.checks() } else { run.steps() }
+}
+
+/// Runs the checks of an install, with no flag, history, log file or overlay written.
+pub fn inspect(settings: &Settings) -> Result<Report> {
+    let config = load(settings)?;
+    let mut differences = Vec::new();
+    for mode in [Mode::Apply, Mode::Config, Mode::PostInterrupt] {
+        for step in config.steps(&format!("{mode}-check")) {
+            settings.ensure_not_terminated()?;
+            let what = format!("{mode}-check {}", step.path);
+            let ran = capture(command(settings, step)?).with_context(|| format!("cannot start {what}"))?;
+            print!("{}", ran.output);
+            let code = ran.status.code().with_context(|| format!("{what} was killed: {}", ran.status))?;
+            if !step.returncodes.contains(&code.into()) {
+                differences.push(format!("{what}: {}", ran.summary()));
+            }
+        }
+    }
+    Ok(Report::of_differences(differences))
 }
 
 fn load(settings: &Settings) -> Result<Config> {
@@ -133,17 +154,7 @@ impl Run<'_> {
     }
 
     fn command(&self, step: &Step) -> Result<Command> {
-        let dir = &self.settings.copy_dir;
-        let file = step.file(dir);
-        fs::set_permissions(&file, fs::Permissions::from_mode(file.metadata()?.permissions().mode() | 0o111))?;
-        let mut command = Command::new(file);
-        for argument in &step.arguments {
-            match argument.strip_prefix("env:") {
-                Some(name) => command.arg(std::env::var_os(name).with_context(|| format!("{name} is not set"))?),
-                None => command.arg(argument),
-            };
-        }
-        command.env("PATH", std::env::var_os("PATH").unwrap_or(SYSTEM_PATH.into())).envs(&step.env);
+        let mut command = command(self.settings, step)?;
         if self.mode == Mode::Upgrade {
             let (previous, current) = (self.history.current(), self.config.package_version.as_str());
             command.env("PREVIOUS_VERSION", previous).env("CURRENT_VERSION", current);
@@ -151,7 +162,22 @@ impl Run<'_> {
                 command.args([previous, current]);
             }
         }
-        command.current_dir(dir).env("SKYHOOK_DIR", dir).env("STEP_ROOT", dir.join("skyhook_dir"));
         Ok(command)
     }
+}
+
+fn command(settings: &Settings, step: &Step) -> Result<Command> {
+    let dir = &settings.copy_dir;
+    let file = step.file(dir);
+    fs::set_permissions(&file, fs::Permissions::from_mode(file.metadata()?.permissions().mode() | 0o111))?;
+    let mut command = Command::new(file);
+    for argument in &step.arguments {
+        match argument.strip_prefix("env:") {
+            Some(name) => command.arg(std::env::var_os(name).with_context(|| format!("{name} is not set"))?),
+            None => command.arg(argument),
+        };
+    }
+    command.env("PATH", std::env::var_os("PATH").unwrap_or(SYSTEM_PATH.into())).envs(&step.env);
+    command.current_dir(dir).env("SKYHOOK_DIR", dir).env("STEP_ROOT", dir.join("skyhook_dir"));
+    Ok(command)
 }

@@ -13,6 +13,27 @@ pub const COPY_RESOLV: &str = "COPY_RESOLV";
 pub const NODE_ORDER: &str = "SKYHOOK_NODE_ORDER";
 /// Given to a reboot: the boot that it is to end.
 pub const BOOT_ID: &str = "REFIT_BOOT_ID";
+/// The file to write a [`Report`](crate::Report) to.
+pub const REPORT: &str = "REFIT_REPORT";
+/// The file in the copy dir that holds a `host` package, as JSON.
+pub const HOST_FILE: &str = ".refit-host.json";
+/// The mode that runs an image package's checks, changes nothing, and reports what they find.
+pub const INSPECT: &str = "inspect";
+
+/// The modes of a `host` package. Their copy dir is a folder of the container.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "kebab-case")]
+pub enum HostMode {
+    HostApply,
+    HostApplyAndVerify,
+    /// Fails unless the checks pass.
+    HostVerify,
+    /// Succeeds whatever the checks find, and reports it.
+    HostInspect,
+    HostUninstall,
+    /// Runs `apply` at most once for a resource ID, and reports its exit code.
+    HostRun,
+}
 
 /// The modes that run steps. Each has a twin that ends in `-check`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString, strum::EnumIter)]
@@ -60,7 +81,7 @@ pub struct PayloadError(String);
 impl Payload {
     pub fn new(interrupt: &Interrupt) -> Self {
         let action = match interrupt.kind {
-            InterruptKind::Noop => PayloadAction::NoOp,
+            InterruptKind::Noop | InterruptKind::Manual => PayloadAction::NoOp,
             InterruptKind::Service => PayloadAction::ServiceRestart,
             InterruptKind::RestartAllServices => PayloadAction::RestartAllServices,
             InterruptKind::Reboot => PayloadAction::NodeRestart,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// In rising order of disruption; a higher one stands in for the lower ones.
+/// In rising order of disruption; a higher one stands in for the lower ones. `Manual` stands in for none.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[cfg_attr(feature = "resources", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
@@ -12,12 +12,14 @@ pub enum InterruptKind {
     Service,
     RestartAllServices,
     Reboot,
+    Manual,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "resources", derive(schemars::JsonSchema))]
 pub struct Interrupt {
-    /// `reboot`; `service` restarts `services`; `restartAllServices` reloads sysctl settings; `noop` only drains.
+    /// `reboot`; `service` restarts `services`; `restartAllServices` reloads sysctl settings; `noop` only drains;
+    /// `manual` drains, and waits for `refit release`.
     #[serde(rename = "type")]
     pub kind: InterruptKind,
     /// The systemd units that type `service` restarts.
@@ -44,5 +46,9 @@ impl Interrupt {
 
     pub fn is_reboot(&self) -> bool {
         self.kind == InterruptKind::Reboot
+    }
+
+    pub fn is_manual(&self) -> bool {
+        self.kind == InterruptKind::Manual
     }
 }

@@ -2,10 +2,14 @@
 
 pub mod agent;
 mod digest;
+mod host;
 mod interrupt;
+mod report;
 
 pub use digest::{digest, safe_name, sha256};
+pub use host::{Host, HostFile, sysctl_path};
 pub use interrupt::{Interrupt, InterruptKind};
+pub use report::Report;
 
 #[cfg(feature = "resources")]
 mod resources;

@@ -145,6 +145,7 @@ pub enum Milestone {
     Failure,
     Completion,
     Rollback,
+    Drift,
 }
 
 /// What became of a task.

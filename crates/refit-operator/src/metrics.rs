@@ -142,6 +142,8 @@ impl Metrics {
             }
             let help = "Whether the spec names packages that have been rolled back";
             series.set("refit_rolled_back", help, &[("rollout", &rollout.rollout)], rollout.is_rolled_back.into());
+            let help = "Nodes that differ from packages which they have finished";
+            series.set("refit_drifted_nodes", help, &[("rollout", &rollout.rollout)], rollout.drifted_nodes);
             let flavors = Flavor::ALL.into_iter().filter(|flavor| self.legacy || *flavor != Flavor::Skyhook);
             flavors.for_each(|flavor| series.add_rollout(flavor.singular(), rollout));
         }

@@ -43,6 +43,8 @@ kind: ClusterRole
 metadata: {name: refit}
 rules:
   - {apiGroups: [skyhook.nvidia.com, nodewright.nvidia.com], resources: [skyhooks, nodewrights, deploymentpolicies], verbs: [list, watch, patch]}
+  # For the rollouts of refit run, reboot and drain, once they are complete.
+  - {apiGroups: [skyhook.nvidia.com, nodewright.nvidia.com], resources: [skyhooks, nodewrights], verbs: [delete]}
   - {apiGroups: [skyhook.nvidia.com, nodewright.nvidia.com], resources: [skyhooks/status, nodewrights/status], verbs: [patch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}

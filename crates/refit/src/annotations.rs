@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use refit_api::{Flavor, NodeKey, keys};
+use refit_api::{Flavor, NodeKey, Progress, keys};
+use refit_engine::{RecordedFinding, recorded_findings, released_record};
 use refit_placement::Node;
 use serde_json::Value;
 
@@ -25,4 +26,20 @@ pub fn record<'a>(node: &'a Node, rollout: &str) -> Option<(&'a String, &'a Stri
 /// Both prefixes are cleared, or the older state would return.
 pub fn removal(keys: &[NodeKey], rollout: &str) -> Value {
     keys.iter().flat_map(|key| Flavor::ALL.map(|flavor| (flavor.node_key(*key, rollout), Value::Null))).collect()
+}
+
+/// The rollouts that wait for the node's release, each with the record that would release it.
+pub fn releases(node: &Node) -> impl Iterator<Item = (&str, String)> {
+    let records = node.annotations.iter().filter_map(|(key, text)| Some((key.strip_prefix(keys::RECORD)?, text)));
+    records.filter_map(|(rollout, text)| Some((rollout, released_record(text)?)))
+}
+
+/// What the rollout's checks have found on the node.
+pub fn findings(node: &Node, rollout: &str) -> Vec<RecordedFinding> {
+    record(node, rollout).map(|(_, text)| recorded_findings(text)).unwrap_or_default()
+}
+
+/// `None` if the rollout has nothing to do with the node.
+pub fn progress(node: &Node, rollout: &str) -> Option<Progress> {
+    annotation(node, NodeKey::Status, rollout).and_then(|(_, status)| status.parse().ok())
 }

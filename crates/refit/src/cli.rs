@@ -103,6 +103,14 @@ pub enum Command {
     },
     /// Take the nodes that the packages have touched back to what they had
     Rollback(Named),
+    /// Run a command once on each of some hosts, and print what it says. Exits with 1 if it fails on any
+    Run(RunArgs),
+    /// Drain and reboot nodes, and return when they are back
+    Reboot(OneOffArgs),
+    /// Take nodes out of service until refit release, and return when they are empty
+    Drain(OneOffArgs),
+    /// Verify drained nodes, and give them back
+    Release(ReleaseArgs),
     /// Start no more stages
     Pause(Named),
     /// Undo pause
@@ -201,6 +209,51 @@ pub struct HistoryArgs {
     /// The Skyhook or NodeWright: its own history, or with a node, its part of the node's
     #[arg(long, aliases = ["skyhook", "nodewright"])]
     pub rollout: Option<String>,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = true)]
+pub struct Targets {
+    /// Names or regular expressions
+    pub nodes: Vec<String>,
+    /// A label selector
+    #[arg(short = 'l', long)]
+    pub selector: Option<String>,
+}
+
+#[derive(Args)]
+pub struct OneOffArgs {
+    #[command(flatten)]
+    pub targets: Targets,
+    /// A count or a percentage of these nodes [default: 50 for run, 1 for reboot, all for drain]
+    #[arg(long, value_name = "LIMIT")]
+    pub max_unavailable: Option<Limit>,
+    /// Stop waiting after this long, with exit code 4. The work goes on
+    #[arg(long)]
+    pub timeout: Option<Duration>,
+    #[command(flatten)]
+    pub confirm: Confirm,
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub common: OneOffArgs,
+    /// The program and its arguments. For pipes and the like: sh -c '...'
+    #[arg(last = true, required = true)]
+    pub command: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct ReleaseArgs {
+    #[command(flatten)]
+    pub targets: Targets,
+    /// Stop waiting after this long, with exit code 4. The nodes stay released
+    #[arg(long)]
+    pub timeout: Option<Duration>,
+    /// It never asks, so this changes nothing
+    #[arg(short = 'y', long, hide = true)]
+    confirm: bool,
 }
 
 #[derive(Args, Clone, Copy)]

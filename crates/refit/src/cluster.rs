@@ -11,9 +11,10 @@ use refit_placement::{Node, wire};
 use serde_json::{Value, json};
 
 use crate::annotations::annotation;
-use crate::cli::{Confirm, Global};
-use crate::output::{ask, counted, say};
+use crate::cli::{Confirm, Global, Targets};
+use crate::output::{ask, counted, is_yes, say};
 use crate::patterns::Patterns;
+use crate::waiting::REFRESH;
 
 const IN_FLIGHT: u16 = 16;
 const ATTEMPTS: usize = 20;
@@ -121,6 +122,32 @@ impl<'a> Cluster<'a> {
         }
     }
 
+    /// The newer kind, if the user can have it.
+    pub async fn flavor_to_create(&self) -> Result<Flavor> {
+        for flavor in Flavor::ALL.into_iter().rev() {
+            if self.get_rollouts(flavor, "").await?.is_some() {
+                return Ok(flavor);
+            }
+        }
+        bail!("the CRDs are not installed: see refit install --help")
+    }
+
+    /// Deletes it, and gives the operator a while to clean up after it.
+    pub async fn remove(&self, rollout: &Rollout) -> Result<()> {
+        const POLLS: usize = 60;
+        match self.api.send(http::Method::DELETE, &rollout.path(), None).await {
+            Err(error) if error.code() != 404 => bail!("cannot delete {}: {error}", rollout.meta.name),
+            _ => {}
+        }
+        for _ in 0..POLLS {
+            if self.api.get(&rollout.path()).await?.is_none() {
+                break;
+            }
+            tokio::time::sleep(REFRESH).await;
+        }
+        Ok(())
+    }
+
     /// What is amiss with the operator, where that leaves the rollout's status behind the times.
     pub async fn operator_trouble(&self, rollout: &Rollout) -> Option<&'static str> {
         if rollout.is_observed() && rollout.status.status == Some(Progress::Complete) {
@@ -159,6 +186,17 @@ impl<'a> Cluster<'a> {
         Ok(nodes)
     }
 
+    /// Each pattern must match some node, so that a slip in one name is not passed over.
+    pub async fn targets(&self, targets: &Targets) -> Result<Vec<Node>> {
+        let nodes = self.nodes(&Patterns::new(&targets.nodes)?, targets.selector.as_deref()).await?;
+        for text in &targets.nodes {
+            let pattern = Patterns::new(std::slice::from_ref(text))?;
+            ensure!(nodes.iter().any(|node| pattern.matches(&node.name)), "no node matches {text:?}");
+        }
+        ensure!(!nodes.is_empty(), "no node matches the selector");
+        Ok(nodes)
+    }
+
     pub async fn all_nodes(&self) -> Result<Vec<Node>> {
         self.nodes(&Patterns::new(&[])?, None).await
     }
@@ -185,15 +223,15 @@ impl<'a> Cluster<'a> {
         answer["status"]["userInfo"]["username"].as_str().unwrap_or_default().into()
     }
 
-    /// Where to send a patch of the rollout, so that its history can tell the user by the field manager.
-    pub async fn signed_path(&self, rollout: &Rollout) -> String {
+    /// Where to send a write of a rollout, so that its history can tell the user by the field manager.
+    pub async fn signed(&self, path: &str) -> String {
         const LONGEST_USER: usize = 120;
         let user = self.user().await;
         let manager = match &user[..user.floor_char_boundary(LONGEST_USER)] {
             "" => "refit".into(),
             user => format!("refit ({user})"),
         };
-        Api::query(&rollout.path(), &[("fieldManager", &manager)])
+        Api::query(path, &[("fieldManager", &manager)])
     }
 
     /// Ends a command that has done nothing of what was asked. Under upstream's names that is no error.
@@ -212,8 +250,7 @@ impl<'a> Cluster<'a> {
         if confirm.confirm {
             return Ok(true);
         }
-        let answer = ask("Continue?")?.context("no answer; pass -y to go on without one")?;
-        let agreed = ["y", "yes"].contains(&answer.to_lowercase().as_str());
+        let agreed = is_yes(ask("Continue?")?)?;
         if !agreed {
             say!("Aborted");
         }

@@ -11,6 +11,7 @@ mod ledger;
 mod output;
 mod patterns;
 mod view;
+mod waiting;
 
 use std::process::ExitCode;
 

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use refit_placement::Node;
 use serde::Serialize;
 
@@ -80,8 +80,18 @@ pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
 pub fn ask(question: &str) -> Result<Option<String>> {
     print!("{question} [y/N]: ");
     std::io::stdout().flush()?;
+    answer()
+}
+
+/// The next line of standard input, or `None` at its end.
+pub fn answer() -> Result<Option<String>> {
     let mut answer = String::new();
     Ok((std::io::stdin().read_line(&mut answer)? > 0).then(|| answer.trim().into()))
+}
+
+pub fn is_yes(answer: Option<String>) -> Result<bool> {
+    let answer = answer.context("no answer; pass -y to go on without one")?;
+    Ok(["y", "yes"].contains(&answer.to_lowercase().as_str()))
 }
 
 pub fn list_nodes(what: &str, nodes: &[Node]) {

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::Flavor;
 use super::wording::*;
+use super::{Flavor, UNVERSIONED};
 
 /// Follows a dotted path, in which `*` is any item of a list or a map.
 fn at<'a>(schema: &'a mut Value, path: &str) -> &'a mut Value {
@@ -103,14 +103,16 @@ fn env_source() -> Value {
 fn constrain_packages(packages: &mut Value, flavor: Flavor) {
     keys_match(packages, "", &PACKAGE_NAME);
     rule(packages, "", "self.all(p, !has(self[p].name) || self[p].name in ['', p])", NAME_IS_KEY);
-    rule(packages, "", "self.all(p, size(p) + size(self[p].version) < 63)", LABEL_LENGTH);
+    rule(packages, "", "self.all(p, !has(self[p].version) || size(p) + size(self[p].version) < 63)", LABEL_LENGTH);
     let parents = "self.all(p, !has(self[p].dependsOn)
-        || self[p].dependsOn.all(d, d in self && self[d].version == self[p].dependsOn[d]))";
+        || self[p].dependsOn.all(d, d in self && (has(self[d].version) && self[d].version == self[p].dependsOn[d]
+            || has(self[d].host) && self[p].dependsOn[d] in ['', '0.0.0'])))";
     rule(packages, "", parents, "dependsOn must name a package of this spec, with its exact version");
 
     let package = at(packages, "*");
     at(package, "dependsOn.*")["maxLength"] = 60.into();
     pattern(package, "version", &VERSION);
+    constrain_host(package);
     pattern(package, "image", &IMAGE);
     keys_match(package, "configMap", &FILE_NAME);
     let watched = "!has(self.configInterrupts)
@@ -130,6 +132,19 @@ fn constrain_packages(packages: &mut Value, flavor: Flavor) {
         rule(package, "image", "!self.matches('^[^@]*:[^/@]*(@|$)')", INLINE_TAG);
         pattern(package, "containerSHA", &SHA);
     }
+}
+
+fn constrain_host(package: &mut Value) {
+    // A default would hide that an image package lacks its version.
+    at(package, "version").as_object_mut().map(|version| version.remove("default"));
+    rule(package, "", "has(self.host) || has(self.image) && has(self.version)", IMAGE_OR_HOST);
+    let of_images = "has(self.image) || has(self.containerSHA) || has(self.configMap) && size(self.configMap) > 0";
+    rule(package, "", &format!("!has(self.host) || !({of_images})"), NOT_WITH_HOST);
+    let host = at(package, "host");
+    pattern(host, "files.*.path", &FILE_PATH);
+    pattern(host, "files.*.mode", &FILE_MODE);
+    pattern(host, "sysctl.*", &SYSCTL_VALUE);
+    pattern(host, "modules.*", &MODULE);
 }
 
 fn constrain_drain(drain: &mut Value) {
@@ -159,8 +174,9 @@ fn constrain_updates(root: &mut Value) {
     let kept = "has(self.spec) && has(self.spec.packages) && p in self.spec.packages";
     let installed = format!(
         "has(oldSelf.status) && has(oldSelf.status.installedPackages)
-        && (p + '|' + {old}.version) in oldSelf.status.installedPackages"
+        && (has({old}.version) ? p + '|' + {old}.version : p + '|{UNVERSIONED}') in oldSelf.status.installedPackages"
     );
+    let versioned = format!("has({old}.version) && has({new}.version)");
     let mut forbid = |edit: &str, message: &str| {
         let guarded = format!(
             "!has(oldSelf.spec) || !has(oldSelf.spec.packages)
@@ -188,12 +204,12 @@ fn constrain_updates(root: &mut Value) {
         && (p + '|' + {new}.version) in oldSelf.status.rollback.packages"
     );
     forbid(
-        &format!("{kept} && (!{old}.uninstall.apply || {installed}) && {lower} && !({is_restored})"),
+        &format!("{kept} && {versioned} && (!{old}.uninstall.apply || {installed}) && {lower} && !({is_restored})"),
         &format!("a package with uninstall.enabled=true cannot be downgraded: {advice}"),
     );
     forbid(
         &format!(
-            "{kept} && {old}.uninstall.apply && {installed} && {new}.version != {old}.version
+            "{kept} && {versioned} && {old}.uninstall.apply && {installed} && {new}.version != {old}.version
             && has({new}.uninstall) && {new}.uninstall.apply"
         ),
         "a package's version cannot change while it is being uninstalled",
@@ -226,6 +242,7 @@ pub(super) fn constrain_rollout(mut root: Value, flavor: Flavor) -> Value {
     pattern(spec, "updateConfig.failureDomain", &LABEL_KEY);
     constrain_drain(at(spec, "drainConfig"));
     constrain_gates(at(spec, "gates"));
+    rule(spec, "drift", "duration(self.checkEvery) >= duration('1s')", SHORTEST_PERIOD);
     pattern(spec, "verify.allocatable.*", &LABEL_KEY);
     root
 }

@@ -36,3 +36,9 @@ pub const CHANGED: &str = "refit.dev/changed";
 pub const REVISION: &str = "refit.dev/revision";
 /// Finalizer on a policy that a rollout names.
 pub const POLICY_IN_USE: &str = "refit.dev/in-use";
+/// Label on a rollout that `refit run`, `reboot` or `drain` has made: that command.
+pub const ONE_OFF: &str = "refit.dev/one-off";
+/// Label on a pod that only runs checks: the name of its rollout.
+pub const CHECKS_FOR: &str = "refit.dev/checks-for";
+/// Pod annotation: all the `host` packages that share the pod, separated by commas.
+pub const PACKAGES: &str = "refit.dev/packages";

@@ -12,6 +12,7 @@ pub enum Reason {
     RebootTimeout,
     DrainTimeout,
     VerificationFailed,
+    CheckFailed,
     NodeStateMalformed,
     RequestRefused,
     InvalidSpec,
@@ -30,6 +31,7 @@ pub enum Reason {
     NoPlacement,
     PackageDoesNotFit,
     DependencyUninstalled,
+    AwaitingRelease,
     ApprovalRequired,
     PrometheusGate,
     ObjectGate,
@@ -60,6 +62,9 @@ pub enum Reason {
     PodPending,
     StageRunning,
     Verifying,
+    DriftPersists,
+    Drifted,
+    Checking,
     StaleView,
     Budget,
     #[default]
@@ -78,6 +83,7 @@ impl Reason {
                 | RebootTimeout
                 | DrainTimeout
                 | VerificationFailed
+                | CheckFailed
                 | NodeStateMalformed
                 | RequestRefused
         )
@@ -100,6 +106,7 @@ impl Reason {
                 | Rebooting
                 | PodPending
                 | StageRunning
+                | Checking
                 | StaleView
         );
         !waits_for_others && !passes_by_itself

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{Duration, EnvVar, Package, PackageResources, Uninstall};
-use crate::{Interrupt, digest};
+use crate::{Host, Interrupt, digest};
 
 /// The fields here are written in this order, as `null` when they are unset. A field that is added
 /// goes last, and is left out when it is unset.
@@ -34,6 +34,10 @@ struct Canonical<'a> {
     graceful_shutdown: &'a Option<Duration>,
     stage_timeout: &'a Option<Duration>,
     uninstall: &'a Option<Uninstall>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: &'a Option<Host>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    skip_if_checks_pass: &'a Option<bool>,
 }
 
 fn canonical(package: &Package) -> Canonical<'_> {
@@ -53,6 +57,8 @@ fn canonical(package: &Package) -> Canonical<'_> {
         graceful_shutdown,
         stage_timeout,
         uninstall,
+        host,
+        skip_if_checks_pass,
     } = package;
     Canonical {
         name,
@@ -69,6 +75,8 @@ fn canonical(package: &Package) -> Canonical<'_> {
         graceful_shutdown,
         stage_timeout,
         uninstall,
+        host,
+        skip_if_checks_pass,
     }
 }
 

@@ -31,6 +31,7 @@ pub fn check_object(kind: Kind, object: &mut Value) -> Vec<Fault> {
     let status = object.as_object_mut().and_then(|fields| fields.remove("status"));
     check(kind.schema(), object, "", &mut faults);
     let spec = object.get("spec").cloned().unwrap_or_else(|| Value::Object(Default::default()));
+    faults.extend(missing_versions(&spec));
     let deeper = match kind {
         Kind::Rollout(flavor) => serde_json::from_value::<Spec>(spec).map(|spec| spec.faults(flavor)),
         Kind::Policy(_) => serde_json::from_value::<PolicySpec>(spec).map(|spec| spec.faults()),
@@ -48,6 +49,14 @@ pub fn check_object(kind: Kind, object: &mut Value) -> Vec<Fault> {
         object["status"] = status;
     }
     faults
+}
+
+/// Only a `host` package may go without. Once it is parsed, every package has one.
+fn missing_versions(spec: &Value) -> impl Iterator<Item = Fault> {
+    let packages = spec["packages"].as_object().into_iter().flatten();
+    let lacks_one = |package: &Value| package.is_object() && package["version"].is_null() && package["host"].is_null();
+    let lacking = packages.filter(move |(_, package)| lacks_one(package));
+    lacking.map(|(name, _)| Fault::new(format!("spec.packages.{name}.version"), "is required"))
 }
 
 fn check_metadata(kind: Kind, metadata: &Value, faults: &mut Vec<Fault>) {

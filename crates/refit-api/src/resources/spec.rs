@@ -1,5 +1,6 @@
 //! The spec of a Skyhook or NodeWright. Field comments become the CRD's and the manual's descriptions.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use refit_placement::{IntOrString, LabelSelector, NodeAffinity, Toleration};
@@ -8,7 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::{spec_structs, yes};
 use super::{DrainConfig, Duration, Gates, Schedule, Verify};
-use crate::Interrupt;
+use crate::{Host, Interrupt, agent, digest};
+
+/// The version of a `host` package that gives none.
+pub const UNVERSIONED: &str = "0.0.0";
+
+fn unversioned() -> String {
+    UNVERSIONED.into()
+}
 
 fn default_priority() -> i64 {
     200
@@ -86,6 +94,8 @@ spec_structs! {
         pub gates: Option<Gates>,
         /// With `Rollback`, a failed rollout puts back what its nodes had. Default `Hold`.
         pub on_failure: Option<OnFailure>,
+        /// Run the packages' checks again on finished nodes.
+        pub drift: Option<Drift>,
         /// Where to report the start, holds, failures and completion.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         pub notifications: Vec<Notification>,
@@ -104,12 +114,18 @@ spec_structs! {
         /// If given, the same as the package's key.
         #[schemars(length(max = 43))]
         pub name: Option<String>,
-        /// A version such as `1.2.3`; also the image's tag.
+        /// A version such as `1.2.3`; also the image's tag. A `host` package needs none.
+        #[serde(default = "unversioned")]
         #[schemars(length(max = 60))]
         pub version: String,
-        /// The image's repository.
+        /// The image's repository. Give this or `host`.
+        #[serde(default, skip_serializing_if = "String::is_empty")]
         #[schemars(length(min = 1, max = 512))]
         pub image: String,
+        /// Files, settings and scripts, which need no image. Any edit applies the package again.
+        pub host: Option<Host>,
+        /// Run the checks first. A node that passes them gets no step, drain or interrupt.
+        pub skip_if_checks_pass: Option<bool>,
         /// Pull this digest instead of the tag.
         #[serde(rename = "containerSHA")]
         pub container_sha: Option<String>,
@@ -125,7 +141,7 @@ spec_structs! {
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         #[schemars(extend("maxProperties" = 1024))]
         pub config_map: BTreeMap<String, String>,
-        /// Packages of this rollout that finish first, with their versions.
+        /// Packages of this rollout that finish first, with their versions; `""` will do for a `host` package.
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         #[schemars(extend("maxProperties" = 100))]
         pub depends_on: BTreeMap<String, String>,
@@ -140,6 +156,13 @@ spec_structs! {
         pub stage_timeout: Option<Duration>,
         /// Whether and when the package is removed.
         pub uninstall: Option<Uninstall>,
+    }
+
+    pub struct Drift {
+        /// How often each node is checked; at least 1s. The nodes' checks are spread over this time.
+        pub check_every: Duration,
+        /// Apply a package that differs again, with its interrupt, within the limits, schedule and gates.
+        pub repair: Option<bool>,
     }
 
     pub struct Uninstall {
@@ -227,6 +250,16 @@ impl Spec {
 }
 
 impl Package {
+    /// What its ConfigMap holds. A change of these gives finished nodes new steps.
+    pub fn files(&self) -> Cow<'_, BTreeMap<String, String>> {
+        let Some(host) = &self.host else { return Cow::Borrowed(&self.config_map) };
+        let mut files = BTreeMap::from([(agent::HOST_FILE.into(), serde_json::json!(host).to_string())]);
+        if !self.env.is_empty() {
+            files.insert(".refit-env".into(), digest(&serde_json::json!(self.env).to_string()));
+        }
+        Cow::Owned(files)
+    }
+
     pub fn can_uninstall(&self) -> bool {
         self.uninstall.as_ref().is_some_and(|uninstall| uninstall.enabled)
     }

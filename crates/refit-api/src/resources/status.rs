@@ -88,6 +88,10 @@ status_structs! {
         pub skipped_nodes: Vec<String>,
         /// Set while the spec names packages that have been rolled back.
         pub rollback: Option<RollbackStatus>,
+        /// How many nodes have been found to differ from packages that they had finished.
+        pub drifted_nodes: usize,
+        /// What differs, by node; the first 100.
+        pub drift: BTreeMap<String, String>,
         /// The batch after which the rollout waits for `refit approve`.
         pub awaiting_approval: Option<u32>,
         /// When the schedule next lets a node start.
@@ -111,7 +115,7 @@ status_structs! {
     pub struct RunStatus {
         /// What an approval names.
         pub id: String,
-        /// `create`, `edit`, `reset`, `rollback` or `recovery`.
+        /// `create`, `edit`, `reset`, `repair`, `rollback` or `recovery`.
         pub cause: String,
         /// How many turns have ended in each way.
         pub outcomes: BTreeMap<String, usize>,

@@ -7,7 +7,8 @@ use refit_placement::{Fault, IntOrString, LabelSelector, Quantity, is_label_key}
 use super::spec::glob_matches;
 use super::wording::{self, PACKAGE_NAME};
 use super::{Budget, DEFAULT_COMPARTMENT, Flavor, ImageRef, Package, PackageResources, PolicySpec, Spec, Strategy};
-use super::{DrainConfig, Limit, UpdateConfig, Version};
+use super::{DrainConfig, Limit, UpdateConfig, Version, validate_host};
+use crate::Interrupt;
 
 impl UpdateConfig {
     pub fn limit(&self) -> Result<Option<Limit>, Fault> {
@@ -25,6 +26,11 @@ impl UpdateConfig {
 
 pub fn is_package_name(name: &str) -> bool {
     PACKAGE_NAME.matches(name)
+}
+
+/// Whether a `configMap` key is, by its name, a script that only an install or an upgrade runs.
+pub fn is_install_script(key: &str) -> bool {
+    key.strip_suffix(".sh").is_some_and(|stem| ["apply", "upgrade", "install"].contains(&stem))
 }
 
 #[derive(Default)]
@@ -78,6 +84,9 @@ impl Spec {
         for (name, package) in &self.packages {
             faults.under(&format!("spec.packages.{name}"), self.package_faults(name, package, flavor));
         }
+        faults.0.extend(validate_host::clashes(self));
+        let is_too_often = self.drift.as_ref().is_some_and(|drift| drift.check_every.secs() == 0);
+        faults.when(is_too_often, "spec.drift.checkEvery", wording::SHORTEST_PERIOD);
         if let Some(cycle) = self.cycle() {
             let field = format!("spec.packages.{}.dependsOn", cycle[0]);
             faults.when(true, &field, format!("dependency cycle: {}", cycle.join(" -> ")));
@@ -112,7 +121,11 @@ impl Spec {
         faults.when(version.contains('+'), "version", "build metadata (+) cannot be part of an image tag or a label");
         faults.when(name.len() + version.len() > 62, "version", wording::LABEL_LENGTH);
         let image = ImageRef::parse(&package.image);
-        faults.when(image.repository.is_empty(), "image", "names no repository");
+        match &package.host {
+            Some(host) => faults.0.extend(validate_host::faults(package, host)),
+            None if package.image.is_empty() => faults.when(true, "image", "is required, unless the package has host"),
+            None => faults.when(image.repository.is_empty(), "image", "names no repository"),
+        }
         if !flavor.drops_image_tags() {
             faults.when(image.digest.is_some(), "image", wording::INLINE_DIGEST);
             faults.when(image.tag.is_some(), "image", wording::INLINE_TAG);
@@ -125,15 +138,20 @@ impl Spec {
         for key in package.config_map.keys() {
             faults.when(!wording::FILE_NAME.matches(key), &format!("configMap.{key}"), wording::FILE_NAME.expected);
         }
-        let bytes: usize = package.config_map.iter().map(|(key, text)| key.len() + text.len()).sum();
-        faults.when(bytes > 1 << 20, "configMap", "is larger than the 1 MiB that a ConfigMap holds");
+        let bytes: usize = package.files().iter().map(|(key, text)| key.len() + text.len()).sum();
+        let field = if package.host.is_some() { "host" } else { "configMap" };
+        faults.when(bytes > 1 << 20, field, "is larger than the 1 MiB that a ConfigMap holds");
+        let interrupts = package.interrupt.iter().chain(package.config_interrupts.values());
+        let is_mixed = interrupts.map(Interrupt::is_manual).collect::<BTreeSet<_>>().len() > 1;
+        faults.when(is_mixed, "configInterrupts", "either all of a package's interrupts are manual, or none");
         for pattern in package.config_interrupts.keys() {
             let matched = package.config_map.contains_key(pattern)
                 || pattern.contains('*') && package.config_map.keys().any(|key| glob_matches(pattern, key));
             faults.when(!matched, &format!("configInterrupts.{pattern}"), "matches no key of configMap");
         }
         for (parent, version) in &package.depends_on {
-            let known = self.packages.get(parent).is_some_and(|parent| parent.version == *version);
+            let is_it = |parent: &Package| parent.version == *version || version.is_empty() && parent.host.is_some();
+            let known = self.packages.get(parent).is_some_and(is_it);
             faults.when(!known, &format!("dependsOn.{parent}"), format!("no package {parent} has version {version:?}"));
         }
         for (i, variable) in package.env.iter().enumerate() {

@@ -76,8 +76,37 @@ pub(super) static IMAGE: Pattern = Pattern::new(r"^\S+$", "is not an image name"
 pub(super) static SHA: Pattern = Pattern::new("^(sha256:[0-9a-f]{64})?$", "is not sha256: and 64 hexadecimal digits");
 pub(super) static URL: Pattern = Pattern::new(r"^https?://\S+$", "is not an http or https URL");
 
-pub(super) static PATTERNS: [&Pattern; 9] =
-    [&VERSION, &DURATION, &QUANTITY, &LABEL_KEY, &LABEL_VALUE, &LIMIT, &IMAGE, &SHA, &URL];
+pub(super) static FILE_PATH: Pattern = Pattern::new(
+    r"^(/([.]{0,2}[^/.\x00-\x1f]|[.]{3})[^/\x00-\x1f]*)+$",
+    "is not an absolute path of a file, such as /etc/tuning.conf, with no . or .. in it",
+);
+pub(super) static FILE_MODE: Pattern = Pattern::new("^0?[0-7]{3,4}$", "is not an octal mode such as \"0644\"");
+pub(super) static SYSCTL_NAME: Pattern =
+    Pattern::new("^[a-z0-9_][-a-z0-9_]*([./][-A-Za-z0-9_@:+]+)+$", "is not a setting's name such as vm.swappiness");
+pub(super) static SYSCTL_VALUE: Pattern = Pattern::new(r"^[^\x00\n\r]*$", "is not one line");
+pub(super) static MODULE: Pattern =
+    Pattern::new("^[A-Za-z0-9_][-A-Za-z0-9_]{0,62}$", "is not a module's name such as br_netfilter");
+
+pub(super) static PATTERNS: [&Pattern; 13] = [
+    &VERSION,
+    &DURATION,
+    &QUANTITY,
+    &LABEL_KEY,
+    &LABEL_VALUE,
+    &LIMIT,
+    &IMAGE,
+    &SHA,
+    &URL,
+    &FILE_PATH,
+    &FILE_MODE,
+    &SYSCTL_VALUE,
+    &MODULE,
+];
+pub(super) const IMAGE_OR_HOST: &str = "a package needs image and version, or host";
+pub(super) const NOT_WITH_HOST: &str = "a host package has no image, containerSHA, configMap or configInterrupts";
+pub(super) const NOTHING_TO_CHECK: &str =
+    "skipIfChecksPass needs files, sysctl, modules or check, or every node would be skipped";
+pub(super) const SHORTEST_PERIOD: &str = "checkEvery must be at least 1s";
 pub(super) const RELEASE_NEEDS_TIMEOUT: &str = "onTimeout: Release needs a timeout";
 pub(super) const TIMEOUT_NEEDS_WAIT: &str = "only a rule with action Wait takes a timeout";
 pub(super) const LEAVE_HAS_NO_ORDER: &str = "a rule with action Leave takes no order";

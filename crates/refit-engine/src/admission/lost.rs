@@ -10,7 +10,7 @@ use crate::Rollout;
 use crate::clock::{Clock, to_the_second};
 use crate::cluster::View;
 use crate::compat::ignore_label;
-use crate::stored::{Account, Change, Checkpoint, LostNode, Outcome, Slot, machine_ids};
+use crate::stored::{Account, Change, Checkpoint, Handover, LostNode, Outcome, Slot, machine_ids};
 use crate::wait::Wait;
 
 pub(super) enum Deletion {
@@ -106,7 +106,7 @@ pub(super) fn review(
             continue;
         }
         lost.is_back = node.is_some();
-        if !lost.has_failed && clock.has_passed(deadline(&lost, &pool.rollout)) {
+        if !lost.has_failed && deadline(&lost, &pool.rollout).is_some_and(|deadline| clock.has_passed(deadline)) {
             lost.has_failed = true;
             outcomes::count(&mut account.run, &mut lost.slot, Outcome::Lost);
         }
@@ -125,14 +125,22 @@ fn slot_for_returned(slot: Slot, node: &Node, ticket: u64) -> Slot {
     Slot { node: identity, ticket, replays, outcome: None, is_counted_early: false, ..slot }
 }
 
-fn deadline(lost: &LostNode, rollout: &Rollout) -> Timestamp {
-    rollout.reboot_timeout().after(lost.since)
+/// A machine that has been handed to a person may be off for any time.
+fn deadline(lost: &LostNode, rollout: &Rollout) -> Option<Timestamp> {
+    let order = lost.slot.checkpoint.as_ref().and_then(|checkpoint| checkpoint.record(&rollout.name)?.interrupt);
+    let is_handed_over = order.is_some_and(|order| order.handover == Handover::Given) && !rollout.deleting;
+    (!is_handed_over).then(|| rollout.reboot_timeout().after(lost.since))
 }
 
 pub(crate) fn wait_of(lost: &LostNode, rollout: &Rollout) -> Wait {
-    let (name, until) = (&rollout.name, to_the_second(deadline(lost, rollout)));
+    let name = &rollout.name;
     if !lost.has_failed {
-        let message = format!("the Node was deleted in mid-change, and is lost unless its machine is back by {until}");
+        let message = match deadline(lost, rollout).map(to_the_second) {
+            Some(until) => {
+                format!("the Node was deleted in mid-change, and is lost unless its machine is back by {until}")
+            }
+            None => "the Node was deleted before its release, and keeps its place until its machine is back".into(),
+        };
         return Wait::new(Reason::NodeDeleted, message);
     }
     let (state, node) = match lost.is_back {

@@ -119,7 +119,7 @@ pub(crate) enum Start {
     /// It has work under way, which no new batch may overtake.
     Resume,
     /// It has failed, and can go on.
-    Repair,
+    Recover,
     /// It is a finished node that holds a gate, and someone has it run again. Only the schedule applies.
     Rerun,
     /// A rollback takes it back. It goes in a batch, and passes the spec's `gates`.
@@ -147,6 +147,8 @@ pub(crate) struct Rank {
     pub finished_in: u32,
     pub created: Timestamp,
     pub node: String,
+    /// All that it needs is the repair of drift.
+    pub is_repair: bool,
 }
 
 impl Custody {
@@ -194,7 +196,7 @@ impl Member {
             awaits_interrupt: facts.phase.order().is_some(),
             failure: decision.failure.clone(),
             disruption: decision.disruption,
-            turn: decision.stored_turn.clone(),
+            turn: decision.stored.turn.clone(),
             outcome: decision.outcome,
             rank: decision.rank.clone(),
             shown,

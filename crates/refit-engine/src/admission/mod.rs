@@ -5,6 +5,7 @@
 //! `constraints` allow.
 
 mod batch;
+mod checks;
 pub(crate) mod constraints;
 pub(crate) mod gates;
 mod lost;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+pub(crate) use self::checks::{CheckPlace, CheckQueue, Checking};
 use self::constraints::Constraint;
 use self::gates::{Gate, Probe};
 pub(crate) use self::lost::wait_of as lost_wait;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::batch::Progress;
-use super::{Member, QueueReport, Rank, Role};
+use super::{CheckQueue, Member, QueueReport, Rank, Role};
 use crate::Rollout;
 use crate::rollout::{has_match, precedence};
 use crate::stored::{Account, History, Run};
@@ -52,6 +52,7 @@ pub(crate) struct Pool {
     pub epoch_of_work: Option<u32>,
     /// What the last admission found.
     pub report: QueueReport,
+    pub checks: CheckQueue,
     /// Something that the status shows may have changed.
     pub is_status_due: bool,
     precedence: Vec<usize>,
@@ -61,8 +62,9 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
-    pub fn new(rollout: Rollout) -> Self {
+    pub fn new(rollout: Rollout, checks: CheckQueue) -> Self {
         Self {
+            checks,
             tallies: vec![Tally::default(); rollout.compartments.len()],
             rollout: Arc::new(rollout),
             members: BTreeMap::new(),

@@ -171,7 +171,9 @@ impl<'a> Admission<'a> {
 
     fn ask_gates(&mut self, pool: &Pool, compartment: usize, is_first: bool) -> Option<Wait> {
         // A rollback has no canary: the gates hold even the first of the nodes that it does not take back.
-        let facts = self.gate_facts(pool, compartment, is_first && !self.account(pool).run.waives_gates);
+        // Nor has a repair: nodes drift one by one, so each would be a first batch.
+        let is_repair = pool.tallies[compartment].queue.iter().any(|rank| rank.is_repair);
+        let facts = self.gate_facts(pool, compartment, is_first && !self.account(pool).run.waives_gates && !is_repair);
         let closed = self.cx.checks.gates.iter().find_map(|gate| gate(&facts))?;
         // An approval can be given while another gate holds, but not before its batch is over.
         if closed.next != Next::BatchEnds {

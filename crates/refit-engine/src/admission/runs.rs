@@ -121,12 +121,15 @@ pub(super) fn follow_completion(account: &mut Account, pool: &Pool, now: Timesta
         }
     }
     // Someone has cleared these nodes' state. They keep their numbers, so that no single node becomes number 0.
-    let reruns = pool.queued().filter(|rank| rank.finished_in == run.epoch).count();
+    let reruns = pool.queued().filter(|rank| rank.finished_in == run.epoch && !rank.is_repair).count();
     if reruns > 0 && run.is_complete {
         run.begin(Cause::Reset, &now.to_string());
     } else if reruns > run.reruns {
         run.change_id(&now.to_string());
         run.void_permission(rollout.resets_batches);
+    } else if run.is_complete && pool.queued().any(|rank| rank.is_repair) {
+        // Nodes that are found later join it, as they would join any run.
+        run.begin(Cause::Repair, &now.to_string());
     }
     run.reruns = reruns;
 }

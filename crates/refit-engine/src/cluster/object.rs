@@ -8,7 +8,7 @@ use serde::de::{Deserialize, DeserializeSeed, Deserializer};
 use serde_json::{Value, json};
 
 use super::managers::Managers;
-use super::{Deployment, PackagePod, PullPod, rollout_label};
+use super::{CheckPod, Deployment, PackagePod, PullPod, rollout_label};
 use crate::digests::{Digests, digests};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -73,7 +73,7 @@ pub struct Object {
 #[allow(clippy::large_enum_variant, reason = "it is boxed, and taken apart as soon as it is stored")]
 pub(crate) enum Body {
     Node(Node),
-    Pod(Pod, Option<PackagePod>, Option<PullPod>),
+    Pod(Pod, Option<OwnPod>),
     Budget(DisruptionBudget),
     Claim(Claim),
     Volume(Volume),
@@ -85,6 +85,21 @@ pub(crate) enum Body {
     Attachment(Attachment),
     Deployment(Deployment),
     Unused,
+}
+
+/// A pod of a rollout's making.
+#[derive(Debug, Clone)]
+pub(crate) enum OwnPod {
+    Package(PackagePod),
+    Pull(PullPod),
+    Check(CheckPod),
+}
+
+impl OwnPod {
+    fn read(pod: &wire::Pod) -> Option<Self> {
+        let package = PackagePod::read(pod).map(Self::Package);
+        package.or_else(|| PullPod::read(pod).map(Self::Pull)).or_else(|| CheckPod::read(pod).map(Self::Check))
+    }
 }
 
 /// A rollout or a policy. Its spec is parsed later, so that a bad one is reported rather than lost.
@@ -146,7 +161,13 @@ impl Object {
 
     pub(crate) fn from_pod(pod: Pod, package: Option<PackagePod>) -> Self {
         let (key, uid) = (pod.key.clone(), pod.uid.clone());
-        Self { resource: Resource::Pod, key, version: 0, uid, body: Box::new(Body::Pod(pod, package, None)) }
+        Self {
+            resource: Resource::Pod,
+            key,
+            version: 0,
+            uid,
+            body: Box::new(Body::Pod(pod, package.map(OwnPod::Package))),
+        }
     }
 }
 
@@ -165,8 +186,8 @@ impl<'de> DeserializeSeed<'de> for Resource {
         let mut object = match self {
             Self::Node => read!(wire::Node, |node| Body::Node(node.into())),
             Self::Pod => read!(wire::Pod, |pod| {
-                let (package, pull) = (PackagePod::read(&pod), PullPod::read(&pod));
-                Body::Pod(pod.into(), package, pull)
+                let own = OwnPod::read(&pod);
+                Body::Pod(pod.into(), own)
             }),
             Self::Budget => read!(wire::DisruptionBudget, |budget| Body::Budget(budget.into())),
             Self::Claim => read!(wire::Claim, |claim| Body::Claim(claim.into())),

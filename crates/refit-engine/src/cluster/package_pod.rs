@@ -1,7 +1,7 @@
 //! What a package pod's status says of its stages.
 
 use jiff::Timestamp;
-use refit_api::{Flavor, Stage, keys};
+use refit_api::{Flavor, Report, Stage, keys};
 use refit_placement::Phase;
 use refit_placement::wire::{self, ContainerStatus};
 use serde::Deserialize;
@@ -15,6 +15,8 @@ pub(crate) struct PackagePod {
     pub rollout: String,
     pub package: String,
     pub version: String,
+    /// All the packages that share it, if several do.
+    pub sharers: Vec<String>,
     /// The ID of the attempt that it carries out; `None` for a pod of the upstream operator.
     pub attempt: Option<String>,
     /// What was stored on the node when it was ordered, as JSON.
@@ -31,6 +33,8 @@ pub(crate) struct PackagePod {
     pub created: Timestamp,
     pub ended: Option<Timestamp>,
     pub trouble: Option<Trouble>,
+    /// What the agent has told last, if it was asked to.
+    pub report: Option<Report>,
     /// When this process first saw [`Trouble::Stuck`].
     pub stuck_since: Option<Timestamp>,
 }
@@ -65,6 +69,16 @@ pub(crate) fn last_container(package: &str, stage: Stage) -> String {
     if stage.is_interrupt() { "interrupt".into() } else { format!("{package}-{stage}check") }
 }
 
+/// The one container of a `host` package.
+pub(crate) fn host_container(package: &str) -> String {
+    format!("{package}-host")
+}
+
+pub(super) fn report(container: &ContainerStatus) -> Option<Report> {
+    let end = container.state.terminated.as_ref().or(container.last_state.terminated.as_ref())?;
+    Report::parse(&end.message)
+}
+
 fn succeeded(container: &ContainerStatus) -> bool {
     container.state.terminated.as_ref().is_some_and(|end| end.exit_code == 0)
 }
@@ -95,9 +109,9 @@ impl PackagePod {
         let stages: Vec<Stage> = listed.unwrap_or(vec![purpose.stage]);
         let containers = || status.init_container_statuses.iter().chain(&status.container_statuses);
         let has_passed = |stage: &Stage| {
-            let last = last_container(&purpose.name, *stage);
+            let last = [last_container(&purpose.name, *stage), host_container(&purpose.name)];
             status.phase == Phase::Succeeded
-                || containers().any(|container| container.name == last && succeeded(container))
+                || containers().any(|container| last.contains(&container.name) && succeeded(container))
         };
         let trouble = containers().filter(|container| !succeeded(container)).find_map(trouble);
         let rejected = status.phase == Phase::Failed && (trouble.is_none() || !status.reason.is_empty());
@@ -123,10 +137,22 @@ impl PackagePod {
                 true => Some(Trouble::Rejected { reason: status.reason.clone(), message: status.message.clone() }),
                 false => trouble,
             },
+            report: containers().rev().find_map(report),
+            sharers: meta
+                .annotations
+                .get(keys::PACKAGES)
+                .iter()
+                .flat_map(|list| list.split(','))
+                .map(String::from)
+                .collect(),
             stuck_since: None,
             package: purpose.name,
             version: purpose.version,
         })
+    }
+
+    pub fn runs(&self, package: &str) -> bool {
+        self.package == package || self.sharers.iter().any(|sharer| sharer == package)
     }
 
     pub fn succeeded(&self) -> bool {

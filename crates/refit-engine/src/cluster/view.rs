@@ -8,7 +8,7 @@ use refit_api::{Kind, keys};
 use refit_placement::{Cluster, Labels, Node, Pod};
 
 use super::object::Attachment;
-use super::{Body, ConfigMap, Custom, Deployment, Object, PackagePod, PullPod, PullState, Resource};
+use super::{Body, CheckPod, ConfigMap, Custom, Deployment, Object, OwnPod, PackagePod, PullPod, PullState, Resource};
 
 /// What a change concerns.
 pub(crate) enum Touched {
@@ -43,6 +43,7 @@ pub(crate) struct View {
     pub jobs: HashMap<String, String>,
     pub package_pods: ByNode<PackagePod>,
     pub pull_pods: ByNode<PullPod>,
+    pub check_pods: ByNode<CheckPod>,
     pub attachments: ByNode<Attachment>,
     /// Replies to writes overtake the watch, which must then not turn the clock back.
     written: HashMap<(Resource, String), (String, u64)>,
@@ -106,8 +107,8 @@ impl View {
         match *body {
             Body::Node(node) => return self.store_node(node),
             // Anyone can put the labels on a pod, so they count only in the operator's namespace.
-            Body::Pod(pod, ..) if pod.identity.namespace != namespace => return self.store_pod(pod, None, None, now),
-            Body::Pod(pod, package, pull) => return self.store_pod(pod, package, pull, now),
+            Body::Pod(pod, ..) if pod.identity.namespace != namespace => return self.store_pod(pod, None, now),
+            Body::Pod(pod, own) => return self.store_pod(pod, own, now),
             Body::Budget(budget) => self.cluster.set_budget(&key, Some(budget)),
             Body::Claim(claim) => self.cluster.set_claim(&key, Some(claim)),
             Body::Volume(volume) => self.cluster.set_volume(&key, Some(volume)),
@@ -142,20 +143,24 @@ impl View {
         touched(resource, &key)
     }
 
-    fn store_pod(&mut self, pod: Pod, package: Option<PackagePod>, pull: Option<PullPod>, now: Timestamp) -> Touched {
+    fn store_pod(&mut self, pod: Pod, own: Option<OwnPod>, now: Timestamp) -> Touched {
         let key = pod.key.clone();
         let (old, old_pull) = (self.package_pods.remove(&key), self.pull_pods.remove(&key));
-        let is_own = package.is_some() || pull.is_some() || old.is_some() || old_pull.is_some();
-        let home = is_own.then(|| pod.node.clone());
-        if let Some(mut package) = package {
-            let before = old.filter(|(_, old)| old.uid == package.uid).and_then(|(_, old)| old.stuck_since);
-            package.stuck_since = package.is_stuck().then(|| before.unwrap_or(now));
-            self.package_pods.insert(&pod.node, &key, package);
-        }
-        if let Some(mut pull) = pull {
-            let before = old_pull.filter(|(_, old)| old.uid == pull.uid).and_then(|(_, old)| old.failing_since);
-            pull.failing_since = matches!(pull.state, PullState::Failing(..)).then(|| before.unwrap_or(now));
-            self.pull_pods.insert(&pod.node, &key, pull);
+        let was_own = self.check_pods.remove(&key).is_some() || old.is_some() || old_pull.is_some();
+        let home = (own.is_some() || was_own).then(|| pod.node.clone());
+        match own {
+            Some(OwnPod::Package(mut package)) => {
+                let before = old.filter(|(_, old)| old.uid == package.uid).and_then(|(_, old)| old.stuck_since);
+                package.stuck_since = package.is_stuck().then(|| before.unwrap_or(now));
+                self.package_pods.insert(&pod.node, &key, package);
+            }
+            Some(OwnPod::Pull(mut pull)) => {
+                let before = old_pull.filter(|(_, old)| old.uid == pull.uid).and_then(|(_, old)| old.failing_since);
+                pull.failing_since = matches!(pull.state, PullState::Failing(..)).then(|| before.unwrap_or(now));
+                self.pull_pods.insert(&pod.node, &key, pull);
+            }
+            Some(OwnPod::Check(check)) => self.check_pods.insert(&pod.node, &key, check),
+            None => {}
         }
         match pod.identity.labels.contains_key(keys::DETACHED_FROM) {
             true => self.detached.insert(key.clone()),
@@ -212,7 +217,8 @@ impl View {
             Resource::Pod => {
                 self.detached.remove(key);
                 let pulled_on = self.pull_pods.remove(key).map(|(node, _)| node);
-                let home = self.package_pods.remove(key).map(|(node, _)| node).or(pulled_on);
+                let checked_on = self.check_pods.remove(key).map(|(node, _)| node);
+                let home = self.package_pods.remove(key).map(|(node, _)| node).or(pulled_on).or(checked_on);
                 return Touched::Pod([self.cluster.set_pod(key, None), None], home);
             }
             Resource::Budget => self.cluster.set_budget(key, None),

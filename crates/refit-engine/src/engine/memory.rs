@@ -195,6 +195,10 @@ impl Requests for Memory {
         self.node_lanes.get(&node.name).is_some_and(|state| state.in_flight > 0 && state.patches == Some(node.version))
     }
 
+    fn can_run_checks(&self) -> bool {
+        true
+    }
+
     fn refusal(&self, node: &str) -> Option<&str> {
         self.node_lanes.get(node)?.refusal.as_deref()
     }

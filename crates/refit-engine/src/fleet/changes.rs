@@ -22,7 +22,8 @@ pub(crate) struct Dirty {
 
 impl Dirty {
     pub fn mark_all_nodes(&mut self, view: &View) {
-        self.nodes.extend(view.nodes.keys().chain(view.package_pods.nodes()).chain(view.pull_pods.nodes()).cloned());
+        let with_pods = view.package_pods.nodes().chain(view.pull_pods.nodes()).chain(view.check_pods.nodes());
+        self.nodes.extend(view.nodes.keys().chain(with_pods).cloned());
     }
 
     /// Whether a control-plane node may go on depends on all the others.
@@ -71,6 +72,7 @@ impl Dirty {
             Touched::ConfigMap(name) => {
                 self.nodes.extend(holders.keys().cloned());
                 self.nodes.extend(pools.iter().flat_map(refused_nodes).cloned());
+                self.nodes.extend(pools.iter().flat_map(|pool| pool.checks.running()).cloned());
                 self.rollouts |= pools.iter().any(|pool| is_of_history(&name, &pool.rollout.name));
                 self.admission = true;
             }

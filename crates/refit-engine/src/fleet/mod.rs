@@ -13,7 +13,7 @@ use refit_placement::Labels;
 
 use self::changes::Dirty;
 use crate::admission::gates::Probe;
-use crate::admission::{self, Checks, Pool, Proposal, QueueReport, Unavailability};
+use crate::admission::{self, CheckQueue, Checks, Pool, Proposal, QueueReport, Unavailability};
 use crate::clock::Clock;
 use crate::cluster::{Touched, View};
 use crate::node::{self, FindVanished};
@@ -110,20 +110,30 @@ impl Fleet {
         for (name, (flavor, custom)) in served(&self.view) {
             let data = self.view.data_of(&history_name(name));
             let history = History::read(data.unwrap_or(&Labels::new()), &custom.meta.uid, flavor);
-            let current =
-                known.remove(name).filter(|pool| pool.rollout.is_current(&self.view, flavor, custom, &history));
-            changed.extend(current.is_none().then(|| name.to_owned()));
-            let mut pool = current.unwrap_or_else(|| Pool::new(Rollout::new(&self.view, flavor, custom, &history)));
+            let mut pool = match known.remove(name) {
+                Some(pool) if pool.rollout.is_current(&self.view, flavor, custom, &history) => pool,
+                earlier => {
+                    changed.push(name.to_owned());
+                    let checks = earlier.map_or_else(|| CheckQueue::new(self.checked_nodes(name)), |pool| pool.checks);
+                    Pool::new(Rollout::new(&self.view, flavor, custom, &history), checks)
+                }
+            };
             pool.history = history;
             self.pools.push(pool);
         }
-        self.pools.sort_by_key(|pool| pool.rollout.spec.priority);
+        self.pools.sort_by_key(|pool| pool.rollout.precedence());
         if !changed.is_empty() || !known.is_empty() {
             self.dirty.mark_all_nodes(&self.view);
         }
         self.dirty.admission = true;
         self.mark_statuses();
         changed
+    }
+
+    /// The nodes that have a pod for the rollout's checks.
+    fn checked_nodes(&self, rollout: &str) -> BTreeSet<String> {
+        let pods = &self.view.check_pods;
+        pods.nodes().filter(|node| pods.on(node).any(|pod| pod.rollout == rollout)).cloned().collect()
     }
 
     pub fn next_alarm(&self) -> Option<Timestamp> {
@@ -152,6 +162,7 @@ impl Fleet {
                 self.dirty.mark_all_nodes(&self.view);
             }
             self.spread_signals();
+            self.dirty.nodes.extend(self.pools.iter().flat_map(|pool| pool.checks.next()).cloned());
             if self.dirty.nodes.is_empty() {
                 return decided;
             }
@@ -177,7 +188,10 @@ impl Fleet {
             pools,
             find_vanished: *find_vanished,
         };
-        let node::Decision { actions, members, holder } = node::decide(&cx, name);
+        let node::Decision { actions, members, checks, holder } = node::decide(&cx, name);
+        for (pool, checking) in self.pools.iter_mut().zip(checks) {
+            pool.checks.put(name, checking, now);
+        }
         for (pool, member) in self.pools.iter_mut().zip(members) {
             self.dirty.admission |= pool.put(name, member, now);
         }

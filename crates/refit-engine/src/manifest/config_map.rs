@@ -54,5 +54,5 @@ pub(crate) fn package_files(rollout: &Rollout, package: &Package, view: &View, s
         owner_references: owned_by(rollout),
         ..ObjectMeta::default()
     };
-    store(view, settings, &name, metadata, package.spec.config_map.clone())
+    store(view, settings, &name, metadata, package.spec.files().into_owned())
 }

@@ -1,20 +1,18 @@
 //! The containers of a package pod, which run one after the other.
 
-use k8s_openapi::api::core::v1::{Container, EnvVar, EnvVarSource, ResourceRequirements, SecurityContext, VolumeMount};
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use refit_api::agent::{self, Payload, ResourceId};
-use refit_api::{Entry, Interrupt};
-use serde::Deserialize;
+use k8s_openapi::api::core::v1::{Container, VolumeMount};
+use refit_api::agent::{self, HostMode, Payload, ResourceId};
+use refit_api::{Entry, Interrupt, OneOff, Stage};
 
+use super::agent::{ROOT_MOUNT, Site, amounts, mount, privileged, report_variable, resources, root_mount};
+use super::agent::{variable, volume_of};
 use super::{PodOrder, agent_image, node_metadata};
-use crate::Settings;
-use crate::cluster::last_container;
+use crate::cluster::{host_container, last_container};
 use crate::rollout::Package;
 
-pub(super) const ROOT_VOLUME: &str = "root-mount";
 pub(super) const FILES_VOLUME: &str = "package-config";
-const ROOT_MOUNT: &str = "/root";
 const FILES_MOUNT: &str = "/skyhook-package/configmaps";
+const HOST_MOUNT: &str = "/refit-package";
 /// The CPU request and limit, and the memory request and limit, of the interrupt of a package that gives none.
 /// It requests nothing, so that it fits wherever the package's steps did.
 const INTERRUPT_RESOURCES: [&str; 4] = ["0", "500m", "0", "256Mi"];
@@ -30,14 +28,24 @@ for entry in *; do
 done"#;
 
 pub(super) fn of(order: &PodOrder, package: Option<&Package>) -> Vec<Container> {
-    match &order.interrupt {
-        Some((interrupt, serial)) => vec![interrupt_container(order, package, interrupt, serial)],
-        None => step_containers(order, package),
+    match (&order.interrupt, package) {
+        (Some((interrupt, serial)), _) => vec![interrupt_container(order, package, interrupt, serial)],
+        (None, Some(package)) if package.is_host() => {
+            let container = |package| Container {
+                resources: amounts(package).map(resources),
+                ..of_host(order.site(), package, host_mode(order, package))
+            };
+            order.host_packages().map(container).collect()
+        }
+        (None, Some(package)) => step_containers(order, package),
+        (None, None) => Vec::new(),
     }
 }
 
 fn interrupt_container(order: &PodOrder, package: Option<&Package>, interrupt: &Interrupt, serial: &str) -> Container {
-    let mut env = agent_env(order, serial.into());
+    let Entry { name, version, .. } = &order.entry;
+    let mut env =
+        order.site().env(&ResourceId { request: serial.into(), package: name.clone(), version: version.clone() });
     if interrupt.is_reboot() {
         env.push(variable(agent::BOOT_ID, order.node.boot_id.clone()));
     }
@@ -47,122 +55,85 @@ fn interrupt_container(order: &PodOrder, package: Option<&Package>, interrupt: &
         env: Some(env),
         resources: Some(resources(package.and_then(amounts).unwrap_or(INTERRUPT_RESOURCES.map(String::from)))),
         volume_mounts: Some(vec![root_mount()]),
-        ..privileged(order, agent_image(package, &order.settings), false)
+        ..privileged(&order.settings, agent_image(package, &order.settings), false)
+    }
+}
+
+/// Its checks run last: after its interrupt, if it has one.
+fn host_mode(order: &PodOrder, package: &Package) -> HostMode {
+    match order.stages[0] {
+        Stage::Uninstall => HostMode::HostUninstall,
+        Stage::PostInterrupt => HostMode::HostVerify,
+        _ if order.rollout.one_off == Some(OneOff::Run) => HostMode::HostRun,
+        _ if package.spec.interrupt.is_some() => HostMode::HostApply,
+        _ => HostMode::HostApplyAndVerify,
+    }
+}
+
+pub(super) fn of_host(site: Site, package: &Package, mode: HostMode) -> Container {
+    let node_name = variable("REFIT_NODE_NAME", site.node.name.clone());
+    Container {
+        name: host_container(&package.name),
+        args: Some(vec![mode.to_string(), ROOT_MOUNT.into(), HOST_MOUNT.into()]),
+        env: Some(site.step_env(package, [report_variable(), node_name])),
+        volume_mounts: Some(vec![root_mount(), mount(&volume_of(package), HOST_MOUNT)]),
+        ..privileged(site.settings, agent_image(Some(package), site.settings), false)
     }
 }
 
 /// One that copies the package to the host, and then each stage with its check.
-fn step_containers(order: &PodOrder, package: Option<&Package>) -> Vec<Container> {
-    let PodOrder { rollout, entry, .. } = order;
-    let Some(package) = package else { return Vec::new() };
-    let step = |image: &str, may_have_moved: bool| Container {
+fn step_containers(order: &PodOrder, package: &Package) -> Vec<Container> {
+    let (site, dir) = (order.site(), copy_dir(order));
+    let mounts = image_mounts(site, package, FILES_VOLUME);
+    let step = |container: Container| Container {
         resources: amounts(package).map(resources),
-        volume_mounts: Some(step_mounts(order, package)),
-        ..privileged(order, image, may_have_moved)
+        volume_mounts: Some(mounts.clone()),
+        ..container
     };
-    let mut containers = vec![Container {
-        name: format!("{}-init", entry.name),
-        command: Some(vec!["/bin/sh".into()]),
-        args: Some(vec!["-c".into(), COPY.into()]),
-        env: Some(vec![variable("SKYHOOK_DIR", copy_dir(order))]),
-        ..step(&package.image(), package.sha.is_empty() && !order.is_pulled)
-    }];
-    let mut fixed = agent_env(order, format!("{}-{}", rollout.name, rollout.serial()));
-    // The host has flags for the earlier version's steps, whose work the later one may have undone in part.
-    if rollout.is_rolled_back() {
-        fixed.push(variable("OVERLAY_ALWAYS_RUN_STEP", "true".into()));
-    }
-    let own = package.spec.env.iter().filter(|own| fixed.iter().all(|fixed| fixed.name != own.name));
-    let env: Vec<_> = own.map(own_variable).chain(fixed.iter().cloned()).collect();
+    let mut containers = vec![step(copier(site, package, &dir, package.sha.is_empty() && !order.is_pulled))];
+    // The host has flags for steps whose work has been undone in part: by a later version, or by drift.
+    let runs_again = order.rollout.is_rolled_back() || order.is_repair;
+    let env = site.step_env(package, runs_again.then(|| variable("OVERLAY_ALWAYS_RUN_STEP", "true".into())));
     for stage in &order.stages {
         let modes = [
-            (format!("{}-{stage}", entry.name), stage.to_string()),
-            (last_container(&entry.name, *stage), format!("{stage}-check")),
+            (format!("{}-{stage}", package.name), stage.to_string()),
+            (last_container(&package.name, *stage), format!("{stage}-check")),
         ];
         containers.extend(modes.map(|(name, mode)| Container {
             name,
-            args: Some(vec![mode, ROOT_MOUNT.into(), copy_dir(order)]),
+            args: Some(vec![mode, ROOT_MOUNT.into(), dir.clone()]),
             env: Some(env.clone()),
-            ..step(agent_image(Some(package), &order.settings), false)
+            ..step(privileged(site.settings, agent_image(Some(package), site.settings), false))
         }));
     }
     containers
 }
 
-fn privileged(order: &PodOrder, image: &str, may_have_moved: bool) -> Container {
+/// Copies an image package to `dir` on the host. It needs the package's mounts.
+pub(super) fn copier(site: Site, package: &Package, dir: &str, may_have_moved: bool) -> Container {
     Container {
-        image: Some(image.into()),
-        image_pull_policy: Some(pull_policy(&order.settings, may_have_moved)),
-        security_context: Some(SecurityContext { privileged: Some(true), ..SecurityContext::default() }),
-        ..Container::default()
+        name: format!("{}-init", package.name),
+        command: Some(vec!["/bin/sh".into()]),
+        args: Some(vec!["-c".into(), COPY.into()]),
+        env: Some(vec![variable("SKYHOOK_DIR", dir.into())]),
+        ..privileged(site.settings, &package.image(), may_have_moved)
     }
-}
-
-/// `may_have_moved` is for a package's tag.
-pub(super) fn pull_policy(settings: &Settings, may_have_moved: bool) -> String {
-    settings.image_pull_policy.as_deref().unwrap_or(if may_have_moved { "Always" } else { "IfNotPresent" }).into()
-}
-
-fn amounts(package: &Package) -> Option<[String; 4]> {
-    package.spec.resources.as_ref()?.amounts().ok()?
-}
-
-pub(super) fn resources([cpu, cpu_limit, memory, memory_limit]: [String; 4]) -> ResourceRequirements {
-    let amounts = |cpu, memory| Some([("cpu".into(), Quantity(cpu)), ("memory".into(), Quantity(memory))].into());
-    ResourceRequirements { requests: amounts(cpu, memory), limits: amounts(cpu_limit, memory_limit), claims: None }
-}
-
-/// Where the rollout's packages, flags and history are kept on the host.
-fn root_dir(order: &PodOrder) -> String {
-    format!("{}/{}", order.settings.copy_dir_root.trim_end_matches('/'), order.rollout.name)
 }
 
 fn copy_dir(order: &PodOrder) -> String {
     let PodOrder { rollout, entry: Entry { name, version, .. }, .. } = order;
-    format!("{}/{name}-{version}-{}", root_dir(order), rollout.serial())
+    format!("{}/{name}-{version}-{}", order.site().root_dir(), rollout.serial())
 }
 
-fn variable(name: &str, value: String) -> EnvVar {
-    EnvVar { name: name.into(), value: Some(value), value_from: None }
-}
-
-/// A rollout whose `valueFrom` does not fit is invalid, and makes no pods.
-fn own_variable(own: &refit_api::EnvVar) -> EnvVar {
-    let value_from = own.value_from.as_ref().and_then(|source| EnvVarSource::deserialize(source).ok());
-    EnvVar { name: own.name.clone(), value: own.value.clone(), value_from }
-}
-
-/// `request` is the first part of the resource ID.
-fn agent_env(order: &PodOrder, request: String) -> Vec<EnvVar> {
-    let PodOrder { rollout, entry, settings, .. } = order;
-    let id = ResourceId { request, package: entry.name.clone(), version: entry.version.clone() };
-    vec![
-        variable(agent::LOG_DIR, format!("{}/{}", settings.agent_log_root.trim_end_matches('/'), rollout.name)),
-        variable(agent::ROOT_DIR, root_dir(order)),
-        variable(agent::COPY_RESOLV, "false".into()),
-        variable(agent::RESOURCE_ID, id.to_string()),
-        variable(agent::NODE_ORDER, order.order.to_string()),
-    ]
-}
-
-fn mount(volume: &str, path: &str) -> VolumeMount {
-    VolumeMount { name: volume.into(), mount_path: path.into(), ..VolumeMount::default() }
-}
-
-fn root_mount() -> VolumeMount {
-    VolumeMount { mount_propagation: Some("HostToContainer".into()), ..mount(ROOT_VOLUME, ROOT_MOUNT) }
-}
-
-fn step_mounts(order: &PodOrder, package: &Package) -> Vec<VolumeMount> {
+/// `files` is the volume of the package's ConfigMap.
+pub(super) fn image_mounts(site: Site, package: &Package, files: &str) -> Vec<VolumeMount> {
     let mut mounts = vec![root_mount(), mount(node_metadata::VOLUME, "/skyhook-package/node-metadata")];
-    if order.rollout.flavor.mounts_config_by_key() {
-        let file = |key: &String| VolumeMount {
-            sub_path: Some(key.clone()),
-            ..mount(FILES_VOLUME, &format!("{FILES_MOUNT}/{key}"))
-        };
+    if site.rollout.flavor.mounts_config_by_key() {
+        let file =
+            |key: &String| VolumeMount { sub_path: Some(key.clone()), ..mount(files, &format!("{FILES_MOUNT}/{key}")) };
         mounts.extend(package.config.keys().map(file));
-    } else if order.config_map.is_some() {
-        mounts.push(mount(FILES_VOLUME, FILES_MOUNT));
+    } else if !package.config.is_empty() {
+        mounts.push(mount(files, FILES_MOUNT));
     }
     mounts
 }

@@ -1,5 +1,7 @@
 //! The objects that Refit creates, in Kubernetes' own types.
 
+mod agent;
+mod check_pod;
 mod config_map;
 mod containers;
 mod node_metadata;
@@ -11,6 +13,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Serialize;
 use serde_json::Value;
 
+pub(crate) use self::check_pod::check_pod;
 pub(crate) use self::config_map::{history, ledger, package_files};
 pub use self::pod::PodOrder;
 pub(crate) use self::pod::{NOT_READY_TAINT, OWN_TAINTS, agent_image, fingerprint};

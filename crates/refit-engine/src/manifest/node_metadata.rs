@@ -9,7 +9,8 @@ use refit_api::{ImageRef, keys, safe_name};
 use refit_placement::Labels;
 use serde_json::{Value, json};
 
-use super::{PodOrder, owned_by};
+use super::agent::Site;
+use super::owned_by;
 use crate::rollout::Package;
 
 pub(super) const VOLUME: &str = "node-metadata";
@@ -25,10 +26,22 @@ pub(super) struct Delivery {
     pub config_map: Option<ConfigMap>,
 }
 
-pub(super) fn deliver(order: &PodOrder) -> Delivery {
-    let files = files(order);
-    let is_small = files.values().map(String::len).sum::<usize>() <= LARGEST_IN_ANNOTATIONS;
-    if is_small { in_annotations(files) } else { in_config_map(order, files) }
+pub(super) fn deliver(site: Site) -> Delivery {
+    let files = files(site);
+    if is_small(&files) { in_annotations(files) } else { in_config_map(site, files) }
+}
+
+/// For a pod that is worth no further write. It goes without the node's annotations if they are too large.
+pub(super) fn deliver_in_annotations(site: Site) -> Delivery {
+    let mut files = files(site);
+    if !is_small(&files) {
+        files.remove("annotations.json");
+    }
+    in_annotations(files)
+}
+
+fn is_small(files: &Labels) -> bool {
+    files.values().map(String::len).sum::<usize>() <= LARGEST_IN_ANNOTATIONS
 }
 
 fn in_annotations(files: Labels) -> Delivery {
@@ -48,7 +61,7 @@ fn in_annotations(files: Labels) -> Delivery {
     }
 }
 
-fn in_config_map(PodOrder { rollout, node, settings, .. }: &PodOrder, files: Labels) -> Delivery {
+fn in_config_map(Site { rollout, node, settings, .. }: Site, files: Labels) -> Delivery {
     let (name, key) = (safe_name(253, &[&rollout.name, &node.name, "metadata"]), |suffix| rollout.flavor.key(suffix));
     let metadata = ObjectMeta {
         name: Some(name.clone()),
@@ -66,7 +79,7 @@ fn in_config_map(PodOrder { rollout, node, settings, .. }: &PodOrder, files: Lab
     }
 }
 
-fn files(PodOrder { rollout, node, settings, .. }: &PodOrder) -> Labels {
+fn files(Site { rollout, node, settings, .. }: Site) -> Labels {
     let annotations: BTreeMap<_, _> =
         node.annotations.iter().filter(|(key, _)| !key.starts_with(keys::RECORD) && *key != keys::HISTORY).collect();
     let packages: Value = rollout.packages.iter().map(|package| (package.name.clone(), describe(package))).collect();

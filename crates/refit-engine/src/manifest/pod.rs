@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{self as core, Pod, PodSpec, Volume};
+use k8s_openapi::api::core::v1::{self as core, Pod, PodSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use refit_api::{Entry, Flavor, Interrupt, Stage, digest, keys, safe_name};
 use refit_placement::{Labels, Node, Toleration, UNSCHEDULABLE_TAINT};
 use serde_json::{Value, json};
 
-use super::containers::{self, FILES_VOLUME, ROOT_VOLUME};
+use super::agent::{Site, config_map_volume, root_volume, volume_of};
+use super::containers::{self, FILES_VOLUME};
 use super::{node_metadata, owned_by, to_json};
 use crate::rollout::Package;
 use crate::stored::Checkpoint;
@@ -35,10 +36,20 @@ pub struct PodOrder {
     pub(crate) config_map: Option<String>,
     /// `prePull` has just fetched the package's image, so the registry need not be asked again.
     pub(crate) is_pulled: bool,
+    pub(crate) is_repair: bool,
+    /// The other `host` packages that it installs first.
+    pub(crate) riders: Vec<String>,
 }
 
-/// Changes when a live pod no longer matches its package or the operator's settings.
-pub(crate) fn fingerprint(package: &Package, settings: &Settings) -> String {
+/// Changes when a live pod no longer matches its packages or the operator's settings.
+pub(crate) fn fingerprint(package: &Package, riders: &[&Package], settings: &Settings) -> String {
+    riders.iter().fold(own_fingerprint(package, settings), |so_far, rider| {
+        let own = own_fingerprint(rider, settings);
+        digest(&json!([so_far, own, rider.key, rider.content, rider.uninstall, rider.spec.interrupt]).to_string())
+    })
+}
+
+fn own_fingerprint(package: &Package, settings: &Settings) -> String {
     let spec = &package.spec;
     let agent = agent_image(Some(package), settings);
     let Settings { copy_dir_root, agent_log_root, image_pull_secret, .. } = settings;
@@ -68,12 +79,15 @@ impl PodOrder {
         let Self { rollout, node, settings, .. } = self;
         let package = rollout.package(&self.entry.name);
         let (mut annotations, mut config_map) = (self.annotations(), None);
-        let host_root = core::HostPathVolumeSource { path: "/".into(), type_: None };
-        let mut volumes = vec![Volume { name: ROOT_VOLUME.into(), host_path: Some(host_root), ..Volume::default() }];
-        if self.interrupt.is_none() {
-            let delivery = node_metadata::deliver(self);
+        let mut volumes = vec![root_volume()];
+        volumes
+            .extend(self.host_packages().map(|own| config_map_volume(&volume_of(own), rollout.host_config_map(own))));
+        let is_of_host = volumes.len() > 1;
+        if self.interrupt.is_none() && !is_of_host {
+            let delivery = node_metadata::deliver(self.site());
             annotations.extend(delivery.annotations);
-            volumes.extend([delivery.volume].into_iter().chain(self.files_volume()));
+            volumes.push(delivery.volume);
+            volumes.extend(self.config_map.clone().map(|name| config_map_volume(FILES_VOLUME, name)));
             config_map = delivery.config_map;
         }
         let mut init_containers = containers::of(self, package);
@@ -85,6 +99,8 @@ impl PodOrder {
                 if rollout.flavor.supervises_stages() && !reboots { "Never" } else { "OnFailure" }.into(),
             ),
             host_pid: Some(true),
+            // Settings such as `kernel.shmmax` belong to an IPC namespace.
+            host_ipc: is_of_host.then_some(true),
             termination_grace_period_seconds: grace.map(|grace| grace.secs()),
             volumes: Some(volumes),
             init_containers: Some(init_containers),
@@ -103,9 +119,14 @@ impl PodOrder {
         (config_map.as_ref().map(to_json), to_json(&Pod { metadata, spec: Some(spec), status: None }))
     }
 
-    fn files_volume(&self) -> Option<Volume> {
-        let source = core::ConfigMapVolumeSource { name: self.config_map.clone()?, ..Default::default() };
-        Some(Volume { name: FILES_VOLUME.into(), config_map: Some(source), ..Volume::default() })
+    pub(super) fn site(&self) -> Site<'_> {
+        Site { rollout: &self.rollout, settings: &self.settings, node: &self.node, number: self.order }
+    }
+
+    /// Those whose steps it runs, in their order.
+    pub(super) fn host_packages(&self) -> impl Iterator<Item = &Package> {
+        let packages = self.riders.iter().chain([&self.entry.name]).filter_map(|name| self.rollout.package(name));
+        packages.filter(|package| package.is_host() && self.interrupt.is_none())
     }
 
     fn labels(&self) -> Labels {
@@ -144,6 +165,10 @@ impl PodOrder {
             (rollout.flavor.key("package"), purpose.to_string()),
             (keys::STAGES.into(), stages.join(",")),
         ]);
+        if !self.riders.is_empty() {
+            let names: Vec<_> = self.host_packages().map(|package| package.name.as_str()).collect();
+            annotations.insert(keys::PACKAGES.into(), names.join(","));
+        }
         // If the Node is deleted while no operator watches, this pod is all that says how far it had come.
         if self.interrupt.is_some() || self.stages[0] == Stage::PostInterrupt {
             let checkpoint = to_json(&Checkpoint::of(&self.node)).to_string();

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use refit_api::{keys, safe_name};
 
-use super::containers::{pull_policy, resources};
+use super::agent::{pull_policy, resources};
 use super::pod::on_node;
 use super::{owned_by, to_json};
 use crate::cluster::PULL_CONTAINER;

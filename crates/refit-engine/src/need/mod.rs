@@ -2,6 +2,7 @@
 //!
 //! A new kind of work starts here: as a [`Need`] it gets a turn, a drain and a place in the limits like any other.
 
+mod sharing;
 mod stages;
 
 use refit_api::{Interrupt, NodeState, Stage};
@@ -18,22 +19,39 @@ pub(crate) struct Need<'a> {
     pub interrupt: Option<Interrupt>,
     /// It waits for no other package.
     pub is_due: bool,
+    /// The package was finished, and its checks have found that the node has drifted from it.
+    pub is_repair: bool,
+    /// The packages that its pod installs first. They are not due by themselves.
+    pub riders: Vec<&'a Package>,
+}
+
+impl Need<'_> {
+    pub fn installs(&self) -> bool {
+        matches!(self.stage, Stage::Apply | Stage::Upgrade)
+    }
 }
 
 /// Every unfinished package, in name order.
 pub(crate) fn needs<'a>(rollout: &'a Rollout, state: &NodeState, record: &Record) -> Vec<Need<'a>> {
     let mut needs = Vec::new();
     for package in &rollout.packages {
-        if let Some((stage, interrupt)) =
-            stages::next_stage(rollout, package, state, record.packages.get(&package.name))
-        {
-            needs.push(Need { package, stage, interrupt, is_due: false });
+        let next = stages::next_stage(rollout, package, state, record.packages.get(&package.name));
+        let is_repair = next.is_none() && needs_repair(rollout, package, record);
+        let repair = is_repair.then(|| (Stage::Apply, package.spec.interrupt.clone()));
+        if let Some((stage, interrupt)) = next.or(repair) {
+            needs.push(Need { package, stage, interrupt, is_due: false, is_repair, riders: Vec::new() });
         }
     }
     for index in 0..needs.len() {
         needs[index].is_due = is_due(rollout, record, &needs[index], &needs);
     }
+    sharing::share_a_pod(rollout, record, &mut needs);
     needs
+}
+
+fn needs_repair(rollout: &Rollout, package: &Package, record: &Record) -> bool {
+    let has_drifted = !package.uninstall && !record.differences(&package.name, &package.content).is_empty();
+    has_drifted && rollout.repairs_drift() && record.has_repairs_left(&package.name)
 }
 
 fn is_due(rollout: &Rollout, record: &Record, need: &Need, all: &[Need]) -> bool {

@@ -1,5 +1,6 @@
 //! Which stage a package needs next on a node.
 
+use refit_api::agent::HOST_FILE;
 use refit_api::{Entry, Interrupt, NodeState, Stage, State, Version};
 
 use crate::digests::changed_keys;
@@ -46,9 +47,12 @@ pub(super) fn next_stage(
     let Some((position, record)) = position.zip(record.filter(|record| record.version == package.spec.version)) else {
         return Some((Stage::Apply, own()));
     };
+    let is_or_was_host = package.is_host() || record.config.contains_key(HOST_FILE);
     match position {
         (stage @ (Stage::Apply | Stage::Upgrade), false) => Some((stage, own())),
         (Stage::Uninstall | Stage::UninstallInterrupt, _) => Some((Stage::Apply, own())),
+        // Such a package has no config stage of its own.
+        _ if is_or_was_host && record.config != package.config => Some((Stage::Apply, own())),
         (Stage::Apply | Stage::Upgrade, true) | (Stage::Config, false) => {
             Some((Stage::Config, owed_interrupt(package, record, true)))
         }

@@ -7,14 +7,14 @@ mod restore;
 pub(crate) mod runtime_taint;
 mod vanished;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use refit_api::{Sequencing, digest, keys};
+use refit_api::{OneOff, Sequencing, digest, keys};
 use refit_placement::Node;
 
 pub(crate) use self::draft::Draft;
 pub(crate) use self::vanished::vanished_rollouts;
-use crate::admission::{Activity, Member, Pool};
+use crate::admission::{Activity, CheckQueue, Checking, Member, Pool};
 use crate::clock::Clock;
 use crate::cluster::View;
 use crate::stored::{InterruptOrder, Record};
@@ -23,6 +23,9 @@ use crate::{Action, Ledger, Rollout, Settings, report};
 
 /// Finds the rollouts that have left something on a node and are not among the pools.
 pub(crate) type FindVanished = fn(&View, &[Pool], &Node) -> Vec<Arc<Rollout>>;
+
+/// Those of a rollout that has vanished.
+static NO_CHECKS: LazyLock<CheckQueue> = LazyLock::new(CheckQueue::default);
 
 pub(crate) struct Context<'a> {
     pub clock: &'a Clock,
@@ -47,6 +50,7 @@ pub(crate) struct Decision {
     pub actions: Vec<Action>,
     /// One for each pool; `None` where the rollout has nothing to do with the node.
     pub members: Vec<Option<Member>>,
+    pub checks: Vec<Option<Checking>>,
     /// A rollout that has the node out, by what is on the node and whatever the ledger says.
     pub holder: Option<String>,
 }
@@ -56,12 +60,19 @@ pub(crate) struct Decision {
 struct Order<'a> {
     rollout: &'a str,
     is_on_its_way: bool,
+    is_manual: bool,
 }
 
 impl<'a> Order<'a> {
     fn of(rollout: &'a Rollout, order: Option<&InterruptOrder>) -> Option<Self> {
         let is_on_its_way = order?.attempt.failure.is_none() && rollout.is_running();
-        Some(Self { rollout: &rollout.name, is_on_its_way })
+        Some(Self { rollout: &rollout.name, is_on_its_way, is_manual: order?.is_manual() })
+    }
+
+    /// A node that has been handed to a person still takes that person's commands.
+    fn concerns(&self, rollout: &Rollout) -> bool {
+        let is_for_a_person = matches!(rollout.one_off, Some(OneOff::Run | OneOff::Reboot));
+        self.rollout != rollout.name && !(self.is_manual && is_for_a_person)
     }
 }
 
@@ -78,16 +89,17 @@ pub(crate) fn decide(cx: &Context, name: &str) -> Decision {
     marks::update(&mut draft, &turns);
 
     let holder = turns.iter().flatten().find(|turn| turn.custody.is_held()).map(|turn| turn.facts.rollout.name.clone());
+    let checks = turns.iter().map(|turn| Some(turn.as_ref()?.checking)).collect();
     if !draft.is_changed() {
         let actions = turns.iter_mut().flatten().flat_map(|turn| std::mem::take(&mut turn.actions)).collect();
-        return Decision { actions, members, holder };
+        return Decision { actions, members, checks, holder };
     }
     draft.annotate(keys::WATCH_CHECK, None);
     report::note_history(&mut draft, &turns);
     for member in members.iter_mut().flatten().filter(|member| member.activity == Activity::Retired) {
         member.activity = Activity::Erasing;
     }
-    Decision { actions: vec![Action::PatchNode(draft.into_patch())], members, holder }
+    Decision { actions: vec![Action::PatchNode(draft.into_patch())], members, checks, holder }
 }
 
 /// Lets each rollout decide in its order, knowing what those before it have decided.
@@ -101,14 +113,14 @@ fn decide_turns<'a>(
     let records: Vec<_> = rollouts.iter().map(|rollout| cx.record(draft, rollout)).collect();
     let stored_order = |index: usize| records[index].as_ref().ok()?.interrupt.as_ref();
     let mut orders: Vec<_> = (0..rollouts.len()).map(|index| Order::of(rollouts[index], stored_order(index))).collect();
-    let rebooting = (0..rollouts.len()).find(|index| stored_order(*index).is_some_and(InterruptOrder::is_reboot));
+    let rebooting = (0..rollouts.len()).find(|index| stored_order(*index).is_some_and(InterruptOrder::may_reboot));
     let mut neighbours =
         Neighbours { rebooting: rebooting.map(|index| &*rollouts[index].name), ..Neighbours::default() };
 
     let (mut turns, mut members) = (Vec::new(), Vec::new());
     for (index, (rollout, record)) in rollouts.into_iter().zip(records).enumerate() {
         let pool = cx.pools.get(index);
-        let others = || orders.iter().flatten().filter(|order| order.rollout != rollout.name);
+        let others = || orders.iter().flatten().filter(|order| order.concerns(rollout));
         neighbours.has_ordered = others().next().map(|order| order.rollout);
         neighbours.interrupting = others().find(|order| order.is_on_its_way).map(|order| order.rollout);
         let scene = Scene {
@@ -121,6 +133,7 @@ fn decide_turns<'a>(
             rollout,
             account: cx.ledger.accounts.get(&rollout.name).filter(|account| account.uid == rollout.uid),
             signals: pool.map(Pool::signals).unwrap_or_default(),
+            checks: pool.map_or(&NO_CHECKS, |pool| &pool.checks),
             node,
             identity,
             is_selected: pool.is_some() && rollout.spec.selects(node),
@@ -156,7 +169,13 @@ fn hold_back_later_rollouts<'a>(
     if rollout.disabled || rollout.is_invalid() {
         return;
     }
-    if member.is_some_and(|member| member.counts() && !member.is_finished()) {
+    let holds_its_place_in_line = |member: &Member| match rollout.one_off {
+        Some(OneOff::Run) => false,
+        // Nothing is built on these, so they are in the way only while they have the node.
+        Some(_) => !member.custody.is_over(),
+        None => !member.custody.is_over() || !turn.is_some_and(|turn| turn.facts.needs_only_repairs()),
+    };
+    if member.is_some_and(|member| member.counts() && !member.is_finished() && holds_its_place_in_line(member)) {
         neighbours.unfinished_here = Some(&rollout.name);
         if member.is_some_and(|member| !member.custody.is_over()) {
             neighbours.at_work_here.get_or_insert(&rollout.name);
@@ -179,7 +198,9 @@ fn decide_deleted(cx: &Context, name: &str) -> Decision {
     let has_slot = cx.ledger.accounts.values().any(|account| account.slots.contains_key(name));
     let pods = cx.view.package_pods.on(name).filter(|pod| !pod.is_upstreams() && !has_slot);
     let pulls = cx.view.pull_pods.on(name).map(|pod| (&pod.key, &pod.uid));
-    let pods = pods.map(|pod| (&pod.key, &pod.uid)).chain(pulls);
+    let checks = cx.view.check_pods.on(name).map(|pod| (&pod.key, &pod.uid));
+    let pods = pods.map(|pod| (&pod.key, &pod.uid)).chain(pulls).chain(checks);
     let actions = pods.map(|(key, uid)| Action::DeletePod { key: key.clone(), uid: uid.clone(), grace: Some(0) });
-    Decision { actions: actions.collect(), members: vec![None; cx.pools.len()], holder: None }
+    let count = cx.pools.len();
+    Decision { actions: actions.collect(), members: vec![None; count], checks: vec![None; count], holder: None }
 }

@@ -39,8 +39,9 @@ pub(crate) fn vanished_rollouts(view: &View, pools: &[Pool], node: &Node) -> Vec
     for pod in view.package_pods.on(&node.name).filter(|pod| !pod.is_upstreams()) {
         names.entry(&pod.rollout).or_insert(None);
     }
-    for pod in view.pull_pods.on(&node.name) {
-        names.entry(&pod.rollout).or_insert(None);
+    let pulling = view.pull_pods.on(&node.name).map(|pod| &pod.rollout);
+    for name in pulling.chain(view.check_pods.on(&node.name).map(|pod| &pod.rollout)) {
+        names.entry(name).or_insert(None);
     }
     names.retain(|name, _| pools.iter().all(|pool| pool.rollout.name != *name));
     let flavor_of = |name: &str| {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use refit_api::Reason;
 
-use super::{Batch, Finding, Plan};
+use super::{Batch, Finding, Plan, edits};
 use crate::admission::Pool;
 use crate::fleet::Fleet;
 use crate::report::Survey;
@@ -25,6 +25,7 @@ pub(super) fn warnings(fleet: &Fleet) -> Vec<Finding> {
             rollout.policy_warnings.iter().map(|warning| Finding::new("SafetyLimit", format!("{name}: {warning}"))),
         );
         warnings.extend(unknown_to_verify(fleet, pool));
+        warnings.extend(edits::warnings(fleet, pool));
         warnings.extend(
             rollout.rollback_warning().map(|warning| Finding::new("NoFailureThreshold", format!("{name}: {warning}"))),
         );

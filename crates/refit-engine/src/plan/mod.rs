@@ -3,6 +3,7 @@
 //! Every package succeeds at once. What would hold a node is noted as a blocker and then taken out of the
 //! way, so that the plan shows the whole rollout.
 
+mod edits;
 mod evictions;
 mod findings;
 mod rehearsal;
@@ -218,6 +219,10 @@ impl Planner {
                     self.note_hold(wait.reason, "each node must pass verify before it is uncordoned");
                     rehearsal::meet_conditions(&mut self.fleet, rollout, node, self.now);
                     wake = earliest(wake, Some(self.now + SECOND));
+                }
+                Reason::AwaitingRelease => {
+                    self.note_hold(wait.reason, "each node stays drained until refit release");
+                    rehearsal::release(&mut self.fleet, rollout, node, self.now);
                 }
                 Reason::NodeNotReady if has_no_boot_id => rehearsal::reboot(&mut self.fleet, node, self.now),
                 _ if self.evictions.clear(&mut self.fleet, rollout, node, &mut self.plan) => {}

@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::cluster::PackagePod;
 use crate::fleet::Fleet;
 use crate::turn::{Removal, Requests};
-use crate::{Object, PodOrder, Rollout, Verb, Write, upkeep};
+use crate::{Object, PodOrder, Rollout, Verb, Write, released_record, upkeep};
 
 /// With no watches and no network, the view is never stale and no request is ever late.
 pub(super) struct Immediate;
@@ -33,6 +33,10 @@ impl Requests for Immediate {
     }
 
     fn is_being_patched(&self, _: &Node) -> bool {
+        false
+    }
+
+    fn can_run_checks(&self) -> bool {
         false
     }
 
@@ -60,6 +64,13 @@ pub(super) fn change_node(fleet: &mut Fleet, name: &str, now: Timestamp, change:
 
 pub(super) fn reboot(fleet: &mut Fleet, name: &str, now: Timestamp) {
     change_node(fleet, name, now, |node| node.boot_id.push('+'));
+}
+
+pub(super) fn release(fleet: &mut Fleet, rollout: &Rollout, name: &str, now: Timestamp) {
+    change_node(fleet, name, now, |node| {
+        let released = node.annotations.get(&rollout.keys.record).and_then(|record| released_record(record));
+        node.annotations.extend(released.map(|record| (rollout.keys.record.clone(), record)));
+    });
 }
 
 pub(super) fn run_pod(fleet: &mut Fleet, order: &PodOrder, now: Timestamp) {

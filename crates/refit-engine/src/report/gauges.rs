@@ -17,6 +17,7 @@ pub struct Gauges {
     pub waits: BTreeMap<Reason, usize>,
     /// The spec names packages that have been rolled back.
     pub is_rolled_back: bool,
+    pub drifted_nodes: usize,
     pub packages: Vec<PackageGauges>,
     /// With the name of each one's strategy.
     pub compartments: Vec<(String, &'static str, CompartmentStatus)>,
@@ -47,6 +48,7 @@ impl Gauges {
         Self {
             rollout: rollout.name.clone(),
             is_rolled_back: rollout.held_rollback().is_some(),
+            drifted_nodes: survey.drift().count(),
             policy: rollout.spec.policy_name().map(String::from),
             status: survey.progress(),
             nodes: survey.groups.iter().map(|(progress, nodes)| (*progress, nodes.len())).collect(),

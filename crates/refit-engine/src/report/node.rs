@@ -3,11 +3,12 @@
 use jiff::Timestamp;
 use refit_api::{Flavor, NodeKey, Progress, Reason, Stage, State};
 
+use crate::Rollout;
 use crate::admission::{Activity, Member, Pool};
 use crate::clock::to_the_second;
 use crate::node::Draft;
 use crate::stored::Outcome;
-use crate::turn::{Decision, Facts, Phase};
+use crate::turn::{Decision, Facts, Phase, drift};
 use crate::wait::Wait;
 
 /// What is shown of one node in one rollout.
@@ -18,6 +19,10 @@ pub(crate) struct Shown {
     /// On the node, once its patch is stored; `None` if it has left the rollout.
     pub on_node: Option<Progress>,
     pub wait: Option<Wait>,
+    /// How it differs from packages that it has finished.
+    pub drift: Option<String>,
+    /// Its checks have spared it the packages' steps.
+    pub is_matched: bool,
     /// Stage, state and restarts of each package of the spec.
     pub entries: Vec<Option<(Stage, State, u32)>>,
 }
@@ -26,7 +31,9 @@ pub(crate) fn show(decision: &Decision, draft: &mut Draft) -> Shown {
     let facts = &decision.facts;
     let entry = |key| facts.state.0.get(key).map(|entry| (entry.stage, entry.state, entry.restarts));
     let entries = facts.rollout.packages.iter().map(|package| entry(&package.key)).collect();
-    let shown = Shown { wait: decision.wait.clone(), entries, ..Shown::default() };
+    let is_matched = facts.record.last_change.as_ref().is_some_and(|change| change.is_matched);
+    let is_matched = is_matched && facts.record.is_touched_by(&facts.rollout.work);
+    let shown = Shown { wait: decision.wait.clone(), drift: drift(facts), is_matched, entries, ..Shown::default() };
     match decision.activity {
         Activity::Suspended => Shown { on_node: Some(Progress::Unknown), ..shown },
         Activity::Retiring => {
@@ -61,6 +68,7 @@ fn progress(decision: &Decision) -> Progress {
         Activity::Finished => Progress::Complete,
         _ if is_left_alone => Progress::Blocked,
         Activity::Unreadable | Activity::Failed => Progress::Erroring,
+        _ if reason == Some(Reason::CheckFailed) => Progress::Erroring,
         _ if blocker == Some(Reason::DeploymentPolicyNotFound) => Progress::Unknown,
         _ if blocker == Some(Reason::EarlierRollout) => Progress::Waiting,
         _ if !has_turn && (blocker.is_some() || reason == Some(Reason::DependencyUninstalled)) => Progress::Blocked,
@@ -129,8 +137,9 @@ pub(crate) fn summarize(draft: &mut Draft, pools: &[Pool], members: &[Option<Mem
     const STATUS: &str = "nodewright.nvidia.com/status";
     const BOOTSTRAPPED: &str = "nodewright.nvidia.com/bootstrapped";
     const BOOTSTRAPPED_AT: &str = "nodewright.nvidia.com/bootstrappedAt";
-    let reporting =
-        pools.iter().zip(members).filter(|(pool, _)| pool.rollout.flavor.reports_on_nodes() && !pool.rollout.disabled);
+    let reports =
+        |rollout: &Rollout| rollout.flavor.reports_on_nodes() && !rollout.disabled && rollout.one_off.is_none();
+    let reporting = pools.iter().zip(members).filter(|(pool, _)| reports(&pool.rollout));
     let shown: Vec<_> =
         reporting.filter_map(|(_, member)| member.as_ref().filter(|m| m.counts())?.shown.on_node).collect();
     let summary =

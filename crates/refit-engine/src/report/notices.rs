@@ -39,13 +39,28 @@ pub(super) fn of_status(pool: &Pool, old: &Status, new: &Status) -> Vec<Notice> 
         notices.push(Notice::new(rollout, "State", message, completes.then_some(Milestone::Completion)));
     }
     let is_known = |wait: &Wait| old.waits.iter().any(|old| old.reason == wait.reason && old.since == wait.since);
-    let is_news = |wait: &&Wait| (wait.reason.is_notable() || GENTLE.contains(&wait.reason)) && !is_known(wait);
+    let is_told = |reason: Reason| reason.is_notable() && reason != Reason::Drifted || GENTLE.contains(&reason);
+    let is_news = |wait: &&Wait| is_told(wait.reason) && !is_known(wait);
     notices.extend(new.waits.iter().filter(is_news).take(MOST_PER_WRITE).map(|wait| of_wait(pool, wait)));
     notices.extend(of_rollback(pool, old, new));
+    notices.extend(of_drift(pool, old, new));
     if let Some(blocked) = new.condition("DeletionBlocked").filter(|_| old.condition("DeletionBlocked").is_none()) {
         notices.push(Notice::warning(rollout, "DeletionBlocked", blocked.message.clone()));
     }
     notices
+}
+
+/// One for all the nodes that a status lists for the first time. Once that list is full, no more are told.
+fn of_drift(pool: &Pool, old: &Status, new: &Status) -> Option<Notice> {
+    let is_full = old.drifted_nodes > old.drift.len();
+    let fresh: Vec<_> = new.drift.iter().filter(|(node, _)| !is_full && !old.drift.contains_key(*node)).collect();
+    let ((first, how), nodes) = (fresh.first()?, some_of(fresh.iter().map(|(node, _)| node), 3));
+    let message = if fresh.len() == 1 {
+        format!("drift on {first}: {how}")
+    } else {
+        format!("drift on {nodes}; on {first}: {how}")
+    };
+    Some(Notice { milestone: Some(Milestone::Drift), ..Notice::warning(&pool.rollout, "Drift", message) })
 }
 
 /// Its start, and its end in either way.
@@ -75,8 +90,8 @@ fn of_wait(pool: &Pool, wait: &Wait) -> Notice {
     let is_of_drain = matches!(wait.reason, DrainTimeout | DrainReleased)
         || GENTLE.contains(&wait.reason)
         || blocks_a_drain(wait.reason);
-    let fails =
-        wait.reason.is_failure() || matches!(wait.reason, InvalidSpec | DeploymentPolicyNotFound | RolloutStopped);
+    let fails = wait.reason.is_failure()
+        || matches!(wait.reason, InvalidSpec | DeploymentPolicyNotFound | RolloutStopped | DriftPersists);
     let reason = match (is_of_drain, fails) {
         (true, true) => "Drain",
         (true, false) => pool.rollout.flavor.drain_event(),

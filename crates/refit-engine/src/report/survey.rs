@@ -55,6 +55,11 @@ impl<'a> Survey<'a> {
         self.pool.nodes().filter(move |(_, member)| skips && member.is_out_of_reach).map(|(name, _)| name)
     }
 
+    /// The nodes that differ from packages which they have finished, each with how.
+    pub fn drift(&self) -> impl Iterator<Item = (&'a String, &'a String)> + use<'a> {
+        self.pool.nodes().filter_map(|(name, member)| Some((name, member.shown.drift.as_ref()?)))
+    }
+
     /// The rollout as a whole.
     pub fn progress(&self) -> Progress {
         use Progress::*;

@@ -41,9 +41,10 @@ pub(crate) fn served_packages(
     Some(with_uninstalls(earlier, current))
 }
 
-/// Adds the uninstall of each package that only `current` has, and that has one.
+/// Adds the uninstall of each package that only `current` has, and that has one. A `host` package always has.
 fn with_uninstalls(mut earlier: Packages, current: &Packages) -> Packages {
-    let is_added = |(name, package): &(&String, &Package)| !earlier.contains_key(*name) && package.can_uninstall();
+    let can_be_undone = |package: &Package| package.can_uninstall() || package.host.is_some();
+    let is_added = |(name, package): &(&String, &Package)| !earlier.contains_key(*name) && can_be_undone(package);
     let added: BTreeMap<_, _> = current.iter().filter(is_added).collect();
     for (name, package) in &added {
         let mut package = Package { uninstall: Some(Uninstall { enabled: true, apply: true }), ..(*package).clone() };

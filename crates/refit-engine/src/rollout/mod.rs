@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::EnvVarSource;
 use refit_api::{Calendar, DrainAction, DrainConfig, Duration, Flavor, Growth, Kind, Limit};
-use refit_api::{NodeKey, OnFailure, Pace, PolicySpec, Reason, Spec, digest, keys, safe_name};
+use refit_api::{NodeKey, OnFailure, OneOff, Pace, PolicySpec, Reason, Spec, digest, keys, safe_name};
 use refit_placement::{Cluster, Pod, is_label_key};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -34,6 +34,8 @@ pub struct Rollout {
     pub(crate) deleting: bool,
     pub(crate) paused: bool,
     pub(crate) disabled: bool,
+    /// The command that has made it.
+    pub(crate) one_off: Option<OneOff>,
     /// Nothing is done to a node until a deletion is sure to wait for the cleanup.
     pub(crate) has_finalizer: bool,
     /// The last approval given: the ID of a run, and a batch.
@@ -140,7 +142,8 @@ fn source(view: &View, flavor: Flavor, custom: &Custom, history: &Result<History
         let is_stored = history.packages(&meta.name, &mark.to, &|name| view.data_of(name)).is_some();
         Some((&mark.from, &mark.to, is_stored))
     });
-    json!([flavor, meta.uid, meta.generation, meta.deletion_timestamp, meta.finalizers, annotations, policy, rollback])
+    let identity = (flavor, &meta.uid, meta.generation, meta.labels.get(keys::ONE_OFF));
+    json!([identity, meta.deletion_timestamp, meta.finalizers, annotations, policy, rollback])
 }
 
 /// A digest of the part of the packages whose change gives finished nodes new steps.
@@ -182,6 +185,7 @@ impl Rollout {
             deleting,
             paused: is_on("pause"),
             disabled: is_on("disable"),
+            one_off: OneOff::of(&meta.labels),
             has_finalizer: meta.finalizers.contains(&flavor.finalizer()),
             approval: approval.and_then(|(run, batch)| Some((run.into(), batch.parse().ok()?))),
             restored: meta.annotations.get(keys::ROLLBACK).cloned(),
@@ -340,6 +344,20 @@ impl Rollout {
         self.spec.reboot_timeout.filter(|timeout| !timeout.is_zero()).unwrap_or(Duration::from_secs(30 * 60))
     }
 
+    pub(crate) fn repairs_drift(&self) -> bool {
+        !self.deleting && self.spec.drift.as_ref().is_some_and(|drift| drift.repair == Some(true))
+    }
+
+    /// Rollouts run in the order of this, and then of their names.
+    pub(crate) fn precedence(&self) -> (bool, Option<OneOff>, i64) {
+        (self.one_off.is_none(), self.one_off, self.spec.priority)
+    }
+
+    /// It is named for its content, so that a pod gets what its attempt was stored for.
+    pub(crate) fn host_config_map(&self, package: &Package) -> String {
+        safe_name(253, &[&self.name, &package.name, &digest(&format!("{} {}", self.uid, package.content))])
+    }
+
     /// Picks the pods that its drains take off a node.
     pub(crate) fn evicts(&self) -> impl Fn(&Cluster, &Pod) -> bool {
         |cluster, pod| Handling::of(self, cluster, pod).leaves()
@@ -357,6 +375,9 @@ impl Rollout {
 
     /// `<rollout>-<package>-<version>`, unless that name is not valid or is someone else's.
     pub(crate) fn config_map_name(&self, view: &View, package: &Package) -> String {
+        if package.is_host() {
+            return self.host_config_map(package);
+        }
         let parts = [&*self.name, &package.name, &package.spec.version];
         let plain = parts.join("-").to_lowercase();
         let foreign = view.config_maps.get(&plain).is_some_and(|map| rollout_label(&map.meta) != Some(&self.name));

@@ -1,6 +1,6 @@
 //! One package of a rollout, with what is worked out from its spec.
 
-use refit_api::{ImageRef, Interrupt, NodeState, Version};
+use refit_api::{ImageRef, NodeState, Version, digest};
 use refit_placement::Quantity;
 
 use crate::digests::{Digests, digests};
@@ -15,6 +15,8 @@ pub(crate) struct Package {
     pub repository: String,
     pub sha: String,
     pub config: Digests,
+    /// A digest of its version and its files.
+    pub content: String,
     pub uninstall: bool,
     /// CPU in millicores and memory in bytes, if the spec gives them.
     pub requests: Vec<(&'static str, i128)>,
@@ -22,7 +24,7 @@ pub(crate) struct Package {
 
 impl Package {
     pub(super) fn new(name: &str, spec: &refit_api::Package, deleting: bool) -> Self {
-        let image = ImageRef::parse(&spec.image);
+        let (image, config) = (ImageRef::parse(&spec.image), digests(&spec.files()));
         Self {
             name: name.into(),
             key: NodeState::key(name, &spec.version),
@@ -35,13 +37,19 @@ impl Package {
                 .or(image.digest)
                 .unwrap_or_default()
                 .into(),
-            config: digests(&spec.config_map),
+            content: digest(&serde_json::json!([spec.version, config]).to_string()),
+            config,
             uninstall: spec.can_uninstall() && (deleting || spec.is_marked_for_uninstall()),
             requests: requests(spec).unwrap_or_default(),
             spec: spec.clone(),
         }
     }
 
+    pub fn is_host(&self) -> bool {
+        self.spec.host.is_some()
+    }
+
+    /// Not for a `host` package, which has none.
     pub fn image(&self) -> String {
         match self.sha.as_str() {
             "" => format!("{}:{}", self.repository, self.spec.version),
@@ -49,9 +57,9 @@ impl Package {
         }
     }
 
-    /// Whether an install of it ends in a reboot.
+    /// Whether an install of it ends in a reboot, or may.
     pub fn reboots(&self) -> bool {
-        self.spec.interrupt.as_ref().is_some_and(Interrupt::is_reboot)
+        self.spec.interrupt.as_ref().is_some_and(|interrupt| interrupt.is_reboot() || interrupt.is_manual())
     }
 }
 

@@ -22,7 +22,7 @@ impl Content {
     pub fn of_spec(packages: &Packages) -> Self {
         let content = packages.iter().map(|(name, package)| match package.is_marked_for_uninstall() {
             true => (name.clone(), None),
-            false => (name.clone(), installed(&package.version, &digests(&package.config_map))),
+            false => (name.clone(), installed(&package.version, &digests(&package.files()))),
         });
         Self(content.collect())
     }

@@ -3,6 +3,7 @@
 //! The names in the JSON are fixed by the format. Fields may be added within a format, so every struct
 //! keeps the fields that it does not know.
 
+mod annotation;
 mod checkpoint;
 mod content;
 mod history;
@@ -14,6 +15,8 @@ mod run;
 
 use serde::de::DeserializeOwned;
 
+pub use self::annotation::{RecordedFinding, recorded_findings, released_record};
+pub use self::annotation::{is_readable_record, record_differs, recorded_failure, was_released};
 pub(crate) use self::checkpoint::Checkpoint;
 pub(crate) use self::content::Content;
 pub use self::history::{ConfigMaps, HISTORY_KEYS, History, history_name};
@@ -21,9 +24,8 @@ pub(crate) use self::history::{HISTORY_KEY, Mark, PART_KEY, PackageSet, Packages
 pub use self::journal::HistoryEntry;
 pub(crate) use self::ledger::{Account, Inheritance, LostNode, Slot, machine_ids};
 pub use self::ledger::{LEDGER_KEY, LEDGER_NAME, Ledger};
-pub(crate) use self::record::{Arrivals, Baseline, LastChange, Record, Release, Turn};
+pub(crate) use self::record::{Arrivals, Baseline, Finding, Handover, LastChange, MOST_REPAIRS, Record, Release, Turn};
 pub(crate) use self::record::{Attempt, Change, DrainTimes, InterruptOrder, Outcome, PackageRecord, Reapply};
-pub use self::record::{is_readable_record, record_differs, recorded_failure, was_released};
 pub use self::retry::{Retried, RetryScope};
 pub(crate) use self::run::{Batches, Cause, Probation, Run};
 

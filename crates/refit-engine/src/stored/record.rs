@@ -8,8 +8,11 @@ use refit_placement::Node;
 use serde::{Deserialize, Serialize};
 
 use super::{Content, FORMAT, is_default, stored_structs};
-use crate::digests::{Digests, digests};
+use crate::digests::Digests;
 use crate::wait::Wait;
+
+/// A package that still differs after this many in a row is left alone.
+pub(crate) const MOST_REPAIRS: u32 = 3;
 
 /// How a turn has ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
@@ -47,6 +50,17 @@ pub(crate) enum Reapply {
     All,
 }
 
+/// How far a `manual` interrupt has come.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Handover {
+    #[default]
+    NotYet,
+    /// The node has been seen to be empty, and is a person's now.
+    Given,
+    Released,
+}
+
 stored_structs! {
     pub(crate) struct Record {
         pub format: u32,
@@ -70,6 +84,23 @@ stored_structs! {
         pub baseline: Option<Baseline>,
         pub release: Option<Release>,
         pub last_change: Option<LastChange>,
+        /// A pod that packages shared has failed, so each gets its own for the rest of this change.
+        pub goes_singly: bool,
+        /// By package. One whose last checks have passed has none.
+        pub findings: BTreeMap<String, Finding>,
+        /// How often each package has been repaired since its drift checks last passed.
+        pub repairs: BTreeMap<String, u32>,
+    }
+
+    /// What a package's checks have found outside a turn.
+    pub(crate) struct Finding {
+        /// What was checked; see `Package::content`.
+        pub content: String,
+        pub differences: Vec<String>,
+        /// The boot in which those were found.
+        pub boot: String,
+        /// Why the checks could not run the last time.
+        pub error: Option<String>,
     }
 
     /// The change whose step began last on the node.
@@ -78,6 +109,8 @@ stored_structs! {
         pub work: String,
         /// What the node had before it, and before any earlier change that it left unfinished.
         pub before: Content,
+        /// The node passed the checks, so no step was needed.
+        pub is_matched: bool,
     }
 
     /// What `verify` compares the node with. It is taken before the change, and kept until the node is verified.
@@ -156,6 +189,8 @@ stored_structs! {
         /// How often the kubelet has evicted its pod, which is no fault of the package.
         pub evictions: u32,
         pub failure: Option<Wait>,
+        /// The other `host` packages that its pod installs first.
+        pub riders: Vec<String>,
     }
 
     /// One interrupt, for all the packages that share it.
@@ -173,6 +208,7 @@ stored_structs! {
         pub inherited: bool,
         /// Since when it is no longer wanted. The host may have had it all the same.
         pub called_off: Option<Timestamp>,
+        pub handover: Handover,
     }
 
     pub(crate) struct DrainTimes {
@@ -226,6 +262,16 @@ impl Record {
         self.last_change.as_ref().is_some_and(|change| change.work == work)
     }
 
+    /// How the node was last found to differ from this content of a package.
+    pub fn differences(&self, package: &str, content: &str) -> &[String] {
+        let finding = self.findings.get(package).filter(|finding| finding.content == content);
+        finding.map_or(&[], |finding| &finding.differences)
+    }
+
+    pub fn has_repairs_left(&self, package: &str) -> bool {
+        self.repairs.get(package).is_none_or(|count| *count < MOST_REPAIRS)
+    }
+
     /// The attempts at steps, each with the name of its package.
     pub fn attempts(&self) -> impl Iterator<Item = (&String, &Attempt)> {
         self.packages.iter().filter_map(|(name, package)| Some((name, package.attempt.as_ref()?)))
@@ -240,32 +286,13 @@ impl InterruptOrder {
     pub fn is_reboot(&self) -> bool {
         self.interrupt.as_ref().is_some_and(Interrupt::is_reboot)
     }
-}
 
-/// Whether the operator can use this record annotation.
-pub fn is_readable_record(annotation: &str) -> bool {
-    Record::parse(Some(annotation)).is_ok()
-}
+    pub fn is_manual(&self) -> bool {
+        self.interrupt.as_ref().is_some_and(Interrupt::is_manual)
+    }
 
-/// Whether the node of this record annotation was given back when its drain timed out.
-pub fn was_released(annotation: &str) -> bool {
-    Record::parse(Some(annotation)).is_ok_and(|record| record.release.is_some() && !record.has_open_turn())
-}
-
-/// The failure that a record annotation holds.
-pub fn recorded_failure(annotation: &str) -> Option<(refit_api::Reason, String)> {
-    let record = Record::parse(Some(annotation)).ok()?;
-    let steps = record.attempts().map(|(_, attempt)| attempt);
-    let mut attempts = steps.chain(record.interrupt.iter().map(|order| &order.attempt));
-    attempts.find_map(|attempt| attempt.failure.clone()).map(|failure| (failure.reason, failure.message))
-}
-
-/// Whether the node of this record annotation has other packages, versions or files than `spec` asks for.
-pub fn record_differs(annotation: &str, spec: &refit_api::Spec) -> bool {
-    let record = Record::parse(Some(annotation)).unwrap_or_default();
-    spec.packages.iter().any(|(name, package)| match record.packages.get(name) {
-        stored if package.is_marked_for_uninstall() => stored.is_some(),
-        Some(stored) => stored.version != package.version || stored.config != digests(&package.config_map),
-        None => true,
-    })
+    /// Whether a new boot ID is no surprise.
+    pub fn may_reboot(&self) -> bool {
+        self.is_reboot() || self.is_manual()
+    }
 }

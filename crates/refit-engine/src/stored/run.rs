@@ -16,6 +16,8 @@ pub(crate) enum Cause {
     Create,
     Edit,
     Reset,
+    /// Drift was found after the run before it was complete.
+    Repair,
     Rollback,
     /// The ledger was lost, and this is what the nodes tell of the run.
     Recovery,

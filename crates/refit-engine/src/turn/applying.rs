@@ -24,11 +24,18 @@ pub(super) fn interrupt_to_order(facts: &Facts) -> Option<Result<InterruptOrder,
     if !is_ready || facts.due_needs().any(|need| !need.stage.is_interrupt()) {
         return None;
     }
-    let merged = facts.due_needs().filter_map(|need| need.interrupt.clone()).reduce(Interrupt::merge)?;
+    let merged = sharers(facts).into_iter().filter_map(|need| need.interrupt.clone()).reduce(Interrupt::merge)?;
     Some(match obstacle(facts, &merged) {
         Some(wait) => Err(wait),
         None => Ok(order(facts, merged)),
     })
+}
+
+/// A person's work stands in for no other interrupt, nor any for it. So those go first, and the manual ones after them.
+fn sharers<'f, 'a>(facts: &'f Facts<'a>) -> Vec<&'f Need<'a>> {
+    let is_manual = |need: &&Need| need.interrupt.as_ref().is_some_and(Interrupt::is_manual);
+    let (manual, others): (Vec<_>, Vec<_>) = facts.due_needs().partition(is_manual);
+    if others.is_empty() { manual } else { others }
 }
 
 fn obstacle(facts: &Facts, interrupt: &Interrupt) -> Option<Wait> {
@@ -38,10 +45,10 @@ fn obstacle(facts: &Facts, interrupt: &Interrupt) -> Option<Wait> {
     if let Some(wait) = interrupting::other_packages(facts) {
         return Some(wait);
     }
-    if !interrupt.is_reboot() {
+    if !interrupt.is_reboot() && !interrupt.is_manual() {
         return None;
     }
-    if facts.node.boot_id.is_empty() {
+    if interrupt.is_reboot() && facts.node.boot_id.is_empty() {
         return Some(Wait::new(Reason::NodeNotReady, "the node reports no boot ID, so a reboot could not be proven"));
     }
     attached_volumes(facts)
@@ -76,7 +83,7 @@ fn serial(facts: &Facts, interrupt: &Interrupt) -> String {
 fn order(facts: &Facts, interrupt: Interrupt) -> InterruptOrder {
     let (rollout, node) = (facts.rollout, facts.node);
     // The pod is named for a package that asks for this very kind of interrupt.
-    let mut sharers: Vec<&Need> = facts.due_needs().collect();
+    let mut sharers = sharers(facts);
     sharers.sort_by_key(|need| need.interrupt.as_ref().is_none_or(|own| own.kind != interrupt.kind));
     InterruptOrder {
         attempt: new_attempt(facts, "the interrupt", vec![sharers[0].stage], rollout.revision.clone()),

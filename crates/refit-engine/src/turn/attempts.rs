@@ -3,7 +3,7 @@
 use refit_api::{Entry, Reason, Stage, State};
 
 use super::effect::recheck;
-use super::{Effect, Facts, blocker, failures, timing};
+use super::{Effect, Facts, blocker, failures, steps, timing};
 use crate::Span;
 use crate::cluster::PackagePod;
 use crate::manifest::fingerprint;
@@ -37,10 +37,17 @@ fn review_one<'a>(facts: &Facts<'a>, package: &'a Package, attempt: &Attempt) ->
         effects.extend(take_results(facts, package, attempt, pod));
     } else if is_unwanted(facts, package, attempt) {
         effects.push(call_off(facts, &package.name, attempt));
+    } else if steps::needs_no_pod(facts, package) {
+        effects.extend(attempt.stages.iter().map(|stage| Effect::PassStage { package, stage: *stage, restarts: 0 }));
+        effects.push(Effect::Drop(package.name.clone()));
     } else {
         let next =
             failures::supervise(facts, attempt, pod, Some(package), failures::stage_timeout(facts, Some(package)));
-        if next != *attempt || next.failure.is_some() {
+        if !attempt.riders.is_empty() && next != *attempt {
+            // On their own, each package shows its own failure and has its own tries.
+            effects.push(Effect::GoSingly);
+            effects.push(call_off(facts, &package.name, attempt));
+        } else if next != *attempt || next.failure.is_some() {
             effects.push(Effect::Update { package, attempt: next, restarts: pod.map_or(0, |pod| pod.restarts) });
         }
     }
@@ -58,7 +65,7 @@ pub(super) fn is_edited(entry: &Entry, attempt: &Attempt) -> bool {
 
 /// Whether the attempt is at the stage that the package needs. If not, its results count for nothing.
 fn is_current(facts: &Facts, package: &Package, attempt: &Attempt) -> bool {
-    let need = facts.needs.iter().find(|need| need.package.name == package.name);
+    let need = facts.need_of(package);
     let Some(((stage, entry), need)) = attempt.stages.first().zip(facts.state.0.get(&package.key)).zip(need) else {
         return false;
     };
@@ -73,6 +80,9 @@ pub(super) fn is_unwanted(facts: &Facts, package: &Package, attempt: &Attempt) -
     if !is_current(facts, package, attempt) || attempt.failure.is_some() && facts.is_retried() {
         return true;
     }
+    if facts.record.goes_singly && !attempt.riders.is_empty() {
+        return true;
+    }
     if rollout.paused {
         return rollout.flavor.supervises_stages() && attempt.failure.is_none();
     }
@@ -81,7 +91,9 @@ pub(super) fn is_unwanted(facts: &Facts, package: &Package, attempt: &Attempt) -
     // One that has not started may be waiting for a ConfigMap that is gone.
     let is_due = facts.due_needs().any(|need| need.package.name == package.name);
     let is_overtaken = has_other_files(facts, package) || !is_due;
-    let is_outdated = attempt.fingerprint != fingerprint(package, facts.settings) || is_overtaken && !is_healthy;
+    let riders = facts.need_of(package).map_or(&[][..], |need| &need.riders);
+    let is_outdated =
+        attempt.fingerprint != fingerprint(package, riders, facts.settings) || is_overtaken && !is_healthy;
     // One that cannot go on must not keep its node's slot, nor start later without one.
     let gives_way = match pod {
         Some(pod) => blocker::is_given_up(facts) && pod.trouble.is_none(),
@@ -114,6 +126,7 @@ fn take_results<'a>(facts: &Facts<'a>, package: &'a Package, attempt: &Attempt, 
     let (passed, left) = attempt.stages.split_at(count);
     let restarts = pod.restarts.max(attempt.failed_attempts);
     let mut effects = vec![Effect::Time(Span::Stage(passed[0]), attempt.since)];
+    effects.extend(attempt.riders.iter().flat_map(|rider| pass_rider(facts, rider)));
     effects.extend(passed.iter().map(|stage| Effect::PassStage { package, stage: *stage, restarts }));
     let Some(next) = left.first() else {
         effects.push(Effect::Drop(package.name.clone()));
@@ -124,4 +137,13 @@ fn take_results<'a>(facts: &Facts<'a>, package: &'a Package, attempt: &Attempt, 
     effects.push(Effect::SetEntry(package, *next, State::InProgress));
     effects.push(Effect::Update { package, attempt, restarts: 0 });
     effects
+}
+
+/// Unless an edit or a reset has overtaken the install that it had begun.
+fn pass_rider<'a>(facts: &Facts<'a>, name: &str) -> Vec<Effect<'a>> {
+    let Some(package) = facts.rollout.package(name) else { return Vec::new() };
+    let has_begun =
+        |entry: &&Entry| matches!(entry.stage, Stage::Apply | Stage::Upgrade) && entry.state != State::Complete;
+    let stages = facts.state.0.get(&package.key).filter(has_begun).map(|entry| [entry.stage, Stage::Config]);
+    stages.into_iter().flatten().map(|stage| Effect::PassStage { package, stage, restarts: 0 }).collect()
 }

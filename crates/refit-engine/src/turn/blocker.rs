@@ -51,6 +51,12 @@ pub(super) fn of(facts: &Facts) -> Option<Blocker> {
     Some(blocker)
 }
 
+/// A drift check waits for no other rollout and needs no room, so fewer things keep it off a node.
+pub(super) fn stops_checks(facts: &Facts) -> bool {
+    let checks: [Check; 4] = [unsupported_os, ignored, untolerated_taint, not_ready];
+    checks.iter().any(|check| check(facts).is_some())
+}
+
 /// Whether the node is blocked in such a way that it gives up its slot.
 pub(super) fn yields(facts: &Facts) -> bool {
     facts.blocker.as_ref().is_some_and(|blocker| match blocker.yields {

@@ -14,6 +14,7 @@ use super::{Phase, Scene};
 use crate::admission::{Custody, Hold};
 use crate::compat::{ignore_label, is_claimed};
 use crate::need::{Need, needs};
+use crate::rollout::Package;
 use crate::stored::{Attempt, Change, InterruptOrder, Outcome, Record};
 
 /// Whether the node may begin something new.
@@ -112,6 +113,14 @@ impl<'a> Facts<'a> {
 
     pub fn due_needs(&self) -> impl Iterator<Item = &Need<'a>> {
         self.needs.iter().filter(|need| need.is_due)
+    }
+
+    pub fn need_of(&self, package: &Package) -> Option<&Need<'a>> {
+        self.needs.iter().find(|need| need.package.name == package.name)
+    }
+
+    pub fn needs_only_repairs(&self) -> bool {
+        !self.needs.is_empty() && self.needs.iter().all(|need| need.is_repair)
     }
 
     /// Whether the node's last step was of a revision that has been rolled back since.

@@ -1,7 +1,7 @@
 //! A failing pod: what it says, how often it is tried, and when its node has failed.
 
 use jiff::SignedDuration;
-use refit_api::{Duration, Reason, digest};
+use refit_api::{Duration, Reason, Report, digest};
 
 use super::drain::{self, Drain};
 use super::preparing::Pull;
@@ -130,6 +130,7 @@ fn stage_failed(attempt: &Attempt, pod: &PackagePod, cause: String) -> Wait {
 fn failure_of(facts: &Facts, attempt: &Attempt, pod: &PackagePod, package: Option<&Package>) -> Option<Wait> {
     let has_lasted = || facts.clock.has_passed(pod.stuck_since.unwrap_or(facts.clock.now) + timing::STUCK);
     let cause = match pod.trouble.as_ref()? {
+        Trouble::Exited { .. } if let Some(Report::Error(cause)) = &pod.report => cause.clone(),
         Trouble::Exited { container, code } => format!("container {container} exited with {code}"),
         Trouble::Rejected { reason, message } => format!("the kubelet ended its pod: {reason} {message}"),
         Trouble::Stuck { .. } if !has_lasted() => return None,

@@ -16,7 +16,7 @@ pub(super) fn misfit(facts: &Facts) -> Option<Wait> {
     if preempts || facts.phase.order().is_some() {
         return None;
     }
-    let is_admitted = |need: &Need| facts.pods.iter().any(|pod| pod.package == need.package.name && pod.is_live());
+    let is_admitted = |need: &Need| facts.pods.iter().any(|pod| pod.runs(&need.package.name) && pod.is_live());
     facts.needs.iter().filter(|need| !is_admitted(need)).find_map(|need| {
         need.package.requests.iter().find_map(|(resource, amount)| {
             let free = free(facts, need, resource).filter(|free| free < amount)?;

@@ -6,16 +6,16 @@ use refit_api::{Reason, Stage, State, digest};
 use super::attempts::is_edited;
 use super::drain::Drain;
 use super::effect::recheck;
-use super::{Effect, Facts, blocker, drain, failures, queued, steps, strays, timing};
+use super::{Effect, Facts, blocker, drain, failures, manual, queued, steps, strays, timing};
 use crate::Span;
 use crate::clock::to_the_second;
 use crate::cluster::{PackagePod, Trouble};
-use crate::stored::{Attempt, InterruptOrder, Outcome};
+use crate::stored::{Attempt, Handover, InterruptOrder, Outcome};
 use crate::wait::Wait;
 
 /// Marks the sharers' entries as upstream does: the first is in progress, and the others stand by.
 pub(super) fn begin<'a>(facts: &Facts<'a>, order: &InterruptOrder) -> Vec<Effect<'a>> {
-    let entries = facts.due_needs().map(|need| {
+    let entries = facts.due_needs().filter(|need| order.sharers.contains(&need.package.key)).map(|need| {
         let stands_by = order.sharers[0] != need.package.key && need.stage == Stage::Interrupt;
         Effect::SetEntry(need.package, need.stage, if stands_by { State::Skipped } else { State::InProgress })
     });
@@ -40,7 +40,7 @@ pub(super) fn is_proven(facts: &Facts, order: &InterruptOrder) -> bool {
         |pod: &PackagePod| facts.clock.has_passed(pod.ended.unwrap_or(pod.created) + timing::INHERITED_REBOOT);
     let has_happened = match order.is_reboot() {
         true => has_rebooted(facts, order) || order.inherited && finished.is_some_and(has_settled),
-        false => finished.is_some(),
+        false => finished.is_some() || order.handover == Handover::Released,
     };
     // A node that is let go while it is down keeps its proof, or it would be rebooted again on its return.
     has_happened && (facts.is_usable() || blocker::is_given_up(facts))
@@ -187,7 +187,7 @@ pub(super) fn work<'a>(facts: &Facts<'a>, order: &InterruptOrder) -> Vec<Effect<
         effects.push(Effect::Wait(Wait::new(Reason::Rebooting, "the node is rebooting")));
     }
     match pod {
-        _ if has_rebooted(facts, order) => {}
+        _ if has_rebooted(facts, order) || order.handover != Handover::NotYet => {}
         Some(pod) => effects.extend(must_recall(facts, order, pod).then(|| strays::deletion(pod, None))),
         None => effects.extend(launch(facts, order)),
     }
@@ -227,6 +227,9 @@ fn launch<'a>(facts: &Facts<'a>, order: &InterruptOrder) -> Option<Effect<'a>> {
     }
     if !facts.is_confirmed() {
         return Some(recheck(facts));
+    }
+    if order.is_manual() {
+        return Some(manual::hand_over(order));
     }
     let interrupt = order.interrupt.clone().map(|interrupt| (interrupt, order.serial.clone()));
     steps::create_pod(facts, order.sharers.first()?, &order.attempt, interrupt)

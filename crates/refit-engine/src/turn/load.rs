@@ -37,6 +37,7 @@ pub(super) fn has_traces(scene: &Scene) -> bool {
         || node.condition(&keys.not_ready).is_some()
         || !scene.pods.is_empty()
         || scene.pull_pods().next().is_some()
+        || scene.check_pods().next().is_some()
         || scene.slot().is_some()
 }
 
@@ -201,14 +202,14 @@ pub(super) fn save(facts: &Facts, stored: &Stored, activity: Activity, draft: &m
     }
 }
 
-/// The state stays if it has entries, as a sign that files may remain.
+/// The state stays if it has entries, as a sign that files may remain. A command leaves none.
 fn erase(facts: &Facts, stored: &Stored, draft: &mut Draft) {
     let rollout = facts.rollout;
     draft.annotate(&rollout.keys.record, None);
     if !stored.is_state_readable {
         return;
     }
-    if facts.state.0.is_empty() {
+    if facts.state.0.is_empty() || rollout.one_off.is_some() {
         draft.annotate(rollout.key(NodeKey::NodeState), None);
         draft.annotate(rollout.key(NodeKey::Version), None);
     } else if let Some(text) = compat::state_with_records(&facts.state, &facts.record.packages) {

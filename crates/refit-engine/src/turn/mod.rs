@@ -9,6 +9,7 @@
 mod applying;
 mod attempts;
 mod blocker;
+mod checks;
 mod drain;
 mod draining;
 mod effect;
@@ -18,6 +19,7 @@ mod failures;
 mod fit;
 mod interrupting;
 mod load;
+mod manual;
 mod phase;
 mod preparing;
 mod queued;
@@ -30,6 +32,7 @@ mod verifying;
 
 use refit_api::Reason;
 
+pub(crate) use self::checks::drift;
 pub(crate) use self::drain::{held_by_budget, surging_deployment, waits_for_another_node};
 pub(crate) use self::effect::Effect;
 use self::effect::Output;
@@ -40,9 +43,9 @@ pub(crate) use self::scene::{Neighbours, Removal, Requests, Scene};
 pub(crate) use self::steps::new_attempt;
 use self::verifying::Proof;
 use crate::Action;
-use crate::admission::{Activity, Custody, Disruption, Rank};
+use crate::admission::{Activity, Checking, Custody, Disruption, Rank};
 use crate::node::Draft;
-use crate::stored::{Outcome, Record, Turn};
+use crate::stored::{Outcome, Record};
 use crate::wait::Wait;
 
 pub(crate) struct Decision<'a> {
@@ -54,8 +57,9 @@ pub(crate) struct Decision<'a> {
     pub disruption: Disruption,
     /// Set if the node asks for a slot.
     pub rank: Option<Rank>,
+    pub checking: Checking,
     /// These two go by what is stored, which is all that the ledger may rely on.
-    pub stored_turn: Option<Turn>,
+    pub stored: Record,
     pub custody: Custody,
     /// The outcome that the ledger should count.
     pub outcome: Option<Outcome>,
@@ -87,9 +91,9 @@ pub(crate) fn decide<'a>(scene: Scene<'a>, record: Result<Record, String>, draft
     let early_outcome = interrupting::early_outcome(&facts).filter(|_| is_order_stored);
     let is_abandoned = facts::is_abandoned(&facts);
     let early_outcome = early_outcome.or(is_abandoned.then_some(Outcome::Withdrawn));
-    let stored_turn = stored.record.turn;
+
     Some(Decision {
-        outcome: stored_turn.as_ref().and_then(|turn| turn.outcome).or(early_outcome),
+        outcome: stored.record.outcome().or(early_outcome),
         is_settling: !custody.is_over() || facts.state != stored.state,
         rank: output.wants_slot.then(|| queued::rank(&facts)),
         disruption: output.disruption.unwrap_or(drain::disruption_ahead(&facts)),
@@ -98,7 +102,8 @@ pub(crate) fn decide<'a>(scene: Scene<'a>, record: Result<Record, String>, draft
         actions: output.actions,
         wait: output.wait,
         activity,
-        stored_turn,
+        checking: output.checking,
+        stored: stored.record,
         custody,
         facts,
     })
@@ -107,15 +112,20 @@ pub(crate) fn decide<'a>(scene: Scene<'a>, record: Result<Record, String>, draft
 /// Takes in what has happened, follows the transitions, and does the work of the phase that they lead to.
 fn advance(facts: &mut Facts, draft: &mut Draft, output: &mut Output) -> Activity {
     let is_being_retried = facts.is_retried() && failures::of(facts).is_some();
-    for review in
-        [crate::compat::upstream_results, attempts::review, interrupting::review, preparing::review, drain::review]
-    {
+    for review in [
+        crate::compat::upstream_results,
+        attempts::review,
+        interrupting::review,
+        preparing::review,
+        drain::review,
+        checks::review,
+    ] {
         effect::apply(review(facts), facts, draft, output);
     }
     while let Some(next) = phase::next(facts) {
         effect::apply(phase::enter(next, facts), facts, draft, output);
     }
-    for act in [verifying::review, phase::work, strays::delete, preparing::clean_up, waits] {
+    for act in [verifying::review, phase::work, strays::delete, preparing::clean_up, checks::work, waits] {
         effect::apply(act(facts), facts, draft, output);
     }
     match &facts.phase {
@@ -136,6 +146,8 @@ fn waits<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
         waits.extend((!is_rebooting).then(|| blocker.wait.clone()));
     }
     waits.extend(steps::waits(facts));
+    waits.extend(checks::wait(facts));
+    waits.extend(manual::wait(facts));
     if let Pull::Failed(_, wait) = &facts.pull {
         waits.push(wait.clone());
     }

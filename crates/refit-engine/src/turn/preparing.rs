@@ -9,6 +9,7 @@ use super::{Effect, Facts, timing};
 use crate::Action;
 use crate::cluster::{PullPod, PullState};
 use crate::manifest::{self, agent_image};
+use crate::rollout::Package;
 use crate::wait::{Wait, some_of};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -63,10 +64,9 @@ fn missing_images(facts: &Facts) -> Vec<String> {
     if !is_wanted || record.drain.is_some() || facts.is_in_mid_change() {
         return Vec::new();
     }
-    let of_need = facts
-        .needs
-        .iter()
-        .flat_map(|need| [need.package.image(), agent_image(Some(need.package), facts.settings).into()]);
+    let packages = facts.needs.iter().map(|need| need.package);
+    let own = packages.clone().filter(|package| !package.is_host()).map(Package::image);
+    let of_need = own.chain(packages.map(|package| agent_image(Some(package), facts.settings).into()));
     let images: BTreeSet<_> = of_need.filter(|image| !record.pulled.contains(&digest(image))).collect();
     images.into_iter().collect()
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::facts::Permit;
-use super::{Effect, Facts, blocker, drain};
+use super::{Effect, Facts, blocker, checks, drain};
 use crate::admission::{Rank, Start};
 use crate::compat::is_claimed;
 use crate::stored::Outcome;
@@ -17,7 +17,7 @@ pub(super) fn wants_slot(facts: &Facts) -> bool {
     let has_work = !facts.needs.is_empty() || facts.phase.order().is_some();
     let would_keep_one = is_out(facts) && !facts.rollout.paused && !blocker::yields(facts);
     let can_use_one = facts.blocker.is_none() || would_keep_one;
-    facts.permit == Permit::None && has_work && can_use_one && !facts.is_leaving
+    facts.permit == Permit::None && has_work && can_use_one && !facts.is_leaving && !checks::come_first(facts)
 }
 
 pub(super) fn rank(facts: &Facts) -> Rank {
@@ -32,6 +32,7 @@ pub(super) fn rank(facts: &Facts) -> Rank {
         finished_in: turn.filter(|turn| turn.outcome == Some(Outcome::Succeeded)).map_or(0, |turn| turn.epoch),
         created: node.created,
         node: node.name.clone(),
+        is_repair: facts.needs_only_repairs(),
     }
 }
 
@@ -51,15 +52,15 @@ fn start(facts: &Facts) -> Start {
     let probation = facts.account.and_then(|account| account.run.probation.get(&facts.node.name));
     let in_a_batch = if is_waived(facts) { Start::Undo } else { Start::Fresh };
     if record.outcome() == Some(Outcome::Failed) {
-        // A repair reaches a failed node at once, but a node in service is not drained for new work out of turn.
+        // A fix reaches a failed node at once, but a node in service is not drained for new work out of turn.
         let run = facts.account.map(|account| &account.run).filter(|run| run.work == facts.rollout.work);
         let is_same_work = record.turn.as_ref().map(|turn| turn.epoch) == run.map(|run| run.epoch);
         // One that failed to pull its images is as it was, so nothing speaks for passing the gates.
-        let needs_repair = record.is_unverified() && (is_same_work || !facts.is_disruptive());
-        if is_out || needs_repair { Start::Repair } else { in_a_batch }
+        let needs_fix = record.is_unverified() && (is_same_work || !facts.is_disruptive());
+        if is_out || needs_fix { Start::Recover } else { in_a_batch }
     } else if is_out || record.is_unverified() || is_in_upstreams_batch || facts.has_upstream_work() {
         Start::Resume
-    } else if probation.is_some_and(|on| on.node == facts.identity && !on.is_recovered) {
+    } else if probation.is_some_and(|on| on.node == facts.identity && !on.is_recovered) && !facts.needs_only_repairs() {
         Start::Rerun
     } else {
         in_a_batch

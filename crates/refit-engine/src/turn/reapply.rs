@@ -10,7 +10,7 @@ use crate::stored::{Change, InterruptOrder, Outcome, Reapply, Record};
 /// Notes a new boot ID, and what it calls for. A rollout's own reboot calls for nothing.
 pub(super) fn note_boot(scene: &Scene, record: &mut Record) {
     let is_followed = scene.settings.reapply_on_reboot && (scene.is_selected || record.is_unverified());
-    if !is_followed || scene.rollout.deleting {
+    if !is_followed || scene.rollout.deleting || scene.rollout.one_off.is_some() {
         (record.boot, record.reapply) = (String::new(), None);
         return;
     }
@@ -20,7 +20,7 @@ pub(super) fn note_boot(scene: &Scene, record: &mut Record) {
         return;
     }
     let before = std::mem::replace(&mut record.boot, boot.clone());
-    if before.is_empty() || before == *boot || record.interrupt.as_ref().is_some_and(InterruptOrder::is_reboot) {
+    if before.is_empty() || before == *boot || record.interrupt.as_ref().is_some_and(InterruptOrder::may_reboot) {
         return;
     }
     let undone = if scene.neighbours.rebooting.is_some() { Reapply::ThoseThatDoNotReboot } else { Reapply::All };

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use refit_placement::Node;
 
-use crate::admission::Signals;
+use crate::admission::{CheckQueue, Signals};
 use crate::clock::Clock;
-use crate::cluster::{PackagePod, PullPod, View};
+use crate::cluster::{CheckPod, PackagePod, PullPod, View};
 use crate::manifest::NOT_READY_TAINT;
 use crate::stored::{Account, Attempt, Slot};
 use crate::{Ledger, Rollout, Settings};
@@ -24,6 +24,8 @@ pub(crate) trait Requests {
     fn recent_create(&self, attempt: &str) -> Option<Timestamp>;
     /// A patch of this version of the node is on its way.
     fn is_being_patched(&self, node: &Node) -> bool;
+    /// A plan cannot, and takes it that every first check fails.
+    fn can_run_checks(&self) -> bool;
     fn refusal(&self, node: &str) -> Option<&str>;
     fn config_map_refusal(&self, key: &str) -> Option<&str>;
     fn last_removal(&self, pod_uid: &str) -> Option<Removal<'_>>;
@@ -68,6 +70,7 @@ pub(crate) struct Scene<'a> {
     pub rollout: &'a Arc<Rollout>,
     pub account: Option<&'a Account>,
     pub signals: Signals,
+    pub checks: &'a CheckQueue,
     pub node: &'a Arc<Node>,
     /// A digest of the node's UID.
     pub identity: &'a str,
@@ -89,6 +92,11 @@ impl<'a> Scene<'a> {
     pub fn pull_pods(&self) -> impl Iterator<Item = &'a PullPod> + use<'a> {
         let rollout = &self.rollout.name;
         self.view.pull_pods.on(&self.node.name).filter(move |pod| pod.rollout == *rollout)
+    }
+
+    pub fn check_pods(&self) -> impl Iterator<Item = &'a CheckPod> + use<'a> {
+        let rollout = &self.rollout.name;
+        self.view.check_pods.on(&self.node.name).filter(move |pod| pod.rollout == *rollout)
     }
 
     /// Ready; or alive, for a rollout that names the not-ready taint because it is what makes nodes Ready.

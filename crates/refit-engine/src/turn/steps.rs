@@ -1,10 +1,10 @@
 //! Starts the packages' steps. An attempt is stored first, and its pod is created by the next decision.
 
-use refit_api::{Interrupt, Reason, Stage, digest};
+use refit_api::{Interrupt, OneOff, Reason, Stage, digest};
 
 use super::drain::Drain;
 use super::effect::{recheck, with_permit};
-use super::{Effect, Facts, Phase, Scene, attempts, failures, timing};
+use super::{Effect, Facts, Phase, Scene, attempts, drain, failures, timing};
 use crate::cluster::{PackagePod, rollout_label};
 use crate::manifest::fingerprint;
 use crate::need::Need;
@@ -58,30 +58,44 @@ fn start<'a>(facts: &Facts<'a>, need: &Need<'a>) -> Option<Effect<'a>> {
     if let Some(wait) = other_interrupt(facts) {
         return Some(Effect::Wait(wait));
     }
-    if !is_drained_for(facts, need) {
+    // An attempt may be stored along with the cordon of an empty node. Its pod waits until that is seen.
+    if !is_drained_for(facts, need) && !drain::is_empty(facts) {
         return None;
     }
     with_permit(facts, || {
         // One pod runs an install and its config stage.
-        let installs = matches!(need.stage, Stage::Apply | Stage::Upgrade);
-        let stages = if installs { vec![need.stage, Stage::Config] } else { vec![need.stage] };
-        let attempt = new_attempt(facts, &need.package.name, stages, fingerprint(need.package, facts.settings));
-        Effect::Start(need.package, attempt)
+        let stages = if need.installs() { vec![need.stage, Stage::Config] } else { vec![need.stage] };
+        let attempt =
+            new_attempt(facts, &need.package.name, stages, fingerprint(need.package, &need.riders, facts.settings));
+        let riders = need.riders.iter().map(|rider| rider.name.clone()).collect();
+        Effect::Start(need.package, Attempt { riders, ..attempt })
     })
+}
+
+/// `refit reboot` and `refit drain` have no steps, and must work on a node that is too unwell to run any.
+pub(super) fn needs_no_pod(facts: &Facts, package: &Package) -> bool {
+    let is_empty = package.spec.host.as_ref().is_some_and(|host| *host == Default::default());
+    is_empty && matches!(facts.rollout.one_off, Some(OneOff::Reboot | OneOff::Drain))
 }
 
 fn launch<'a>(facts: &Facts<'a>, need: &Need<'a>, attempt: &Attempt) -> Option<Effect<'a>> {
     let package = need.package;
-    if facts.pod_of(attempt).is_some() || attempts::is_unwanted(facts, package, attempt) {
+    if facts.pod_of(attempt).is_some() || needs_no_pod(facts, package) || attempts::is_unwanted(facts, package, attempt)
+    {
         return None;
     }
+    let packages = || need.riders.iter().chain([&package]);
     let is_in_the_way = |pod: &&PackagePod| {
-        pod.is_live() && !pod.is_interrupt() && (pod.package == package.name || facts.rollout.spec.serial)
+        let has_one_of_them = packages().any(|package| pod.runs(&package.name));
+        pod.is_live() && !pod.is_interrupt() && (has_one_of_them || facts.rollout.spec.serial)
     };
     if facts.pods.iter().any(is_in_the_way) {
         return Some(Effect::Wait(Wait::new(Reason::PodsTerminating, "an earlier package pod has yet to stop")));
     }
-    if !failures::is_due(facts, attempt) || !has_files(facts, package) || !is_drained_for(facts, need) {
+    if !failures::is_due(facts, attempt)
+        || !packages().all(|package| has_files(facts, package))
+        || !is_drained_for(facts, need)
+    {
         return None;
     }
     let send = match need.interrupt.is_some() && !facts.is_confirmed() {
@@ -117,7 +131,7 @@ pub(super) fn missing_files<'f>(facts: &'f Facts) -> impl Iterator<Item = String
     needs.map(|need| facts.rollout.config_map_name(facts.view, need.package))
 }
 
-fn has_files(facts: &Facts, package: &Package) -> bool {
+pub(super) fn has_files(facts: &Facts, package: &Package) -> bool {
     if package.config.is_empty() {
         return true;
     }
@@ -147,6 +161,8 @@ pub(super) fn create_pod<'a>(
             .rollout
             .package(&entry.name)
             .is_some_and(|package| facts.record.pulled.contains(&digest(&package.image()))),
+        is_repair: facts.record.repairs.contains_key(&entry.name),
+        riders: attempt.riders.clone(),
         entry,
     })))
 }

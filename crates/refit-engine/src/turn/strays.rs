@@ -1,7 +1,7 @@
 //! Package pods that no attempt names.
 
 use jiff::Timestamp;
-use refit_api::Duration;
+use refit_api::{Duration, OneOff};
 use refit_placement::Phase;
 
 use super::{Effect, Facts};
@@ -42,6 +42,8 @@ fn expiry(facts: &Facts, pod: &PackagePod) -> Timestamp {
     let is_supervised = facts.rollout.flavor.supervises_stages();
     let keep = match pod.phase {
         _ if facts.is_leaving => None,
+        // Its log is the command's output.
+        Phase::Succeeded if facts.rollout.one_off == Some(OneOff::Run) => return Timestamp::MAX,
         Phase::Succeeded => facts.settings.keep_succeeded.or(is_supervised.then_some(Duration::from_secs(3600))),
         Phase::Failed => is_supervised.then_some(facts.settings.keep_failed),
         _ => None,

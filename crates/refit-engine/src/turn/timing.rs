@@ -23,3 +23,7 @@ pub(super) const INHERITED_REBOOT: SignedDuration = SignedDuration::from_secs(90
 pub(super) const PENDING: Duration = Duration::from_secs(3600);
 /// A pod that has taken this long is given as the reason why its node waits.
 pub(super) const SLOW: SignedDuration = SignedDuration::from_secs(10);
+/// How long checks outside a turn may take if no `stageTimeout` applies.
+pub(super) const CHECK: Duration = Duration::from_secs(600);
+/// How often a first check that could not run is tried again.
+pub(super) const CHECK_AGAIN: SignedDuration = SignedDuration::from_secs(60);

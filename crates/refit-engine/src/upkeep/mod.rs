@@ -3,6 +3,7 @@
 mod files;
 mod history;
 mod metadata;
+mod one_offs;
 mod surges;
 
 pub(crate) use self::files::writes as package_files;
@@ -18,6 +19,7 @@ pub(crate) fn writes(fleet: &Fleet, clock: &Clock) -> Vec<Write> {
     for pool in &fleet.pools {
         let account = fleet.ledger.accounts.get(&pool.rollout.name).filter(|account| account.uid == pool.rollout.uid);
         writes.extend(account.into_iter().flat_map(|account| history::writes(fleet, pool, account, clock)));
+        writes.extend(one_offs::deletion(fleet, &pool.rollout, clock));
     }
     writes.extend(surges::writes(fleet));
     writes

@@ -2,11 +2,14 @@
 //! checks of `safety`; what touches a real API server is tested in the `refit` crate.
 
 mod batches;
+mod checks;
 mod cluster;
 mod drains;
 mod holds;
+mod host_packages;
 mod lifecycle;
 mod lost;
+mod one_offs;
 mod permission;
 mod rollback;
 mod safety;

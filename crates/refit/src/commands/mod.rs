@@ -7,8 +7,10 @@ mod install;
 mod lint;
 mod logs;
 mod nodes;
+mod one_off;
 mod package;
 mod plan;
+mod release;
 mod reset;
 mod retry;
 mod rollback;
@@ -22,6 +24,7 @@ mod why;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use refit_api::OneOff;
 
 use crate::cli::{Cli, Command, NodeCommand, PackageCommand, PolicyCommand};
 use crate::cluster::Cluster;
@@ -29,6 +32,8 @@ use crate::cluster::Cluster;
 /// The command ran, and the rollout cannot go on as it is.
 const BLOCKED: u8 = 3;
 const TIMED_OUT: u8 = 4;
+/// As a shell reports Ctrl-C.
+const INTERRUPTED: u8 = 130;
 const DEFAULT_NAMESPACE: &str = "skyhook";
 
 pub async fn run(Cli { command, global }: Cli) -> Result<ExitCode> {
@@ -37,6 +42,10 @@ pub async fn run(Cli { command, global }: Cli) -> Result<ExitCode> {
         Command::Lint(files) => return lint::run(&files),
         Command::Plan(arguments) => return plan::run(&global, &arguments).await,
         Command::Watch(arguments) => return watch::run(&cluster().await?, &arguments).await,
+        Command::Run(run) => return one_off::run(&cluster().await?, OneOff::Run, &run.common, &run.command).await,
+        Command::Reboot(arguments) => return one_off::run(&cluster().await?, OneOff::Reboot, &arguments, &[]).await,
+        Command::Drain(arguments) => return one_off::run(&cluster().await?, OneOff::Drain, &arguments, &[]).await,
+        Command::Release(arguments) => return release::run(&cluster().await?, &arguments).await,
         Command::Package(PackageCommand::Check { dir }) => package::check(&dir).map(drop)?,
         Command::Package(PackageCommand::New { dir }) => package::new(&dir, global.dry_run)?,
         Command::Package(PackageCommand::Build(arguments)) => image::build(&arguments, global.dry_run).await?,

@@ -2,11 +2,11 @@
 
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
-use refit_api::{NodeKey, Progress, Reason};
+use refit_api::{Progress, Reason};
 use refit_engine::{History, Retried, RetryScope, recorded_failure, some_of, was_released};
 use refit_placement::Node;
 
-use crate::annotations::{annotation, record};
+use crate::annotations::{findings, progress, record};
 use crate::cluster::{Cluster, Rollout};
 use crate::output::{counted, say};
 use crate::patterns::Patterns;
@@ -79,13 +79,13 @@ async fn lift_rollback(cluster: &Cluster<'_>, rollout: &Rollout) -> Result<bool>
 
 fn has_failed(rollout: &Rollout, node: &Node) -> bool {
     let name = &rollout.meta.name;
-    let is_erroring =
-        annotation(node, NodeKey::Status, name).is_some_and(|(_, status)| status == <&str>::from(Progress::Erroring));
+    let is_erroring = progress(node, name) == Some(Progress::Erroring);
     let has_recorded_failure = record(node, name).and_then(|(_, text)| recorded_failure(text)).is_some();
     // A retry cannot mend these two, which show as erroring too.
     let cannot_be_retried = rollout.status.waits.iter().any(|wait| {
         matches!(wait.reason, Reason::NodeStateMalformed | Reason::RequestRefused) && wait.nodes.contains(&node.name)
     });
     let is_released = record(node, name).is_some_and(|(_, text)| was_released(text));
-    has_recorded_failure || is_released || is_erroring && !cannot_be_retried
+    let is_left_alone = findings(node, name).iter().any(|finding| finding.is_given_up);
+    has_recorded_failure || is_released || is_left_alone || is_erroring && !cannot_be_retried
 }

@@ -83,6 +83,8 @@ fn describe(current: Option<&Package>, earlier: &Package) -> String {
     let (from, to) = (&current.version, &earlier.version);
     if earlier.is_marked_for_uninstall() && !current.is_marked_for_uninstall() {
         "is uninstalled".into()
+    } else if earlier.host.is_some() && current.files() != earlier.files() {
+        "its earlier files and settings go back, and its earlier apply script runs".into()
     } else if from != to {
         format!("{from} -> {to}; its steps run again, and what only {from} changed is not undone")
     } else if current.config_map != earlier.config_map {
@@ -103,7 +105,7 @@ async fn restore_spec(cluster: &Cluster<'_>, rollout: &Rollout, plan: &RollbackP
     }
     let annotation = format!("/metadata/annotations/{}", keys::ROLLBACK.replace('/', "~1"));
     patch.push(json!({"op": "add", "path": annotation, "value": spec.revision()}));
-    let path = cluster.signed_path(rollout).await;
+    let path = cluster.signed(&rollout.path()).await;
     cluster.api.send(Method::PATCH, &path, Some(("json-patch+json", &json!(patch)))).await?;
     Ok(())
 }

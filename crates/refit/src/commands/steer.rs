@@ -16,7 +16,7 @@ async fn annotate(cluster: &Cluster<'_>, rollout: &Rollout, key: &str, value: Op
         say!("[dry-run] {kind} {name:?} would be {done}");
     } else {
         let patch = json!({"metadata": {"annotations": {key: value}}});
-        cluster.api.merge(&cluster.signed_path(rollout).await, &patch).await?;
+        cluster.api.merge(&cluster.signed(&rollout.path()).await, &patch).await?;
         say!("{kind} {name:?} {done}");
     }
     Ok(())

@@ -16,9 +16,9 @@ use crate::cluster::{Cluster, Rollout};
 use crate::output::say;
 use crate::view::map::{self, Grouping};
 use crate::view::status::{self, Screen};
+use crate::waiting::REFRESH;
 
 const ZONE: &str = "topology.kubernetes.io/zone";
-const REFRESH: Duration = Duration::from_millis(500);
 
 fn verdict(rollout: &Rollout, keep_going: bool) -> Option<u8> {
     let status = Some(&rollout.status).filter(|_| rollout.is_observed())?;

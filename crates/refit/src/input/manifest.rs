@@ -1,18 +1,18 @@
 //! Rollouts and policies in a user's file, with the line of each field.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use refit_api::{
-    DrainAction, DrainRule, Gates, ImageRef, InterruptKind, Kind, Package, PolicySpec, Spec, check_object, suggestion,
-};
+use refit_api::{Kind, PolicySpec, Spec, check_object, suggestion};
 use refit_placement::Fault;
 use serde::de::{self, Deserialize};
 use serde_json::Value;
 
 use super::lines::{Lines, Tree};
+use super::slips;
 use crate::output::plain;
 
 const LARGEST: u64 = 16 << 20;
@@ -24,6 +24,8 @@ pub struct Manifests {
     /// Each as `file:line: field: cause`.
     pub errors: Vec<String>,
     pub warnings: Vec<String>,
+    /// The first rollout that has each path on the host.
+    owners: BTreeMap<String, String>,
 }
 
 impl Manifests {
@@ -74,14 +76,24 @@ impl Manifests {
             return self.errors.extend(faults.into_iter().map(|fault| locate(fault, "")));
         }
         if let (Kind::Rollout(_), Ok(spec)) = (kind, Spec::deserialize(&object["spec"])) {
-            self.warnings.extend(
-                spec.warnings().into_iter().chain(likely_slips(&spec)).map(|warning| locate(warning, "warning: ")),
-            );
+            let clashes = self.claim(object["metadata"]["name"].as_str().unwrap_or_default(), &spec);
+            let warnings = spec.warnings().into_iter().chain(slips::of(&spec)).chain(clashes);
+            self.warnings.extend(warnings.map(|warning| locate(warning, "warning: ")));
         }
         if let (Kind::Policy(_), Ok(policy)) = (kind, PolicySpec::deserialize(&object["spec"])) {
             self.warnings.extend(policy.warnings().into_iter().map(|warning| locate(warning, "warning: ")));
         }
         self.objects.push((kind, object));
+    }
+
+    /// Two rollouts may have one file if they select different nodes, which only a plan can tell.
+    fn claim(&mut self, rollout: &str, spec: &Spec) -> Vec<Fault> {
+        let clashes = spec.claims().into_iter().filter_map(|(field, path)| {
+            let owner = self.owners.entry(path.clone()).or_insert(rollout.into());
+            let cause = format!("rollout {owner} claims {path} too, so no node may be selected by both");
+            (owner != rollout).then(|| Fault::new(field, cause))
+        });
+        clashes.collect()
     }
 }
 
@@ -93,37 +105,6 @@ fn files_of(path: &Path) -> Vec<PathBuf> {
     let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).filter(is_manifest).collect();
     files.sort();
     files
-}
-
-/// What the operator takes without a word, and does otherwise than its author may think.
-fn likely_slips(spec: &Spec) -> Vec<Fault> {
-    let mut slips = Vec::new();
-    for (name, Package { image, version, interrupt, .. }) in &spec.packages {
-        let mut slip =
-            |field: &str, cause: String| slips.push(Fault::new(format!("spec.packages.{name}.{field}"), cause));
-        if let Some(tag) = ImageRef::parse(image).tag.filter(|tag| tag != version) {
-            slip("image", format!("the tag {tag} is dropped: the version, {version}, is the tag"));
-        }
-        if interrupt.as_ref().is_some_and(|own| own.kind == InterruptKind::Service && own.services.is_empty()) {
-            slip("interrupt", "names no services, so none is restarted".into());
-        }
-    }
-    let rules = spec.drain_config.as_ref().map_or(&[][..], |config| &config.rules);
-    let is_for_all =
-        |rule: &DrainRule| [&rule.pod_selector, &rule.namespace_selector].into_iter().flatten().all(|s| s.is_empty());
-    if let Some(index) = rules.iter().position(is_for_all) {
-        let field = format!("spec.drainConfig.rules[{index}]");
-        if index + 1 < rules.len() {
-            slips.push(Fault::new(field, "matches every pod, so the rules after it never count"));
-        } else if rules[index].action != DrainAction::Evict {
-            slips.push(Fault::new(field, "matches every pod, also those of kube-system"));
-        }
-    }
-    let asks_nothing = |gates: &&Gates| gates.prometheus.is_empty() && gates.objects.is_empty();
-    if spec.gates.as_ref().filter(asks_nothing).is_some_and(|gates| gates.before_first_batch == Some(true)) {
-        slips.push(Fault::new("spec.gates.beforeFirstBatch", "does nothing without prometheus or objects"));
-    }
-    slips
 }
 
 /// What is wrong with an object that is not one of ours, if it was surely meant to be, or is no object at all.

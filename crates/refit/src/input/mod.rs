@@ -2,6 +2,7 @@
 
 pub mod lines;
 pub mod manifest;
+mod slips;
 pub mod snapshot;
 
 use std::fs::File;

@@ -11,6 +11,7 @@ use crate::output::{counted, plain};
 const BAR: usize = 30;
 const MOST_WAITS: usize = 8;
 const MOST_COMPARTMENTS: usize = 6;
+const MOST_DRIFTED: usize = 5;
 
 /// Rounded, since it is a guess.
 fn roughly(seconds: i64) -> Duration {
@@ -89,9 +90,11 @@ impl Screen {
     pub fn new(rollout: &Rollout, operator_trouble: Option<&str>) -> Self {
         let trouble = operator_trouble.map(|trouble| ("Warning", style(trouble).red().to_string()));
         let rows = trouble.into_iter().chain(rows(rollout)).map(|(label, text)| format!("  {label:<11} {text}"));
+        // Drift has rows of its own.
+        let waits = rollout.status.waits.iter().filter(|wait| wait.reason != Reason::Drifted);
         Self {
             progress: [heading(rollout)].into_iter().chain(rows).collect(),
-            waits: rollout.status.waits.iter().take(MOST_WAITS).map(wait_line).collect(),
+            waits: waits.take(MOST_WAITS).map(wait_line).collect(),
         }
     }
 }
@@ -139,6 +142,16 @@ fn rows(rollout: &Rollout) -> Vec<(&'static str, String)> {
         let nodes = counted(status.inherited_nodes, "node");
         ("Inherited", format!("{nodes} complete by what upstream or an earlier rollout of this name had done"))
     }));
+    let drift = status.drift.iter().take(MOST_DRIFTED).map(|(node, how)| format!("{node}: {}", plain(how)));
+    let unlisted = status.drifted_nodes.saturating_sub(MOST_DRIFTED);
+    let unlisted =
+        (unlisted > 0).then(|| format!("and {} more; -o yaml lists the first 100", counted(unlisted, "node")));
+    rows.extend(drift.chain(unlisted).map(|line| ("Drift", style(line).yellow().to_string())));
+    let matched = status.run.as_ref().and_then(|run| run.outcomes.get("alreadyMatched")).copied().unwrap_or(0);
+    let spared = matched.saturating_sub(status.inherited_nodes);
+    rows.extend(
+        (spared > 0).then(|| ("Matched", format!("{} passed the checks, and needed no step", counted(spared, "node")))),
+    );
     rows.extend(rollback(status).map(|rollback| ("Rollback", style(rollback).red().to_string())));
     rows.extend(
         status

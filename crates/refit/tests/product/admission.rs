@@ -13,6 +13,10 @@ fn with_package(more: Value) -> Value {
     json!({"packages": {"pkg": package(more)}})
 }
 
+fn with_host(host: Value) -> Value {
+    json!({"packages": {"pkg": {"host": host}}})
+}
+
 fn policy(spec: Value) -> Value {
     let default = json!({"default": {"budget": {"count": 1}, "strategy": {"fixed": {}}}});
     with(skyhook("p", with(default, spec)), json!({"kind": "DeploymentPolicy"}))
@@ -51,6 +55,16 @@ fn bad_objects() -> Vec<(Value, &'static str)> {
         (with_package(json!({"dependsOn": {"absent": "1"}})), "dependsOn"),
         (with_package(json!({"configInterrupts": {"absent": {"type": "noop"}}})), "configInterrupts"),
         (with_package(json!({"imag": "x"})), "unknown field"),
+        (json!({"packages": {"pkg": {"version": "1"}}}), "image"),
+        (json!({"packages": {"pkg": {"image": "x"}}}), "version"),
+        (with_package(json!({"host": {}})), "a host package has no image"),
+        (with_host(json!({"files": [{"path": "etc/x", "content": ""}]})), "files[0].path"),
+        (with_host(json!({"files": [{"path": "/etc/../x", "content": ""}]})), "files[0].path"),
+        (with_host(json!({"files": [{"path": "/x", "content": "", "mode": "0948"}]})), "files[0].mode"),
+        (with_host(json!({"files": [{"path": "/x", "content": "", "mode": 420}]})), "files[0].mode"),
+        (with_host(json!({"sysctl": {"vm.swappiness": "1\nkernel.panic = 1"}})), "vm.swappiness"),
+        (with_host(json!({"modules": ["--force"]})), "modules[0]"),
+        (json!({"drift": {"checkEvery": "0s"}}), "at least 1s"),
     ];
     let others = [
         (skyhook(&"n".repeat(54), json!({})), "53 characters"),

@@ -15,6 +15,7 @@ mod gitops;
 mod leaders;
 mod limits;
 mod lost;
+mod one_offs;
 mod packaging;
 mod permission;
 mod placement;

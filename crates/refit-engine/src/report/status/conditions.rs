@@ -102,6 +102,9 @@ fn troubles(survey: &Survey, status: &Status, waits: &[(&str, &Wait)]) -> Vec<Co
     add("Stalled", "RolledBack", status.rollback.as_ref().map(rolled_back));
     add("Stalled", "RolloutStopped", first(Reason::RolloutStopped));
     add("NodeStateMalformed", "ParseError", on_nodes(Reason::NodeStateMalformed));
+    let drifted: Vec<_> = survey.drift().map(|(node, _)| node.as_str()).collect();
+    let differing = format!("{} nodes differ from the packages{}", drifted.len(), names(&drifted));
+    add("Drifted", "ChecksFail", (!drifted.is_empty()).then_some(differing));
 
     let entries = || pool.nodes().flat_map(|(_, member)| member.shown.entries.iter().flatten());
     let uninstalls = || entries().filter(|(stage, ..)| stage.is_uninstall());

@@ -25,6 +25,8 @@ use crate::{Resource, Verb, Write};
 const NAMED: usize = 10;
 
 const MOST_SKIPPED: usize = 100;
+const MOST_DRIFTED: usize = 100;
+const LONGEST_DRIFT: usize = 400;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Urgency {
@@ -79,6 +81,8 @@ fn status(fleet: &Fleet, survey: &Survey, old: &Status, now: Timestamp) -> Statu
         installed_packages: installed_packages(pool),
         skipped_nodes: survey.skipped().take(MOST_SKIPPED).cloned().collect(),
         rollback: rollback(survey),
+        drifted_nodes: survey.drift().count(),
+        drift: drift(survey),
         revision: rollout.revision.clone(),
         run: Some(run(survey, inherited_nodes)),
         inherited_nodes,
@@ -97,7 +101,9 @@ fn status(fleet: &Fleet, survey: &Survey, old: &Status, now: Timestamp) -> Statu
 }
 
 fn run(Survey { pool, account, .. }: &Survey, inherited_nodes: usize) -> RunStatus {
-    let matched = Some((&Outcome::AlreadyMatched, &inherited_nodes)).filter(|_| inherited_nodes > 0);
+    let spared = pool.nodes().filter(|(_, member)| member.shown.is_matched && member.is_finished());
+    let matched = inherited_nodes + spared.count();
+    let matched = Some((&Outcome::AlreadyMatched, &matched)).filter(|_| matched > 0);
     let outcomes = account.run.outcomes.iter().chain(matched).map(|(outcome, count)| (outcome.to_string(), *count));
     RunStatus {
         id: account.run.id(&pool.rollout.revision),
@@ -106,8 +112,14 @@ fn run(Survey { pool, account, .. }: &Survey, inherited_nodes: usize) -> RunStat
     }
 }
 
+fn drift(survey: &Survey) -> BTreeMap<String, String> {
+    let listed = survey.drift().take(MOST_DRIFTED);
+    listed.map(|(node, how)| (node.clone(), how[..how.floor_char_boundary(LONGEST_DRIFT)].into())).collect()
+}
+
 fn is_complete_by_inheritance(member: &Member) -> bool {
-    member.activity == Activity::Finished && member.turn.is_none() && member.shown.entries.iter().any(Option::is_some)
+    let has_had_nothing = member.turn.is_none() && !member.shown.is_matched;
+    member.activity == Activity::Finished && has_had_nothing && member.shown.entries.iter().any(Option::is_some)
 }
 
 /// By the versions that the spec names, also while a rollback serves others.

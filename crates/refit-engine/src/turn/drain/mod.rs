@@ -193,11 +193,16 @@ fn cordon<'a>(facts: &Facts) -> Vec<Effect<'a>> {
     if is_in_place { Vec::new() } else { vec![Effect::Cordon] }
 }
 
+/// Whether all that the drain may still lack is its cordon, which goes with the node's next patch.
+pub(super) fn is_empty(facts: &Facts) -> bool {
+    facts.drain == Drain::Done || facts.drain == Drain::Evicting && facts.occupants().allow_an_interrupt()
+}
+
 /// Notes when the node became empty, or that it no longer is.
 fn progress<'a>(facts: &Facts) -> Vec<Effect<'a>> {
     let times = facts.record.drain.as_ref();
-    let (was_empty, is_empty) = (times.is_some_and(|times| times.emptied.is_some()), facts.drain == Drain::Done);
-    match (was_empty, is_empty) {
+    let was_empty = times.is_some_and(|times| times.emptied.is_some());
+    match (was_empty, is_empty(facts)) {
         (false, true) => {
             let cordoned = times.map_or(facts.clock.now, |times| times.cordoned);
             vec![Effect::SetEmptied(true), Effect::Time(Span::Drain, cordoned)]

@@ -14,7 +14,9 @@ use crate::{Rollout, Write, manifest};
 
 pub(super) fn writes(fleet: &Fleet, pool: &Pool, account: &Account, clock: &Clock) -> Vec<Write> {
     let (rollout, view) = (&pool.rollout, &fleet.view);
-    let Some(stored) = pool.history.as_ref().ok().filter(|_| !rollout.deleting && !rollout.is_invalid()) else {
+    // A command's own history would go with its rollout. Its nodes keep theirs.
+    let is_kept = !rollout.deleting && !rollout.is_invalid() && rollout.one_off.is_none();
+    let Some(stored) = pool.history.as_ref().ok().filter(|_| is_kept) else {
         return Vec::new();
     };
     let mut history = stored.clone();

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use refit_api::{Flavor, Kind, NodeKey, Spec, keys};
-use refit_engine::{History, Ledger, Resource, RetryScope, RollbackPlan, history_name, was_released};
+use refit_api::{Flavor, Kind, NodeKey, OneOff, Spec, keys};
+use refit_engine::{History, Ledger, Resource, RetryScope, RollbackPlan, history_name};
+use refit_engine::{recorded_findings, released_record, was_released};
 use refit_placement::{Labels, Node};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -29,6 +30,32 @@ pub fn approve(world: &mut World, rollout: &str) {
         safety::observe(world, Event::Approved(rollout));
         world.annotate(rollout, keys::APPROVED, Some(&approval));
     }
+}
+
+/// `refit run`, `reboot` or `drain`. Returns the name of its rollout.
+pub fn start_one_off(world: &mut World, kind: OneOff, node: &str) -> String {
+    let name = format!("refit-{kind}-{}", world.server.version);
+    let package = match kind {
+        OneOff::Run => json!({"host": {"apply": "uptime"}}),
+        OneOff::Reboot => json!({"host": {}, "interrupt": {"type": "reboot"}}),
+        OneOff::Drain => json!({"host": {}, "interrupt": {"type": "manual"}}),
+    };
+    let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
+    let spec = json!({
+    "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}},
+    "packages": {kind.to_string(): package}, "rebootTimeout": "5m",
+    });
+    let rollout = json!({"metadata": {"labels": {keys::ONE_OFF: kind.to_string()}}, "spec": spec});
+    world.server.put(Resource::Custom(Kind::Rollout(Flavor::NodeWright)), &name, rollout);
+    name
+}
+
+/// Returns whether the node was waiting for it.
+pub fn release(world: &mut World, node: &str) -> bool {
+    let records = world.server.nodes.get(node).into_iter().flat_map(|node| &node.annotations);
+    let records = records.filter(|(key, _)| key.starts_with(keys::RECORD));
+    let released: Vec<_> = records.filter_map(|(key, text)| Some((key.clone(), released_record(text)?))).collect();
+    !released.is_empty() && world.server.change_node(node, |node| node.annotations.extend(released)).is_some()
 }
 
 pub fn reset(world: &mut World, rollout: &str) {
@@ -59,7 +86,9 @@ pub fn forget_state_of(world: &mut World, rollout: &str, node: &str) {
 pub fn retry(world: &mut World, rollout: &str) {
     safety::observe(world, Event::Retried(rollout));
     let is_released = |node: &Node| {
-        node.annotations.get(&[keys::RECORD, rollout].concat()).is_some_and(|record| was_released(record))
+        node.annotations.get(&[keys::RECORD, rollout].concat()).is_some_and(|record| {
+            was_released(record) || recorded_findings(record).iter().any(|finding| finding.is_given_up)
+        })
     };
     let is_erroring =
         |node: &&Node| safety::status_of(world, &node.name, rollout) == Some("erroring") || is_released(node);

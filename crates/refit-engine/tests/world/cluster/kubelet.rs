@@ -4,9 +4,9 @@ use refit_api::{Flavor, Stage, keys};
 use refit_engine::{PodOrder, Resource};
 use serde_json::{Value, json};
 
-use super::World;
 use super::machines::{self, Machine, Power};
 use super::server::{is_finished, is_terminating};
+use super::{World, checks};
 use crate::safety::{self, Event};
 
 /// A container that keeps failing is restarted this often, and then stays in its back-off.
@@ -28,11 +28,14 @@ pub enum Fate {
 pub type Oracle = Box<dyn Fn(&str, &str) -> Fate>;
 
 /// What a package pod asks for.
+#[derive(Clone)]
 pub struct Work {
     pub order: PodOrder,
     pub node: String,
     pub package: String,
     pub version: String,
+    /// All that it runs steps of, in their order.
+    pub packages: Vec<String>,
 }
 
 impl Work {
@@ -40,7 +43,15 @@ impl Work {
         let purpose = pod["metadata"]["annotations"][order.rollout.flavor.key("package")].as_str().unwrap();
         let purpose: Value = serde_json::from_str(purpose).unwrap();
         let text = |field: &str| purpose[field].as_str().unwrap().to_owned();
-        Self { order: order.clone(), node: order.node.name.clone(), package: text("name"), version: text("version") }
+        let shared = pod["metadata"]["annotations"][keys::PACKAGES].as_str().map_or(text("name"), String::from);
+        let packages = shared.split(',').map(String::from).collect();
+        Self {
+            order: order.clone(),
+            node: order.node.name.clone(),
+            package: text("name"),
+            version: text("version"),
+            packages,
+        }
     }
 
     pub fn rollout(&self) -> &str {
@@ -57,7 +68,7 @@ impl Work {
             Some((interrupt, _)) => format!("{} {}", interrupt.kind, interrupt.services.join(",")).trim().to_owned(),
             None => {
                 let stages: Vec<_> = self.order.stages.iter().map(Stage::to_string).collect();
-                format!("{} {}", self.package, stages.join("+"))
+                format!("{} {}", self.packages.join(","), stages.join("+"))
             }
         }
     }
@@ -91,6 +102,9 @@ pub fn tick(world: &mut World, key: &str) -> bool {
         let node = name.to_owned();
         return pull(world, key, &node);
     }
+    if checks::is_check(pod) {
+        return checks::run(world, key);
+    }
     // A kubelet runs no pod that was made for another machine of its name.
     let is_its_own = pod["metadata"]["annotations"]["machine"] == world.machines[name].id;
     let Some(order) = world.orders.get(key).filter(|_| is_its_own && !is_finished(pod) && !world.is_kubelet_idle)
@@ -98,7 +112,8 @@ pub fn tick(world: &mut World, key: &str) -> bool {
         return false;
     };
     let (work, before) = (Work::of(order, pod), pod["status"].clone());
-    let status = run(world, &work, &before);
+    let files = work.packages.iter().map(|package| mounted_files(world, pod, package)).collect();
+    let status = run(world, &work, files, &before);
     let changes = status != before;
     if changes {
         world.say(format_args!("{key} {status}"));
@@ -129,14 +144,15 @@ fn pull(world: &mut World, key: &str, node: &str) -> bool {
 }
 
 /// Runs the pod's containers once more, and returns its status.
-fn run(world: &mut World, work: &Work, before: &Value) -> Value {
+fn run(world: &mut World, work: &Work, files: Option<Vec<Value>>, before: &Value) -> Value {
     let container = &before["containerStatuses"][0];
     let has_exited = container["state"]["terminated"].is_object();
     let restarts = (container["restartCount"].as_u64().unwrap_or(0) + u64::from(has_exited)).min(MOST_RESTARTS);
     let status = |phase: &str, state: Value| json!({"phase": phase, "containerStatuses": [{"name": "main", "state": state, "restartCount": restarts}]});
     let exit = |code: i32| json!({"terminated": {"exitCode": code}});
     let is_restarted = work.order.rollout.flavor == Flavor::Skyhook || work.reboots();
-    let is_bad = world.bad_version.as_ref() == Some(&work.version) && work.order.stages.contains(&Stage::Config);
+    let has_bad_version = |name| world.bad_version.as_ref() == Some(&work.order.rollout.spec.packages[name].version);
+    let is_bad = work.order.stages.contains(&Stage::Config) && work.packages.iter().any(has_bad_version);
     let fate = if is_bad { Fate::Fail } else { (world.fate)(&work.node, &work.describe()) };
     if matches!(fate, Fate::Fail | Fate::Rejected | Fate::Evicted) {
         safety::observe(world, Event::Misbehaved(work.rollout()));
@@ -149,9 +165,13 @@ fn run(world: &mut World, work: &Work, before: &Value) -> Value {
         Fate::Evicted => {
             json!({"phase": "Failed", "reason": "Evicted", "conditions": [{"type": "DisruptionTarget", "status": "True"}]})
         }
-        _ if work.order.interrupt.is_none() => match files(world, work) {
+        _ if work.order.interrupt.is_none() => match files {
             Some(files) => {
-                run_steps(world, work, files);
+                world.done.push((work.node.clone(), work.describe()));
+                for (package, files) in work.packages.iter().zip(files) {
+                    let version = work.order.rollout.spec.packages[package].version.clone();
+                    run_steps(world, &Work { package: package.clone(), version, ..work.clone() }, files);
+                }
                 json!({"phase": "Succeeded"})
             }
             None => status("Pending", json!({"waiting": {"reason": "ContainerCreating"}})),
@@ -163,23 +183,26 @@ fn run(world: &mut World, work: &Work, before: &Value) -> Value {
     }
 }
 
-/// The files that the pod mounts, as they are now; `None` while its ConfigMap is missing.
-fn files(world: &World, work: &Work) -> Option<Value> {
-    if work.order.rollout.spec.packages[&work.package].config_map.is_empty() {
-        return Some(Value::Null);
-    }
-    let name = [work.rollout(), &work.package, &work.version].join("-");
+/// The package's files as the pod mounts them now; `None` while its ConfigMap is missing.
+pub fn mounted_files(world: &World, pod: &Value, package: &str) -> Option<Value> {
+    let is_its = |volume: &&Value| volume["name"] == "package-config" || volume["name"] == format!("files-{package}");
+    let Some(volume) = pod["spec"]["volumes"].as_array()?.iter().find(is_its) else { return Some(Value::Null) };
+    let name = volume["configMap"]["name"].as_str()?;
     Some(world.server.get(Resource::ConfigMap, &format!("skyhook/{name}"))?["data"].clone())
 }
 
 fn run_steps(world: &mut World, work: &Work, files: Value) {
     safety::observe(world, Event::Ran(work));
-    world.done.push((work.node.clone(), work.describe()));
-    let Machine { installed, undone, .. } = world.machines.get_mut(&work.node).unwrap();
+    let Machine { installed, undone, drifted, awaiting_boot, .. } = world.machines.get_mut(&work.node).unwrap();
     if work.package == "tuning" {
         undone.remove(work.rollout());
     }
     let key = (work.rollout().to_owned(), work.package.clone());
+    let interrupt = &work.order.rollout.spec.packages[&work.package].interrupt;
+    if matches!(work.order.stages[0], Stage::Apply | Stage::Upgrade) {
+        drifted.remove(&key);
+        awaiting_boot.extend(interrupt.as_ref().filter(|interrupt| interrupt.is_reboot()).map(|_| key.clone()));
+    }
     match work.order.stages[0] {
         Stage::Uninstall => _ = installed.remove(&key),
         Stage::PostInterrupt => {}

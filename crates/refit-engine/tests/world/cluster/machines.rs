@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use refit_api::Package;
 use refit_engine::Resource;
 use refit_placement::{Labels, wire};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Fate, World, tenants};
@@ -22,6 +24,12 @@ pub enum Power {
 /// A package's version and its files.
 pub type Content = (String, Value);
 
+pub fn content_of(spec: &Value) -> Content {
+    let package = Package::deserialize(spec).unwrap();
+    let files = Some(package.files()).filter(|files| !files.is_empty());
+    (package.version.clone(), json!(files))
+}
+
 #[derive(Default)]
 pub struct Machine {
     /// Its provider ID.
@@ -32,6 +40,10 @@ pub struct Machine {
     pub boots: u32,
     /// By rollout and package.
     pub installed: BTreeMap<(String, String), Content>,
+    /// Those that someone has undone by hand.
+    pub drifted: BTreeSet<(String, String)>,
+    /// Those that reboot, and have been installed since the last boot.
+    pub awaiting_boot: BTreeSet<(String, String)>,
     /// The rollouts whose package `tuning` has been undone by another rollout's reboot.
     pub undone: BTreeSet<String>,
     /// The agent's flags: the interrupts that have been carried out.
@@ -92,6 +104,7 @@ pub fn power_off(world: &mut World, name: &str) {
 pub fn boot(world: &mut World, name: &str) {
     let machine = world.machines.get_mut(name).unwrap();
     (machine.power, machine.boots) = (Power::Up, machine.boots + 1);
+    machine.awaiting_boot.clear();
     let boot_id = machine.boot_id();
     world.say(format_args!("{name} boots"));
     world.server.change_node(name, |node| node.boot_id = boot_id);

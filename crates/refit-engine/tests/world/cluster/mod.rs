@@ -1,5 +1,6 @@
 //! An operator, a server and machines, each of which moves only when it is told to.
 
+pub mod checks;
 pub mod commands;
 pub mod kubelet;
 pub mod machines;
@@ -18,7 +19,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub use self::kubelet::{Fate, Oracle};
-use self::machines::Machine;
+use self::machines::{Machine, content_of};
 use self::server::{Server, merge};
 use self::tenants::Tenant;
 use crate::safety::Safety;
@@ -55,6 +56,8 @@ pub struct World {
     pub orders: BTreeMap<String, PodOrder>,
     /// Each node with `<package> <stages>`, or with its interrupt, as they succeed.
     pub done: Vec<(String, String)>,
+    /// The node and the time of each pod that has run checks.
+    pub checks: Vec<(String, Timestamp)>,
     /// The nodes that were admitted together, for tests of the batches themselves.
     pub batches: Option<Vec<Vec<String>>>,
     pub notices: Vec<Notice>,
@@ -106,6 +109,7 @@ impl World {
             tenants: BTreeSet::new(),
             orders: BTreeMap::new(),
             done: Vec::new(),
+            checks: Vec::new(),
             batches: Some(Vec::new()),
             notices: Vec::new(),
             writes: 0,
@@ -139,6 +143,16 @@ impl World {
             node.conditions.retain(|other| other.r#type != kind);
             node.conditions.push(condition);
         });
+    }
+
+    /// Someone undoes a package by hand.
+    pub fn drift(&mut self, node: &str, rollout: &str, package: &str) {
+        self.machines.get_mut(node).unwrap().drifted.insert((rollout.into(), package.into()));
+    }
+
+    /// The machine has the package before any rollout has brought it.
+    pub fn preinstall(&mut self, node: &str, rollout: &str, package: &str, spec: &Value) {
+        self.machines.get_mut(node).unwrap().installed.insert((rollout.into(), package.into()), content_of(spec));
     }
 
     pub fn add_pod(&mut self, pod: &str, node: &str, more: Value) {

@@ -95,13 +95,16 @@ fn create_pod(world: &mut World, order: &PodOrder) -> Outcome {
     if world.server.get(Resource::Pod, &key).is_some() {
         return Outcome::Stale;
     }
-    let mut metadata = order.manifests().1["metadata"].take();
+    let mut manifest = order.manifests().1;
+    let (mut metadata, mut volumes) = (manifest["metadata"].take(), manifest["spec"]["volumes"].take());
+    volumes.as_array_mut().unwrap().retain(|volume| volume["configMap"].is_object());
     // The node's metadata is for the package's scripts, and would only slow the server down.
     metadata["annotations"].as_object_mut().unwrap().retain(|key, _| !key.ends_with(".json"));
     metadata["annotations"]["machine"] = world.safety.machine_of(&order.node.uid).into();
     metadata["creationTimestamp"] = json!(world.now);
     let mut pod = json!({"spec": {"nodeName": order.node.name, "tolerations": [{"operator": "Exists"}]}});
     pod["metadata"] = metadata;
+    pod["spec"]["volumes"] = volumes;
     safety::observe(world, safety::Event::Creating(&Work::of(order, &pod)));
     world.server.put(Resource::Pod, &key, pod);
     world.orders.insert(key, order.clone());
@@ -142,7 +145,17 @@ fn write(world: &mut World, write: &Write) -> Outcome {
     if (write.verb, write.resource) == (Verb::Create, Resource::Pod) {
         let mut write = write.clone();
         write.body["metadata"]["creationTimestamp"] = json!(world.now);
+        let machine = world.machines.get(write.body["spec"]["nodeName"].as_str().unwrap()).map(|machine| &machine.id);
+        write.body["metadata"]["annotations"] = json!({"machine": machine});
         return world.server.write(&write);
+    }
+    if let (Verb::Delete, Resource::Custom(_)) = (write.verb, write.resource) {
+        let stored = world.server.get(write.resource, &write.key).map(|stored| &stored["metadata"]["resourceVersion"]);
+        if stored != Some(&write.body["preconditions"]["resourceVersion"]) {
+            return Outcome::Stale;
+        }
+        world.delete(&write.key);
+        return Outcome::Done(None);
     }
     let logs_batches = write.key == LEDGER && world.batches.is_some();
     let before = logs_batches.then(|| accounts(world));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use refit_api::{Entry, NodeState, Stage, State, keys};
-use refit_engine::{NodePatch, Resource};
+use refit_engine::{NodePatch, Resource, released_record};
 use serde_json::Value;
 
 use super::{Event, Pair, Safety, changes, has_claim, is_ignored, status_of};
@@ -34,6 +34,8 @@ pub struct Care {
     ignored: BTreeSet<String>,
     /// By someone else, whose cordon Refit may put back.
     cordoned_when_deleted: BTreeSet<String>,
+    /// Someone has undone the package that reboots, and a check has seen that.
+    found_to_differ: BTreeSet<Pair>,
     /// Until when a reboot that has been carried out must be waited for.
     pub rebooting: BTreeMap<String, Timestamp>,
 }
@@ -95,6 +97,14 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         }
         Event::Ran(work) if work.order.interrupt.is_some() => check_interrupt(safety, world, work),
         Event::Ran(work) => check_steps(care, world, work),
+        Event::Checked { node, rollout, package: "kernel", has_passed } => {
+            let pair = (node.to_owned(), rollout.to_owned());
+            if has_passed {
+                care.unverified.remove(&pair);
+            } else if world.machines[node].drifted.contains(&(rollout.into(), "kernel".into())) {
+                care.found_to_differ.insert(pair);
+            }
+        }
         Event::PodDeleted(key) => assert!(key.starts_with("skyhook/"), "a workload is deleted past its budget: {key}"),
         Event::Read(node) if !may_be_interrupted(care, world, node) => {
             care.intruded.retain(|name, at| name != node || *at + world.cache_lag > world.now);
@@ -157,7 +167,24 @@ fn is_being_deleted(world: &World, rollout: &str) -> bool {
     world.rollout(rollout).is_none_or(is_terminating)
 }
 
+/// A node is handed to a person only when it is drained, and stays cordoned until that person releases it.
+fn check_handover(care: &Care, world: &World, patch: &NodePatch) {
+    let node = &world.server.nodes[&patch.name];
+    for (key, record) in patch.annotations.iter().filter(|(key, _)| key.starts_with(keys::RECORD)) {
+        let waits = |record: Option<&String>| record.is_some_and(|text| released_record(text).is_some());
+        let was_waiting = waits(node.annotations.get(key));
+        if waits(record.as_ref()) && !was_waiting && !care.lost.iter().any(|(name, _)| *name == node.name) {
+            let is_drained = node.unschedulable && world.workloads_on(&node.name) == 0;
+            assert!(is_drained || care.intruded.contains_key(&node.name), "handed over undrained: {}", node.name);
+        }
+        let is_let_go = is_being_deleted(world, &key[keys::RECORD.len()..]) || is_ignored(world, &node.name);
+        let is_given_back = was_waiting && patch.unschedulable == Some(false);
+        assert!(!is_given_back || is_let_go, "uncordoned before its release: {}", node.name);
+    }
+}
+
 fn check_patch(safety: &mut Safety, world: &World, patch: &NodePatch) {
+    check_handover(&safety.care, world, patch);
     let (care, node) = (&mut safety.care, &patch.name);
     care.give_up_lost(|(_, rollout)| is_being_deleted(world, rollout));
     care.unverified.retain(|(name, rollout), (uid, package)| {
@@ -229,7 +256,7 @@ fn abandoned_upgrade(world: &World, rollout: &str, state: &str) -> Option<String
 }
 
 fn check_steps(care: &mut Care, world: &World, work: &Work) {
-    let Work { node, package, version, order } = work;
+    let Work { node, package, version, order, .. } = work;
     care.unread.insert(node.clone());
     assert!(status_of(world, node, work.rollout()) != Some("complete"), "a step ran on a finished node: {node}");
     if !order.rollout.spec.packages[package].interrupt.as_ref().is_some_and(|interrupt| interrupt.is_reboot()) {
@@ -248,7 +275,11 @@ fn check_steps(care: &mut Care, world: &World, work: &Work) {
             } else {
                 care.lifted.insert(pair.clone());
             }
-            format!("{} {version}", order.rollout.uid)
+            // Drift earns one more reboot, once a check has found it.
+            if care.found_to_differ.remove(&pair) {
+                care.reboots.entry(pair.clone()).or_default().purpose.clear();
+            }
+            format!("{} {version} {:?}", order.rollout.uid, order.rollout.spec.packages[package].host)
         }
         Stage::Uninstall => {
             care.unverified.remove(&pair);

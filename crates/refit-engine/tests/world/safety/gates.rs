@@ -8,9 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::{Event, Pair, START_LAG, Safety, WATCH_LAG, changes, is_ignored, status_of};
+use super::{Event, Pair, START_LAG, Safety, WATCH_LAG, changes, is_ignored, is_one_off, status_of};
 use crate::cluster::World;
 use crate::cluster::kubelet::Work;
+use crate::cluster::machines::content_of;
 use crate::cluster::server::is_terminating;
 
 #[derive(Default)]
@@ -194,7 +195,7 @@ fn has_content(world: &World, (node, rollout): &Pair) -> bool {
 
 pub fn has_package(world: &World, node: &str, rollout: &str, package: &str, spec: &Value) -> bool {
     let installed = world.machines[node].installed.get(&(rollout.into(), package.into()));
-    installed.is_some_and(|(version, files)| spec["version"] == *version && spec["configMap"] == *files)
+    installed == Some(&content_of(spec))
 }
 
 pub fn note_finish(safety: &mut Safety, world: &World, pair: &Pair, is_canary: bool) {
@@ -221,6 +222,9 @@ pub fn forget_start(safety: &mut Safety, node: &str) {
 }
 
 pub fn check_start(safety: &mut Safety, world: &World, (node, rollout): &Pair) {
+    if is_one_off(rollout) {
+        return;
+    }
     let gates = &mut safety.gates;
     let is_frozen = gates.freeze.is_some_and(|(from, until)| from + START_LAG < world.now && world.now < until);
     assert!(!is_frozen, "started in a freeze: {node}");
@@ -260,7 +264,7 @@ pub fn check_start(safety: &mut Safety, world: &World, (node, rollout): &Pair) {
 /// No two machines share a number in a run, and a worker is not number 0 where the control plane goes first.
 fn check_number(safety: &mut Safety, world: &World, work: &Work) {
     // An uninstall is a run of its own.
-    if world.rollout(work.rollout()).is_none_or(is_terminating) {
+    if world.rollout(work.rollout()).is_none_or(is_terminating) || is_one_off(work.rollout()) {
         return;
     }
     let (node, number) = (&work.node, work.order.order);

@@ -44,6 +44,13 @@ pub enum Event<'a> {
     Read(&'a str),
     /// Steps or an interrupt have changed a machine.
     Ran(&'a Work),
+    /// A package's checks have run outside a turn.
+    Checked {
+        node: &'a str,
+        rollout: &'a str,
+        package: &'a str,
+        has_passed: bool,
+    },
     /// A pod of the rollout has failed.
     Misbehaved(&'a str),
     Booted(&'a str),
@@ -276,6 +283,11 @@ fn give_up(safety: &mut Safety, pair: Pair) {
         safety.turns.remove(&pair);
         gates::forget_start(safety, &pair.0);
     }
+}
+
+/// Its rollout has no limit, gate or schedule of its own.
+pub fn is_one_off(rollout: &str) -> bool {
+    rollout.starts_with("refit-")
 }
 
 fn is_ignored(world: &World, node: &str) -> bool {

@@ -70,9 +70,17 @@ fn complete(history: &mut History, rollouts: &[&str]) {
                 commands::lift_rollback(world, rollout);
             }
         }
-        world.run(400);
+        for one_off in history.one_offs.iter().filter(|_| round % 2 == 1) {
+            commands::retry(world, one_off);
+        }
+        run_and_release(world, 400);
         let has_all_nodes = world.server.nodes.len() == world.machines.len();
-        if has_all_nodes && rollouts.iter().all(|rollout| is_complete(world, rollout)) {
+        let is_clean = history.one_offs.iter().all(|one_off| !world.exists(one_off));
+        if has_all_nodes
+            && is_clean
+            && rollouts.iter().all(|rollout| !has_drift_to_repair(world, rollout))
+            && rollouts.iter().all(|rollout| is_complete(world, rollout))
+        {
             return;
         }
     }
@@ -81,6 +89,22 @@ fn complete(history: &mut History, rollouts: &[&str]) {
         .map(|rollout| history.world.rollout(rollout).map(|r| r["status"]["waits"].to_string()))
         .collect();
     panic!("stuck: {waits:?}");
+}
+
+/// Lets that time pass, and more for as long as there are nodes to release.
+fn run_and_release(world: &mut World, seconds: i64) {
+    let nodes: Vec<_> = world.machines.keys().cloned().collect();
+    world.run(seconds);
+    while nodes.iter().filter(|node| commands::release(world, node)).count() > 0 {
+        world.run(60);
+    }
+}
+
+fn has_drift_to_repair(world: &World, rollout: &str) -> bool {
+    let selected = world.server.nodes.values().filter(|node| node.labels.contains_key("pool"));
+    let mut drifted = selected.flat_map(|node| &world.machines[&node.name].drifted);
+    let repairs = world.rollout(rollout).is_some_and(|stored| stored["spec"]["drift"]["repair"] == true);
+    repairs && drifted.any(|(of, _)| of == rollout)
 }
 
 fn check_host(history: &History, node: &str, rollout: &str) {
@@ -94,12 +118,15 @@ fn check_host(history: &History, node: &str, rollout: &str) {
     }
     assert!(world.machines[node].boots > 0, "complete without its reboot: {node}");
     let is_undone = world.machines[node].undone.contains(rollout);
-    let must_reapply = world.settings.reapply_on_reboot && !history.unfollowed.contains(node);
+    // A manual interrupt may be a reboot, and what reboots is not applied again for another rollout's reboot.
+    let is_manual = world.rollout(rollout).unwrap()["spec"]["packages"]["tuning"]["interrupt"].is_object();
+    let must_reapply = world.settings.reapply_on_reboot && !history.unfollowed.contains(node) && !is_manual;
     assert!(!(is_undone && must_reapply), "complete although a reboot undid it: {rollout} on {node}");
 }
 
 fn clean_up(world: &mut World, rollouts: &[&str]) {
     rollouts.iter().for_each(|rollout| world.delete(rollout));
+    run_and_release(world, 60);
     let are_gone = world.run_until(1000, |world| rollouts.iter().all(|rollout| !world.exists(rollout)));
     assert!(are_gone, "a deletion never ends");
     world.run(60);

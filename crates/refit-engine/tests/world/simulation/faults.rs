@@ -1,10 +1,12 @@
 //! Everything that goes wrong in a history, and everything that people do in it.
 
 use jiff::SignedDuration;
+use refit_api::OneOff;
 use refit_engine::{Action, Lane, Resource, Task};
 use serde_json::{Value, json};
 
 use super::history::History;
+use super::setup::host;
 use crate::cluster::machines::Power;
 use crate::cluster::server::{is_terminating, merge};
 use crate::cluster::{Fate, LEDGER, commands, machines, name, operator, workloads};
@@ -41,6 +43,10 @@ pub enum Fault {
     PackagePodIsDeleted,
     StaticPodFails,
     NodeIsIgnored,
+    /// Someone undoes a package by hand.
+    HostDrifts,
+    /// `refit run`, `reboot` or `drain`, where the cluster has a limit that they share.
+    SomeoneGivesACommand,
 
     VersionIsRaised,
     /// Its steps fail on every node.
@@ -168,8 +174,10 @@ fn strike_node(history: &mut History, fault: Fault, node: &str) {
             let fate = rng
                 .choice([Fate::Fail, Fate::Fail, Fate::Hang, Fate::PullError, Fate::Rejected, Fate::Evicted])
                 .unwrap();
-            let (place, work) =
-                (rng.choice([node, ""]).unwrap().to_owned(), rng.choice(["", "", "post", "boot", "daemon"]).unwrap());
+            let (place, work) = (
+                rng.choice([node, ""]).unwrap().to_owned(),
+                rng.choice(["", "", "post", "boot", "daemon", "check"]).unwrap(),
+            );
             world.say(format_args!("{fate:?} for {work:?} on {place:?}"));
             world.fate = Box::new(
                 move |at, what| if at.starts_with(&place) && what.contains(work) { fate } else { Fate::Succeed },
@@ -184,6 +192,23 @@ fn strike_node(history: &mut History, fault: Fault, node: &str) {
         }
         Fault::StaticPodFails if world.server.get(Resource::Pod, &workloads::static_pod_key(node)).is_some() => {
             workloads::set_static_pod(world, node, false);
+        }
+        Fault::HostDrifts => {
+            let (rollout, ..) = rng.choice(&history.rollouts).unwrap();
+            world.drift(node, rollout, rng.choice(["tuning", "kernel"]).unwrap());
+        }
+        Fault::SomeoneGivesACommand
+            if world.settings.max_unavailable.is_some() && history.one_offs.len() < MOST_EDITS =>
+        {
+            let kind = rng.choice([OneOff::Run, OneOff::Reboot, OneOff::Drain]).unwrap();
+            let name = commands::start_one_off(world, kind, node);
+            // The checks of drains are the same for all rollouts.
+            let spec = &history.rollouts[0].2;
+            world.apply(
+                &name,
+                ["drainConfig", "prePull", "verify"].iter().map(|field| (*field, spec[field].clone())).collect(),
+            );
+            history.one_offs.push(name);
         }
         Fault::NodeIsIgnored => {
             _ = world.server.change_node(node, |node| _ = node.labels.insert(IGNORE.into(), "true".into()))
@@ -204,9 +229,11 @@ pub fn uncordon(history: &mut History, node: &str) {
 fn strike_rollout(history: &mut History, fault: Fault, index: usize) {
     let (rollout, flavor, _) = history.rollouts[index];
     let may_edit = history.edits < MOST_EDITS;
-    let files = json!({"a": (history.edits + 1).to_string()});
-    // The kernel's file calls for no interrupt, so it must not bring another reboot.
-    let new_files = json!({"packages": {"tuning": {"configMap": files}, "kernel": {"configMap": files}}});
+    let edition = (history.edits + 1).to_string();
+    // The kernel's file calls for no interrupt, so it must not bring another reboot. An edit of `host` does.
+    let is_host = history.rollouts[index].2["packages"]["kernel"]["host"].is_object();
+    let files = if is_host { json!({"host": host(&edition)}) } else { json!({"configMap": {"a": edition}}) };
+    let new_files = json!({"packages": {"tuning": files, "kernel": files}});
     let world = &mut history.world;
     match fault {
         Fault::VersionIsRaised | Fault::VersionIsBad if may_edit => {
@@ -228,7 +255,8 @@ fn strike_rollout(history: &mut History, fault: Fault, index: usize) {
             let before = world.rollout(rollout).unwrap()["spec"].clone();
             commands::roll_back(world, rollout);
             // Later faults edit both packages, so a spec that has lost one is overwritten.
-            if world.rollout(rollout).unwrap()["spec"]["packages"]["tuning"].is_null() {
+            let tuning = &world.rollout(rollout).unwrap()["spec"]["packages"]["tuning"];
+            if tuning.is_null() || tuning["uninstall"]["apply"] == true {
                 let mut stored = world.rollout(rollout).unwrap().clone();
                 stored["spec"] = before;
                 world.server.put(world.resource(rollout), rollout, stored);
@@ -275,6 +303,7 @@ pub fn tend(history: &mut History) {
 pub fn mend_node(history: &mut History, node: &str) {
     let History { world, rng, .. } = history;
     world.say(format_args!("{node} is mended"));
+    commands::release(world, node);
     let stubborn: Vec<_> =
         world.server.pods_on(node).map(|(key, _)| key.clone()).filter(|key| key.starts_with("shop/stubborn")).collect();
     stubborn.iter().for_each(|key| world.server.remove(Resource::Pod, key));

@@ -37,6 +37,8 @@ pub struct History {
     /// Nodes on which what a reboot undoes may go unnoticed, as no rollout was following them.
     pub unfollowed: BTreeSet<String>,
     pub edits: usize,
+    /// The rollouts that commands have made.
+    pub one_offs: Vec<String>,
 }
 
 impl History {
@@ -47,8 +49,21 @@ impl History {
         let mut faults = allowed.to_vec();
         faults.retain(|_| rng.u8(..8) < share || allowed.len() < 8);
         world.say(format_args!("{faults:?}"));
-        let (replies, stragglers, silence, ledger_backup, unfollowed, edits) = Default::default();
-        Self { world, rng, nodes, rollouts, faults, replies, stragglers, silence, ledger_backup, unfollowed, edits }
+        let (replies, stragglers, silence, ledger_backup, unfollowed, edits, one_offs) = Default::default();
+        Self {
+            world,
+            rng,
+            nodes,
+            rollouts,
+            faults,
+            replies,
+            stragglers,
+            silence,
+            ledger_backup,
+            unfollowed,
+            edits,
+            one_offs,
+        }
     }
 
     pub fn play(&mut self) {

@@ -52,10 +52,21 @@ pub fn choose(rng: &mut Rng, traces: bool) -> Setup {
     for (name, flavor, spec) in &rollouts {
         world.say(format_args!("{flavor:?} {name} {spec}\n{:?}", world.settings));
         world.create(*flavor, name, spec.clone());
+        if spec["packages"]["kernel"]["skipIfChecksPass"] == true && rng.bool() {
+            prepare(&mut world, &self::name(rng.usize(..nodes)), name, spec);
+        }
         safety::observe(&mut world, Event::Edited(name));
         world.safety.gates.begin_fresh(name);
     }
     Setup { world, nodes, rollouts }
+}
+
+/// The machine has come with the rollout's packages.
+fn prepare(world: &mut World, node: &str, rollout: &str, spec: &Value) {
+    for (package, spec) in spec["packages"].as_object().unwrap() {
+        world.preinstall(node, rollout, package, spec);
+    }
+    machines::boot(world, node);
 }
 
 fn add_nodes(world: &mut World, rng: &mut Rng, nodes: usize) {
@@ -174,7 +185,7 @@ fn drains(world: &mut World, rng: &mut Rng) -> Value {
     spec
 }
 
-/// A package `tuning`, whose file restarts a service, and a package `kernel`, which reboots.
+/// A package `tuning`, whose file restarts a service unless it is a `host` package, and a package `kernel`, which reboots.
 fn spec(rng: &mut Rng, common: &Value) -> Value {
     let tuning = json!({"configMap": {"a": "0"}, "configInterrupts": {"a": {"type": "service", "services": ["x"]}}});
     let parents = if rng.bool() { json!({"tuning": "1.0.0"}) } else { json!({}) };
@@ -184,6 +195,27 @@ fn spec(rng: &mut Rng, common: &Value) -> Value {
         "packages": {"tuning": package(tuning), "kernel": package(kernel)},
         "serial": rng.bool(), "sequencing": if rng.u8(..4) == 0 { "all" } else { "node" },
     });
+    if rng.u8(..3) == 0 {
+        let in_place_of_an_image =
+            |host| json!({"image": null, "configMap": null, "configInterrupts": null, "host": host});
+        let [tuning, kernel] = [in_place_of_an_image(host("0")), in_place_of_an_image(host("0"))];
+        merge(&mut spec["packages"], &json!({"tuning": tuning, "kernel": kernel}));
+    }
+    if rng.u8(..8) == 0 {
+        let tuning = &mut spec["packages"]["tuning"];
+        merge(tuning, &json!({"interrupt": {"type": "manual"}, "configInterrupts": null}));
+    }
+    if rng.u8(..4) == 0 {
+        let skips = json!({"skipIfChecksPass": true});
+        merge(&mut spec["packages"], &json!({"tuning": skips, "kernel": skips}));
+    }
+    if rng.u8(..4) == 0 {
+        spec["drift"] = json!({"checkEvery": "5m", "repair": rng.u8(..4) > 0});
+    }
     merge(&mut spec, common);
     spec
+}
+
+pub fn host(edition: &str) -> Value {
+    json!({"apply": format!("install {edition}"), "check": "check"})
 }

@@ -9,8 +9,7 @@ use refit_api::{NodeKey, Stage};
 use refit_placement::Node;
 use serde::Serialize;
 
-use self::pods::Container;
-pub use self::pods::containers;
+pub use self::pods::{Container, containers};
 use crate::annotations::annotation;
 use crate::cli::LogsArgs;
 use crate::cluster::{Cluster, Rollout};
@@ -66,6 +65,8 @@ fn of_stage(mut containers: Vec<Container>, package: &str, stage: Option<Stage>)
         containers.iter().filter(|container| container.name != copy).map(|container| container.pod.clone()).collect();
     containers.retain(|container| match stage {
         Some(stage) if stage.is_interrupt() => container.name == "interrupt",
+        // A `host` package has one container for all its stages, in a pod that it may share.
+        _ if let Some(own) = container.name.strip_suffix("-host") => own == package,
         Some(stage) => [format!("{package}-{stage}"), format!("{package}-{stage}check")].contains(&container.name),
         None => container.name != copy || !has_more.contains(&container.pod),
     });

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use futures::{AsyncBufReadExt, TryStreamExt};
+use refit_api::{Report, keys};
 use refit_engine::Resource;
 use refit_operator::Api;
 use serde_json::Value;
@@ -16,6 +17,8 @@ pub struct Container {
     pub name: String,
     pub state: String,
     pub has_failed: bool,
+    /// What the agent has told at its end.
+    pub report: Option<Report>,
     path: String,
 }
 
@@ -38,7 +41,9 @@ pub async fn containers(
     pods.retain(|pod| {
         let purpose =
             serde_json::from_str::<Value>(&text(&pod["metadata"]["annotations"][rollout.flavor.key("package")]));
-        package.is_none_or(|name| purpose.is_ok_and(|purpose| purpose["name"] == name))
+        let is_shared_by =
+            |name| text(&pod["metadata"]["annotations"][keys::PACKAGES]).split(',').any(|own| own == name);
+        package.is_none_or(|name| purpose.is_ok_and(|purpose| purpose["name"] == name) || is_shared_by(name))
             && nodes.matches(&text(&pod["spec"]["nodeName"]))
     });
     pods.sort_by_key(|pod| std::cmp::Reverse(text(&pod["metadata"]["creationTimestamp"])));
@@ -60,6 +65,7 @@ pub async fn containers(
                 pod: name.clone(),
                 node: text(&pod["spec"]["nodeName"]),
                 name: text(&status["name"]),
+                report: Report::parse(&text(&now["terminated"]["message"])),
                 has_failed: state != "Completed" && (state != "Running" || before.is_object()),
                 state,
             });

@@ -4,13 +4,13 @@ mod remedy;
 
 use anyhow::Result;
 use refit_api::{NodeKey, Progress, Reason, Wait};
-use refit_engine::compartments_of;
+use refit_engine::{RecordedFinding, compartments_of};
 use refit_placement::Node;
 use serde::Serialize;
 
 use self::remedy::{Situation, after_rollback};
 use super::{logs, rollback};
-use crate::annotations::{annotation, record};
+use crate::annotations::{annotation, findings, progress, record, releases};
 use crate::cluster::{Cluster, Rollout};
 use crate::output::{plain, say};
 use crate::patterns::Patterns;
@@ -27,6 +27,8 @@ struct Answer {
     remedy: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     rollback: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    findings: Vec<RecordedFinding>,
 }
 
 pub async fn run(cluster: &Cluster<'_>, name: &str) -> Result<()> {
@@ -48,7 +50,7 @@ pub async fn run(cluster: &Cluster<'_>, name: &str) -> Result<()> {
         let name = &rollout.meta.name;
         let status = match has_lost(rollout, &node.name) {
             true => rollout.status.node_status.get(&node.name).copied(),
-            false => annotation(&node, NodeKey::Status, name).and_then(|(_, status)| status.parse().ok()),
+            false => progress(&node, name),
         };
         let status = status.unwrap_or_default();
         let state = cluster.state(&node, name).unwrap_or_default();
@@ -84,6 +86,7 @@ pub async fn run(cluster: &Cluster<'_>, name: &str) -> Result<()> {
             reason: cause.as_ref().map(|(reason, _)| *reason),
             message: cause.map(|(_, message)| message),
             rollback: rollout.status.rollback.as_ref().map(|rollback| rollback.message.clone()),
+            findings: findings(&node, name),
         });
     }
     if cluster.global.output.structured(&answers)? {
@@ -95,6 +98,9 @@ pub async fn run(cluster: &Cluster<'_>, name: &str) -> Result<()> {
     for (rollout, answer) in rollouts.iter().zip(answers) {
         say!("{name} is {} in rollout {}.", answer.status.to_string().replace('_', " "), answer.rollout);
         answer.packages.iter().for_each(|package| say!("  Package: {}", plain(package)));
+        for RecordedFinding { package, differences, .. } in &answer.findings {
+            differences.iter().for_each(|difference| say!("  Differs: {package}: {}", plain(difference)));
+        }
         answer.rollback.iter().for_each(|rollback| say!("  Rolled back: {}", plain(rollback)));
         if let Some((reason, message)) = answer.reason.zip(answer.message) {
             say!("  Why:     {} ({reason})", plain(&message));
@@ -148,6 +154,8 @@ fn cause(
         Reason::NodeCordoned => status == Progress::Blocked && node.unschedulable,
         Reason::RolledBack => status == Progress::Blocked && node.is_ready() && !node.unschedulable,
         Reason::EarlierRollout => status == Progress::Waiting && behind,
+        Reason::AwaitingRelease => releases(node).any(|(holder, _)| holder == rollout.meta.name),
+        Reason::Checking => status == Progress::Waiting && findings(node, &rollout.meta.name).is_empty(),
         _ => false,
     };
     let of_queue = |wait: &&Wait| {
@@ -157,7 +165,17 @@ fn cause(
     let stored = || refit_engine::recorded_failure(record(node, &rollout.meta.name)?.1);
     let told = |wait: &Wait| (wait.reason, wait.message.clone());
     let named = waits().find(|wait| wait.nodes.contains(&node.name)).map(told);
-    named.or_else(stored).or_else(|| {
+    named.or_else(stored).or_else(|| of_findings(node, rollout, status)).or_else(|| {
         waits().find(fits).or_else(|| waits().find(of_queue)).filter(|_| status != Progress::Complete).map(told)
     })
+}
+
+fn of_findings(node: &Node, rollout: &Rollout, status: Progress) -> Option<(Reason, String)> {
+    let findings = findings(node, &rollout.meta.name);
+    if let Some((package, error)) = findings.iter().find_map(|found| Some((&found.package, found.error.as_ref()?))) {
+        return Some((Reason::CheckFailed, format!("the checks of {package} cannot run: {error}")));
+    }
+    let reason = if findings.iter().any(|found| found.is_given_up) { Reason::DriftPersists } else { Reason::Drifted };
+    (status == Progress::Complete && !findings.is_empty())
+        .then(|| (reason, "the node differs from the packages".into()))
 }

@@ -36,6 +36,10 @@ impl Situation<'_> {
                 let rerun = format!("refit package rerun {failing_package} --rollout {name} --node {node}");
                 format!("mend the cause, then {retry}; or from its first stage, {rerun}{or_roll_back}")
             }
+            Reason::CheckFailed => edit("mend the node, or correct the check; it is tried again by itself"),
+            Reason::AwaitingRelease => format!("refit release {node}"),
+            Reason::Drifted => edit("put the node right by hand, or set drift.repair"),
+            Reason::DriftPersists => format!("find out what undoes the package, then {retry}"),
             Reason::NodeLost => format!("find out what became of the machine, then {retry}{or_roll_back}"),
             Reason::NodeDeleted => format!("wait for the machine to register again, or give it up: {retry}"),
             Reason::ImagePullFailed => edit("correct the image, or the operator's IMAGE_PULL_SECRET"),
@@ -131,6 +135,7 @@ impl Situation<'_> {
             | Reason::VolumeDetach
             | Reason::OtherPackages
             | Reason::StageRunning
+            | Reason::Checking
             | Reason::StaleView
             | Reason::Rebooting => return None,
         })

@@ -46,6 +46,7 @@ pub fn bring_about_and_clear(scene: &Scene) -> Result<()> {
         MaxUnavailable | FailureDomain | ControlPlane | Budget | Batch | EarlierRollout | OtherPackages => {
             behind_others(scene)
         }
+        Checking | CheckFailed | Drifted | DriftPersists | AwaitingRelease => super::host::bring_about_and_clear(scene),
         StaleView => unreachable!("it is left out"),
     }
 }
@@ -55,7 +56,7 @@ fn version(version: &str) -> Value {
 }
 
 /// The first node has this fate until the wait is seen.
-fn with_fate<'a>(scene: &'a Scene, fate: Fate, spec: Value) -> Result<super::scene::Remedy<'a>> {
+pub(super) fn with_fate<'a>(scene: &'a Scene, fate: Fate, spec: Value) -> Result<super::scene::Remedy<'a>> {
     scene.set_fate(0, fate);
     scene.start(spec)?;
     let remedy = scene.why(0)?;

@@ -1,6 +1,7 @@
 //! Every reason for a wait: it is brought about, what `refit why` prints is done, and the rollout completes.
 
 mod causes;
+mod host;
 mod scene;
 
 use std::sync::Mutex;
@@ -31,7 +32,7 @@ fn every_wait_has_a_remedy_that_works() -> Result<()> {
     let failures = Mutex::new(Vec::new());
     let play = || {
         while let Some((index, reason)) = { reasons.lock().unwrap().next() } {
-            let scene = Scene { lab: &lab, fates: &fates, reason, first: 2 * index };
+            let scene = Scene { lab: &lab, kubelet: &kubelet, fates: &fates, reason, first: 2 * index };
             let played = scene.add_nodes().and_then(|()| causes::bring_about_and_clear(&scene)).and_then(|()| {
                 scene.until(|status| status["status"] == "complete").context("the remedy has not helped")
             });

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result, ensure};
 use refit_api::Reason;
 use refit_lab::objects::{self, rebooting, skyhook, with};
-use refit_lab::{Client, Fate, Lab};
+use refit_lab::{Client, Fate, Kubelet, Lab};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -16,6 +16,7 @@ pub type Fates = Arc<Mutex<BTreeMap<String, Fate>>>;
 
 pub struct Scene<'a> {
     pub lab: &'a Lab,
+    pub kubelet: &'a Kubelet,
     pub fates: &'a Fates,
     pub reason: Reason,
     /// The index of the first of its two nodes.

@@ -1,35 +1,15 @@
-//! The agent in a throwaway root, with its own namespaces and stand-ins for `reboot` and `systemctl`.
+//! The modes of an image package.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
 
 use refit_agent::Config;
 use refit_api::agent::{Payload, PayloadAction};
 use serde_json::{Value, json};
 
+use crate::root::{Host, host};
+
 const COPY: &str = "/state/tune-1.0.0-uid-1";
-const NAMESPACES: [&str; 8] = ["--user", "--map-root-user", "--mount", "--pid", "--fork", "--uts", "--ipc", "--net"];
-
-struct Host {
-    root: tempfile::TempDir,
-    id: String,
-}
-
-/// Skips the test where the kernel gives this user no namespaces.
-macro_rules! host {
-    () => {
-        match Host::new() {
-            Some(host) => host,
-            None => {
-                assert!(std::env::var_os("REFIT_NO_SKIPS").is_none(), "needs user namespaces");
-                // Unlike `eprintln!`, this is shown for a test that passes.
-                return std::io::Write::write_all(&mut std::io::stderr(), b"skipped: needs user namespaces\n").unwrap();
-            }
-        }
-    };
-}
 
 fn step(path: &str, more: Value) -> Value {
     let mut step = json!({"name": "s", "path": path, "arguments": [], "returncodes": [0], "on_host": true,
@@ -46,41 +26,6 @@ fn config(version: &str, modes: Value) -> Value {
 }
 
 impl Host {
-    fn new() -> Option<Self> {
-        Command::new("unshare").args(NAMESPACES).arg("true").output().ok().filter(|output| output.status.success())?;
-        let host = Self { root: tempfile::tempdir().unwrap(), id: "sh-uid-1_tune_1.0.0".into() };
-        let linked = String::from_utf8(Command::new("ldd").arg("/bin/sh").output().unwrap().stdout).unwrap();
-        for file in linked.split_whitespace().filter(|word| word.starts_with('/')).chain(["/bin/sh"]) {
-            fs::create_dir_all(host.path(file).parent().unwrap()).unwrap();
-            fs::copy(file, host.path(file)).unwrap();
-        }
-        for name in ["reboot", "systemctl", "service"] {
-            let path = format!("/sbin/{name}");
-            host.write(&path, &format!("#!/bin/sh\necho {name} \"$@\" >>/calls\n[ ! -e \"/broken-$2\" ]"));
-            fs::set_permissions(host.path(&path), fs::Permissions::from_mode(0o755)).unwrap();
-        }
-        host.write("/dev/null", "");
-        host.write("/proc/sys/kernel/random/boot_id", "first\n");
-        Some(host)
-    }
-
-    fn path(&self, path: &str) -> PathBuf {
-        self.root.path().join(&path[1..])
-    }
-
-    fn write(&self, path: &str, text: &str) {
-        fs::create_dir_all(self.path(path).parent().unwrap()).unwrap();
-        fs::write(self.path(path), text).unwrap();
-    }
-
-    fn read(&self, path: &str) -> String {
-        fs::read_to_string(self.path(path)).unwrap_or_default()
-    }
-
-    fn count(&self, dir: &str) -> usize {
-        fs::read_dir(self.path(dir)).unwrap().count()
-    }
-
     /// A package that runs `script` as the one step and the one check of every mode.
     fn package(&self, version: &str, script: &str, more: Value) {
         let modes = ["apply", "config", "post-interrupt", "upgrade", "uninstall"].into_iter().flat_map(|mode| {
@@ -94,17 +39,8 @@ impl Host {
     }
 
     fn agent(&self, mode: &str, payload: Option<String>) -> (bool, String) {
-        let mut command = Command::new("unshare");
-        command
-            .args(NAMESPACES)
-            .arg(env!("CARGO_BIN_EXE_refit-agent"))
-            .arg(mode)
-            .arg(self.root.path())
-            .arg(COPY)
-            .args(payload);
-        command.env("SKYHOOK_RESOURCE_ID", &self.id).env("SKYHOOK_ROOT_DIR", "/state").env("SKYHOOK_LOG_DIR", "/logs");
-        let output =
-            command.env("COPY_RESOLV", "false").env("REFIT_BOOT_ID", "first").env("PEM", "one\ntwo").output().unwrap();
+        let mut command = self.command(mode, Path::new(COPY));
+        let output = command.args(payload).env("REFIT_BOOT_ID", "first").env("PEM", "one\ntwo").output().unwrap();
         (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into())
     }
 
@@ -295,4 +231,15 @@ fn a_bad_config_names_the_field() {
             Config::parse(&text.to_string()).map_or_else(|p| p, |c| c.problems(Path::new("absent")).remove(0));
         assert_eq!((problem.field.as_str(), problem.fatal), (field, true));
     }
+}
+
+#[test]
+fn an_inspection_runs_the_checks_and_leaves_no_trace() {
+    let host = host!();
+    host.write("/bad", "");
+    host.package("1.0.0", "echo ran >/ran", json!({}));
+    host.write(&format!("{COPY}/root_dir/etc/tuned.conf"), "fast");
+    host.run(&["inspect"]);
+    assert!(host.read("/report").starts_with("differs\napply-check s_check.sh: exit code 1\nconfig-check"));
+    assert!(host.count("/state") == 0 && ["/ran", "/logs", "/etc"].iter().all(|path| !host.path(path).exists()));
 }

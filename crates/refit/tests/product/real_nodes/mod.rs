@@ -1,5 +1,7 @@
 //! Real packages on nodes with systemd, a kubelet and containerd.
 
+mod everyday;
+
 use std::net::TcpListener;
 use std::path::Path;
 use std::sync::Mutex;
@@ -152,11 +154,11 @@ fn the_chart_runs_a_package_through_its_whole_life() -> Result<()> {
 fn the_examples_run() -> Result<()> {
     on_real_nodes(|lab, nodes| {
         lab.install(refit_api::crds())?;
-        nodes.load_package(Path::new(REFIT), &repository().join("examples/shell"), "localhost/shell")?;
         each(
             nodes,
             r#"cd /usr/local/sbin
-            for p in apt-get kubeadm nvidia-smi; do printf '#!/bin/sh\necho "$*" >>/%s\n' $p >$p; chmod +x $p; done"#,
+            for p in apt-get kubeadm nvidia-smi; do printf '#!/bin/sh\necho "$*" >>/%s\n' $p >$p; chmod +x $p; done
+            echo 'case $* in *confold*) rm /old ;; --simulate*) [ ! -e /old ] || echo Inst bash ;; esac' >>apt-get"#,
         )?;
         let labels = json!({
             "nvidia.com/gpu.present": "true", "nvidia.com/gpu.compute.major": "9",
@@ -174,30 +176,36 @@ fn the_examples_run() -> Result<()> {
             ("sysctl", "sysctl -n net.ipv4.tcp_keepalive_time", ["300"; 2]),
             ("containerd", "systemctl show --value -p TasksMax containerd", ["32768"; 2]),
             ("kubeadm-upgrade", "cat /kubeadm", ["upgrade node", "upgrade apply --yes v1.34.3"]),
-            ("eks-node-group", "wc -l </boots", ["1"; 2]),
         ] {
             lab.until_complete(&example(lab, &format!("{name}.yaml"))?)?;
             assert_eq!(each(nodes, script)?, expected, "{name}");
         }
 
+        lab.merge("/api/v1/nodes/node1", &json!({"metadata": {"labels": {"eks.amazonaws.com/nodegroup": null}}}))?;
+        lab.until_complete(&example(lab, "eks-node-group.yaml")?)?;
+        assert_eq!(each(nodes, "wc -l </boots")?, ["0", "1"]);
+
+        nodes.shell("node1", "touch /old")?;
         let updates = example(lab, "os-updates.yaml")?;
         edit(lab, &updates, json!({"schedule": {"windows": [{"start": "* * * * *", "duration": "1h"}]}}))?;
         lab.until_complete(&updates)?;
-        assert_eq!(each(nodes, "grep -c confold /apt-get; wc -l </boots")?, ["1\n2"; 2]);
+        assert_eq!(each(nodes, "grep -c confold /apt-get || :; wc -l </boots")?, ["1\n1", "0\n1"]);
 
         let taint = json!({"key": "example.com/gpu-generation", "value": "9", "effect": "NoSchedule"});
         lab.merge("/api/v1/nodes/node1", &json!({"spec": {"taints": [taint]}}))?;
         let pool = example(lab, "gpu-pool.yaml")?;
         assert_eq!(until_waiting(lab, &pool, "ApprovalRequired")?["count"], 1);
-        expect(lab, "approve gpu-pool", &[]);
-        lab.until_complete(&pool)?;
-        assert_eq!(each(nodes, "wc -l </nvidia-smi; wc -l </boots")?, ["1\n3"; 2]);
-
-        lab.merge("/api/v1/nodes/node1", &json!({"spec": {"taints": null}}))?;
-        let failing = json!({"image": "localhost/shell", "configMap": {"apply.sh": "echo no such module; exit 7"}});
-        let broken = skyhook("zz-broken", json!({"packages": {"broken": package(failing)}}));
-        lab.create(&broken)?;
-        lab.until_status(&broken, |status| status["nodeCounts"]["erroring"] == 2)?;
+        assert_eq!(
+            each(nodes, "cat /nvidia-smi 2>/dev/null | wc -l; wc -l </boots")?
+                .iter()
+                .filter(|seen| *seen == "1\n2")
+                .count(),
+            1
+        );
+        // An edit of the script reaches the node that has finished.
+        let script = json!({"apply": "echo no such module; exit 7"});
+        edit(lab, &pool, json!({"deploymentPolicy": null, "gates": null, "packages": {"driver": {"host": script}}}))?;
+        lab.until_status(&pool, |status| status["nodeCounts"]["erroring"] == 2)?;
         lab.until("why shows the step's last lines", || refit(lab, "why node1").1.contains("no such module"))
     })
 }

@@ -1,33 +1,25 @@
 //! Simulated kubelets for any number of nodes. They know only what a real one and the agent would:
 //! a pod's containers, their arguments and their variables.
 
+mod agent;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use http::Method;
-use k8s_openapi::api::core::v1::{Container, Node, Pod};
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 use kube::runtime::{WatchStreamExt, watcher};
-use refit_api::agent::{self, Payload, PayloadAction};
+use refit_api::agent::PayloadAction;
 use refit_operator::Api;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
+pub use self::agent::Work;
+use self::agent::{Matching, containers};
 use crate::Client;
-
-/// What a package pod asks for.
-#[derive(Debug, Clone)]
-pub struct Work {
-    pub node: String,
-    pub package: String,
-    /// Without the checks.
-    pub modes: Vec<String>,
-    pub order: u32,
-    pub payload: Option<Payload>,
-    pub resource_id: String,
-}
 
 /// What becomes of a package pod. A pod that fails or hangs asks again, so its fate can change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,6 +33,8 @@ pub enum Fate {
     /// `reboot` returns 0 and the machine stays up.
     NoReboot,
     NeverReturn,
+    /// It succeeds, and the package goes on failing the checks outside its turn.
+    DoesNotLast,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -52,6 +46,8 @@ pub struct Journal {
     /// Steps whose pod was deleted while it hung or stalled. Interrupts are left out, as their flags guard them.
     pub cut_short: Vec<Work>,
     pub pods: usize,
+    /// When each pod that only runs checks has done so.
+    pub checks: Vec<Instant>,
     pub reboots: BTreeMap<String, u32>,
     /// Nodes that were interrupted while schedulable, or while a workload's pod was on them.
     pub undrained: Vec<String>,
@@ -86,6 +82,8 @@ struct State {
     rebooting: HashSet<String>,
     interrupted: HashSet<(String, String)>,
     pace: Duration,
+    /// A package passes its checks once its steps have run.
+    matching: Matching,
     fate: Option<Oracle>,
 }
 
@@ -123,24 +121,6 @@ impl State {
 pub struct Kubelet {
     api: Api,
     state: Arc<Mutex<State>>,
-}
-
-fn containers(pod: &Pod) -> impl Iterator<Item = &Container> {
-    pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten().chain(&spec.containers))
-}
-
-fn work(pod: &Pod, node: &str) -> Option<Work> {
-    let variable = |name| containers(pod).flat_map(|c| c.env.iter().flatten()).find(|v| v.name == name)?.value.clone();
-    let resource_id = variable(agent::RESOURCE_ID)?;
-    let calls = || containers(pod).filter(|c| c.command.is_none()).filter_map(|c| c.args.as_ref());
-    Some(Work {
-        node: node.into(),
-        package: resource_id.split('_').nth(1)?.into(),
-        modes: calls().map(|args| args[0].clone()).filter(|mode| !mode.ends_with("-check")).collect(),
-        order: variable(agent::NODE_ORDER)?.parse().ok()?,
-        payload: calls().find_map(|args| Payload::decode(args.get(3)?).ok()),
-        resource_id,
-    })
 }
 
 /// Whether the pod has nothing left to run. Upstream's pods go on with a `pause` container.
@@ -209,6 +189,12 @@ impl Kubelet {
         self.state().fate = Some(Box::new(fate));
     }
 
+    /// Whether the package passes its checks on the node, until its steps next run there.
+    pub fn set_matching(&self, node: &str, package: &str, matches: bool) {
+        let (matching, key) = (&mut self.state().matching, (node.to_owned(), package.to_owned()));
+        _ = if matches { matching.insert(key) } else { matching.remove(&key) };
+    }
+
     fn on_node(&self, event: watcher::Event<Node>) {
         let (node, exists) = match event {
             watcher::Event::Apply(node) | watcher::Event::InitApply(node) => (node, true),
@@ -241,7 +227,7 @@ impl Kubelet {
             state.workloads.entry(node).or_default().remove(&uid);
             return;
         }
-        let (terminating, work) = (pod.metadata.deletion_timestamp.is_some(), work(&pod, &node));
+        let (terminating, work) = (pod.metadata.deletion_timestamp.is_some(), Work::of(&pod, &node));
         let before = state.seen.insert(uid.clone(), terminating);
         if before.is_none() && work.is_some() {
             state.journal.pods += 1;
@@ -376,11 +362,26 @@ impl Kubelet {
             }
             self.boot(&work.node).await;
         }
-        if work.payload.is_none() {
-            self.state().journal.ran.push(work.clone());
+        let messages = self.finish(pod, work, fate);
+        let end = |index: usize| crate::objects::with(exit(0), json!({"terminated": {"message": messages[index]}}));
+        self.report(pod, "Succeeded", end).await;
+    }
+
+    /// Returns each container's termination message.
+    fn finish(&self, pod: &Pod, work: Work, fate: Fate) -> Vec<Option<String>> {
+        let State { journal, matching, .. } = &mut *self.state();
+        let messages = containers(pod).map(|container| agent::message(container, &work.node, matching)).collect();
+        if work.is_check() {
+            journal.checks.push(Instant::now());
+            return messages;
         }
-        self.state().journal.done.push(work);
-        self.report(pod, "Succeeded", |_| exit(0)).await;
+        if work.payload.is_none() {
+            let packages = containers(pod).filter_map(agent::package_of).filter(|_| fate != Fate::DoesNotLast);
+            matching.extend(packages.map(|package| (work.node.clone(), package)));
+            journal.ran.push(work.clone());
+        }
+        journal.done.push(work);
+        messages
     }
 
     /// Reports the node as Ready, with a new boot ID.

@@ -1,0 +1,5 @@
+//! The agent in a throwaway root.
+
+mod host;
+mod images;
+mod root;

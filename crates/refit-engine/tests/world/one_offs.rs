@@ -1,0 +1,85 @@
+//! The rollouts that `refit run`, `reboot` and `drain` make.
+
+use refit_api::OneOff;
+use refit_engine::Settings;
+use serde_json::json;
+
+use crate::cluster::commands::{release, start_one_off};
+use crate::cluster::machines::{boot, delete_node, power_off, register};
+use crate::cluster::{Fate, World, rebooting};
+
+const DAY: i64 = 86_400;
+
+#[test]
+fn a_command_passes_a_rollout_that_waits_and_leaves_only_history() {
+    for (kind, expected) in [(OneOff::Run, "run apply+config"), (OneOff::Reboot, "reboot")] {
+        let mut world = World::new(1);
+        let freeze = json!({"from": "2027-03-01T00:00:00Z", "until": "2028-01-01T00:00:00Z"});
+        world.apply("a", json!({"priority": 1, "schedule": {"freezes": [freeze]}, "packages": rebooting()}));
+        world.settle();
+        let before = world.node(0).clone();
+        let name = start_one_off(&mut world, kind, "n00");
+        world.settle();
+        assert_eq!((world.take_done(0), world.exists(&name)), (vec![expected.into()], false));
+        let mut after = world.node(0).clone();
+        assert!(after.annotations.remove("refit.dev/history").unwrap().contains(&format!("refit {kind}")));
+        assert_eq!((after.annotations, after.labels), (before.annotations, before.labels));
+    }
+}
+
+#[test]
+fn a_drained_node_keeps_its_place_however_long_it_is_off_or_gone() {
+    let mut world = World::with(2, Settings { max_unavailable: Some("1".parse().unwrap()), ..Settings::default() });
+    world.safety.budget = Some(1);
+    let drain = start_one_off(&mut world, OneOff::Drain, "n00");
+    world.settle();
+    let reboot = start_one_off(&mut world, OneOff::Reboot, "n01");
+    world.fate = Box::new(|_, work| if work == "boot" { Fate::Hang } else { Fate::Succeed });
+    power_off(&mut world, "n00");
+    world.run(DAY);
+    assert_eq!(world.summary(&drain), "in_progress 0/1 AwaitingRelease");
+    delete_node(&mut world, "n00");
+    world.run(DAY);
+    assert_eq!(
+        [world.summary(&drain), world.summary(&reboot)],
+        ["in_progress 0/1 NodeDeleted", "waiting 0/1 MaxUnavailable"]
+    );
+
+    world.fate = Box::new(|_, _| Fate::Succeed);
+    boot(&mut world, "n00");
+    register(&mut world, "n00");
+    world.settle();
+    assert_eq!(world.cordoned(), ["n00"]);
+    assert!(release(&mut world, "n00"));
+    world.settle();
+    assert_eq!((world.leftovers(), world.machines["n01"].boots), (Vec::new(), 1));
+}
+
+#[test]
+fn a_drained_node_takes_commands_and_no_other_rollout() {
+    let mut world = World::new(1);
+    start_one_off(&mut world, OneOff::Drain, "n00");
+    world.settle();
+    world.apply("r", json!({"packages": rebooting()}));
+    for kind in [OneOff::Run, OneOff::Reboot] {
+        start_one_off(&mut world, kind, "n00");
+        world.settle();
+    }
+    assert_eq!(world.take_done(0), ["run apply+config", "reboot"]);
+    assert_eq!((world.summary("r").as_str(), world.cordoned()), ("waiting 0/1 EarlierRollout", vec!["n00"]));
+    assert!(release(&mut world, "n00"));
+    world.settle();
+    assert_eq!((world.summary("r").as_str(), world.cordoned().len()), ("complete 1/1", 0));
+}
+
+#[test]
+fn a_command_runs_on_a_node_that_another_rollout_has_failed_on() {
+    let mut world = World::new(1);
+    world.fate = Box::new(|_, work| if work.contains("post") { Fate::Fail } else { Fate::Succeed });
+    world.apply("r", json!({"packages": rebooting()}));
+    world.settle();
+    world.done.clear();
+    start_one_off(&mut world, OneOff::Run, "n00");
+    world.settle();
+    assert_eq!((world.take_done(0), world.cordoned()), (vec!["run apply+config".into()], vec!["n00"]));
+}

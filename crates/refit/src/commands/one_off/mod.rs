@@ -1,0 +1,178 @@
+//! `refit run`, `reboot` and `drain`. Each makes a rollout and follows it; the operator does the work.
+
+mod manifest;
+mod results;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use refit_api::{Flavor, Kind, OneOff, Progress, Reason, Status, digest};
+use refit_engine::{Resource, some_of};
+use refit_operator::Api;
+use refit_placement::Node;
+use serde_json::Value;
+
+use self::manifest::Order;
+use self::results::NodeResult;
+use super::{BLOCKED, INTERRUPTED, TIMED_OUT};
+use crate::annotations::releases;
+use crate::cli::OneOffArgs;
+use crate::cluster::{Cluster, Rollout};
+use crate::output::{Format, answer, counted, is_yes, say};
+use crate::view::status::one_line;
+use crate::waiting::{ProgressLine, REFRESH, Waited, wait};
+
+pub async fn run(cluster: &Cluster<'_>, kind: OneOff, arguments: &OneOffArgs, command: &[String]) -> Result<ExitCode> {
+    let global = cluster.global;
+    ensure!(global.output != Format::Html, "-o html is for plan alone");
+    let (nodes, left_out) = choose(kind, cluster.targets(&arguments.targets).await?);
+    if nodes.is_empty() {
+        return conclude(cluster, kind, left_out);
+    }
+    let name = &format!("refit-{kind}-{}", &digest(&format!("{} {}", jiff::Timestamp::now(), std::process::id()))[..6]);
+    let flavor = cluster.flavor_to_create().await?;
+    let order = Order { kind, name, flavor, nodes: &nodes, limit: arguments.max_unavailable, command };
+    let manifest = order.manifest(&cluster.all_nodes().await?)?;
+    let names: Vec<_> = nodes.iter().map(|node| node.name.clone()).collect();
+    if !is_agreed(cluster, kind, (&names, &left_out), &manifest, arguments.confirm.confirm)? {
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let rollout = match wait(arguments.timeout, follow(cluster, &order, &manifest)).await {
+        Waited::Done(rollout) => rollout?,
+        Waited::TimedOut => return Ok(leave(&order, TIMED_OUT)),
+        Waited::Interrupted => return Ok(leave(&order, INTERRUPTED)),
+    };
+    let mut results = match kind {
+        OneOff::Run => results::of_command(cluster, &rollout, &names).await?,
+        OneOff::Reboot | OneOff::Drain => results::of_nodes(cluster, &rollout, &names).await?,
+    };
+    results.extend(left_out);
+    let code = conclude(cluster, kind, results)?;
+    // A command that has not run by now must not run at some later time, with nobody looking.
+    if kind == OneOff::Run || rollout.status.status == Some(Progress::Complete) {
+        cluster.remove(&rollout).await?;
+    } else if awaiting_release(&rollout.status) + count(&rollout.status, Progress::Complete) < names.len() {
+        return Ok(leave(&order, BLOCKED));
+    }
+    Ok(code)
+}
+
+/// The nodes to act on, and the results of those that the rollout would wait for in vain or that need nothing.
+fn choose(kind: OneOff, nodes: Vec<Node>) -> (Vec<Node>, Vec<NodeResult>) {
+    let (mut chosen, mut left_out) = (Vec::new(), Vec::new());
+    for node in nodes {
+        let is_ignored = Flavor::ALL.iter().any(|f| node.labels.get(&f.key("ignore")).is_some_and(|on| on == "true"));
+        let obstacles =
+            [(!node.is_linux(), "does not run Linux"), (is_ignored, "is ignored"), (!node.is_ready(), "is not Ready")];
+        if kind == OneOff::Drain && releases(&node).next().is_some() {
+            left_out.push(NodeResult::done(&node.name));
+        } else if let Some((_, obstacle)) = obstacles.iter().find(|(holds, _)| *holds) {
+            left_out.push(NodeResult::failed(&node.name, format!("left out, as it {obstacle}")));
+        } else {
+            chosen.push(node);
+        }
+    }
+    (chosen, left_out)
+}
+
+/// It asks on standard error, as standard output is for the results.
+fn is_agreed(
+    cluster: &Cluster<'_>,
+    kind: OneOff,
+    (nodes, left_out): (&[String], &[NodeResult]),
+    manifest: &Value,
+    is_confirmed: bool,
+) -> Result<bool> {
+    for result in left_out {
+        result.error.iter().for_each(|why| eprintln!("warning: node {} is {why}", result.node));
+    }
+    let verb = match kind {
+        OneOff::Run => "Run the command as root on",
+        OneOff::Reboot => "Drain and reboot",
+        OneOff::Drain => "Drain",
+    };
+    let what = format!("{verb} {}: {}", counted(nodes.len(), "node"), some_of(nodes, 20));
+    if cluster.global.dry_run {
+        if !cluster.global.output.structured(manifest)? {
+            say!("[dry-run] {what}; -o yaml prints the rollout");
+        }
+        return Ok(false);
+    }
+    if is_confirmed {
+        return Ok(true);
+    }
+    eprint!("{what}\nContinue? [y/N]: ");
+    let is_agreed = is_yes(answer()?)?;
+    if !is_agreed {
+        eprintln!("Aborted");
+    }
+    Ok(is_agreed)
+}
+
+/// Creates the rollout, and returns it once there is no more to wait for.
+async fn follow(cluster: &Cluster<'_>, order: &Order<'_>, manifest: &Value) -> Result<Rollout> {
+    let collection = Api::path(Resource::Custom(Kind::Rollout(order.flavor)), "");
+    cluster.api.create(&cluster.signed(&collection).await, manifest).await.context("cannot create the rollout")?;
+    let mut progress = ProgressLine::default();
+    loop {
+        match cluster.find(order.name).await {
+            Ok(rollout) => {
+                let rollout = rollout.filter(|rollout| rollout.meta.deletion_timestamp.is_none());
+                let rollout = rollout.with_context(|| format!("{} was deleted", order.name))?;
+                progress.show(one_line(&rollout, cluster.operator_trouble(&rollout).await));
+                if rollout.is_observed() && is_over(order.kind, &rollout.status) {
+                    return Ok(rollout);
+                }
+            }
+            // The rollout may be rebooting the control plane.
+            Err(error) => progress.show(format!("warning: {error}")),
+        }
+        tokio::time::sleep(REFRESH).await;
+    }
+}
+
+fn count(status: &Status, progress: Progress) -> usize {
+    status.node_counts.get(<&str>::from(progress)).copied().unwrap_or(0)
+}
+
+fn awaiting_release(status: &Status) -> usize {
+    status.waits.iter().filter(|wait| wait.reason == Reason::AwaitingRelease).map(|wait| wait.count).sum()
+}
+
+/// Each node is where the command wants it, or needs a person.
+fn is_over(kind: OneOff, status: &Status) -> bool {
+    let failed = count(status, Progress::Erroring);
+    let at_work = count(status, Progress::InProgress).saturating_sub(awaiting_release(status));
+    let to_come = [Progress::Waiting, Progress::Paused, Progress::Disabled, Progress::Unknown];
+    let has_more = to_come.into_iter().any(|progress| count(status, progress) > 0);
+    // Failed nodes keep their places. A command goes on around them while it can.
+    let places = status.unavailable.as_ref().filter(|_| kind == OneOff::Run).map_or(1, |unavailable| unavailable.limit);
+    let is_invalid = status.condition("Stalled").is_some();
+    let is_settling = status.status != Some(Progress::Complete)
+        && count(status, Progress::Complete) == status.node_counts.values().sum::<usize>();
+    is_invalid || at_work == 0 && !is_settling && (!has_more || failed >= places)
+}
+
+fn conclude(cluster: &Cluster<'_>, kind: OneOff, mut results: Vec<NodeResult>) -> Result<ExitCode> {
+    results.sort_by(|a, b| a.node.cmp(&b.node));
+    if !cluster.global.output.structured(&results)? {
+        let done = if kind == OneOff::Drain { "drained, until refit release" } else { "rebooted" };
+        results::print(&results, done, cluster.global.verbose || cluster.global.output == Format::Wide);
+    }
+    Ok(if results.iter().all(NodeResult::is_good) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// The command ends, and its rollout does not.
+fn leave(Order { kind, name, flavor, .. }: &Order, code: u8) -> ExitCode {
+    let (effect, more) = match kind {
+        OneOff::Run => ("a command that has begun is killed", format!("refit package logs run --rollout {name}")),
+        OneOff::Reboot => ("a reboot that was ordered is waited for", format!("refit status {name}")),
+        OneOff::Drain => ("its nodes are uncordoned unverified", format!("refit status {name}")),
+    };
+    eprintln!("\nThe {kind} goes on in the cluster, as rollout {name}, which is removed once it is complete.");
+    eprintln!("  To follow it: refit watch {name}");
+    eprintln!("  To see more:  {more}");
+    eprintln!("  To stop it:   kubectl delete {} {name}; {effect}", flavor.singular());
+    code.into()
+}
