@@ -1,7 +1,6 @@
 //! The demo, the benchmarks, and what needs another operator's binary: recording fixtures, and switching back.
 
-mod bench_plan;
-mod bench_rollout;
+mod bench;
 mod demo;
 mod operator;
 mod playground;
@@ -43,7 +42,24 @@ enum Cli {
         #[command(flatten)]
         subject: Subject,
         #[command(flatten)]
-        arguments: bench_rollout::Arguments,
+        arguments: bench::rollout::Arguments,
+    },
+    /// Measure a period of drift checks, over simulated nodes
+    BenchDrift {
+        #[command(flatten)]
+        subject: Subject,
+        #[arg(long, default_value = "5000")]
+        nodes: usize,
+        /// The rollout's drift.checkEvery
+        #[arg(long, default_value = "5m")]
+        period: refit_api::Duration,
+    },
+    /// Measure how long real nodes are cordoned, with image and with host packages; needs root
+    BenchCordon {
+        #[command(flatten)]
+        subject: Subject,
+        #[arg(long, default_value = "3")]
+        rounds: usize,
     },
     /// Measure refit plan on generated snapshots
     BenchPlan {
@@ -111,8 +127,10 @@ fn main() -> Result<()> {
     match Cli::parse() {
         Cli::Demo { real, refit } => demo::run(&refit.map_or_else(|| build("dev"), Ok)?, real),
         Cli::Up { nodes, pace, refit } => playground::run(&refit.map_or_else(|| build("dev"), Ok)?, nodes, pace.into()),
-        Cli::BenchRollout { subject, arguments } => bench_rollout::run(&subject.program()?, &arguments),
-        Cli::BenchPlan { subject, nodes, limit } => bench_plan::run(&subject.program()?, &nodes, &limit),
+        Cli::BenchRollout { subject, arguments } => bench::rollout::run(&subject.program()?, &arguments),
+        Cli::BenchDrift { subject, nodes, period } => bench::drift::run(&subject.program()?, nodes, period),
+        Cli::BenchCordon { subject, rounds } => bench::cordon::run(&subject.program()?, rounds),
+        Cli::BenchPlan { subject, nodes, limit } => bench::plan::run(&subject.program()?, &nodes, &limit),
         Cli::RecordRelease { refit, output } => record::release(&refit, &output),
         Cli::RecordUpstream { upstream, output } => record::upstream(upstream, &output),
         Cli::SwitchBack { upstream, refit, only } => switch_back::run(upstream, refit, &only),

@@ -1,7 +1,7 @@
 //! An operator that is given as a binary, with the CRDs that go with it.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use refit_lab::{Lab, Process, output};
@@ -26,7 +26,7 @@ impl Operator {
     pub fn crds(&self, lab: &Lab) -> Result<Vec<Value>> {
         match self {
             Self::Refit(refit) => Ok(serde_saphyr::from_str_multiple(&output(lab.command(refit).arg("crds"))?)?),
-            Self::Upstream(upstream) => upstream.crds(),
+            Self::Upstream(upstream) => read_crds(&upstream.crds),
         }
     }
 
@@ -39,16 +39,14 @@ impl Operator {
     }
 }
 
-impl Upstream {
-    fn crds(&self) -> Result<Vec<Value>> {
-        let mut crds = Vec::new();
-        for entry in fs::read_dir(&self.crds).with_context(|| format!("cannot read {}", self.crds.display()))? {
-            let path = entry?.path();
-            if path.extension().is_some_and(|extension| extension == "yaml") {
-                crds.push(serde_saphyr::from_str(&fs::read_to_string(path)?)?);
-            }
+pub fn read_crds(dir: &Path) -> Result<Vec<Value>> {
+    let mut crds = Vec::new();
+    for entry in fs::read_dir(dir).with_context(|| format!("cannot read {}", dir.display()))? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "yaml") {
+            crds.push(serde_saphyr::from_str(&fs::read_to_string(path)?)?);
         }
-        ensure!(!crds.is_empty(), "{} has no CRDs", self.crds.display());
-        Ok(crds)
     }
+    ensure!(!crds.is_empty(), "{} has no CRDs", dir.display());
+    Ok(crds)
 }
