@@ -95,6 +95,16 @@ fn a_package_with_every_field_keeps_its_revision() {
 }
 
 #[test]
+fn a_host_package_keeps_its_revision() {
+    let host = json!({
+        "files": [{"path": "/a", "content": "b", "mode": "0600"}], "sysctl": {"vm.swappiness": "1"}, "modules": ["tun"],
+        "apply": "c", "check": "d", "undo": "e",
+    });
+    let package = json!({"host": host, "skipIfChecksPass": true, "interrupt": {"type": "manual"}});
+    assert_eq!(revision(json!({"packages": {"kernel": package}})), "470f715786ad");
+}
+
+#[test]
 fn a_spec_with_no_packages_keeps_its_revision() {
     assert_eq!(revision(json!({})), "44136fa355b3");
 }

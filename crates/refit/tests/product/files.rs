@@ -17,6 +17,11 @@ fn lint(input: &[u8]) -> (i32, String) {
     run(Command::new(REFIT).args(["lint", "-"]), input)
 }
 
+/// The manifest, with these fields in place of its package's.
+fn with_package(fields: &str) -> String {
+    MANIFEST.replace("image: i\n      version: '1.2'", fields)
+}
+
 #[test]
 fn manifests_are_read_however_they_were_saved() {
     let object = skyhook("r", json!({})).to_string();
@@ -79,6 +84,20 @@ fn errors_name_the_line_the_field_and_the_cause() {
             format!("{MANIFEST}  drainConfig: {{rules: [{{action: Leave, podSelector: {{matchLabels: {{app: }}}}}}]}}"),
             "spec.drainConfig.rules[0].podSelector.matchLabels: must be at least 1",
         ),
+        (with_package("host: {files: [{path: etc/a, content: b}]}"), ":8: spec.packages.pkg.host.files[0].path: "),
+        (with_package("host: {files: [{path: /a/../b, content: b}]}"), ":8: spec.packages.pkg.host.files[0].path: "),
+        (with_package("host: {files: [{path: /a, content: b, mode: '999'}]}"), "host.files[0].mode: "),
+        (with_package("host: {files: [{path: /a, content: b, mode: 0644}]}"), "host.files[0].mode: must be a string"),
+        (
+            with_package("host: {sysctl: {a.b: '1'}}\n    two:\n      host: {sysctl: {a/b: '2'}}"),
+            ":10: spec.packages.two.host.sysctl.a/b: /proc/sys/a/b is claimed by spec.packages.pkg.host.sysctl.a.b too",
+        ),
+        (
+            with_package("host: {files: [{path: /a, content: b}, {path: /a/b, content: c}]}"),
+            "host.files[1].path: needs /a as a folder",
+        ),
+        (format!("{MANIFEST}      host: {{}}"), ":8: spec.packages.pkg.image: "),
+        (with_package("version: '1.2'"), "spec.packages.pkg.image: "),
         (format!("{MANIFEST}      image: again"), "<stdin>:10: "),
         (format!("{MANIFEST}\t bad: ["), "<stdin>:10: "),
         ("[".repeat(100_000), "<stdin>:1: "),
@@ -105,6 +124,21 @@ fn likely_mistakes_get_a_warning() {
         (
             policy_of(1, json!({"linear": {"failureThreshold": 1}})).to_string(),
             "spec.default.strategy.linear.failureThreshold: stops nothing once half",
+        ),
+        (format!("{MANIFEST}      configMap: {{apply.sh: a}}"), "configMap.apply.sh: an edit of this will not run"),
+        (
+            with_package("skipIfChecksPass: true\n      host: {modules: [a], apply: b}"),
+            "host.apply: an edit of this will not reach",
+        ),
+        (with_package("host: {apply: '#!/bin/bash'}"), "host.apply: is run by /bin/sh"),
+        (with_package("host: {apply: a}\n  drift: {checkEvery: 1h}"), "spec.drift: does nothing"),
+        (
+            [
+                with_package("host: {sysctl: {a.b: '1'}}"),
+                with_package("host: {sysctl: {a.b: '2'}}").replace(": r", ": s"),
+            ]
+            .join("---\n"),
+            "/proc/sys/a/b",
         ),
         (MANIFEST.replace("image: i", "image: i:1.3"), ":8: warning: spec.packages.pkg.image: the tag 1.3 is dropped"),
     ] {
@@ -252,6 +286,18 @@ fn a_plan_goes_past_what_holds_the_whole_rollout() -> Result<()> {
             .1
             .contains("Pod \"a\": spec.overhead.cpu")
     );
+    Ok(())
+}
+
+#[test]
+fn a_plan_says_what_checks_and_a_manual_interrupt_leave_open() -> Result<()> {
+    let kernel = json!({"skipIfChecksPass": true, "interrupt": {"type": "manual"}});
+    let spec = json!({
+        "interruptionBudget": {"count": 1}, "drift": {"checkEvery": "1h"}, "packages": {"kernel": kernel},
+    });
+    let (code, text) = plan(spec, vec![objects::node(0), objects::node(1)], "text")?;
+    let expected = ["2 nodes in 2 batches", "waits, AwaitingRelease", "is spared them", "is checked every 1h"];
+    assert!(code == 0 && expected.iter().all(|part| text.contains(part)), "{text}");
     Ok(())
 }
 

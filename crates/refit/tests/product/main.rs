@@ -7,6 +7,7 @@ mod commands;
 mod content;
 mod currency;
 mod drains;
+mod edits;
 mod files;
 mod formats;
 mod gates;

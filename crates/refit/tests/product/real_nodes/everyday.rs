@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use refit_lab::objects::{self, nodewright, package, skyhook};
-use refit_lab::{Lab, RealNodes, repository};
+use refit_lab::{Lab, RealNodes, free_port, repository};
 use serde_json::{Value, json};
 
 use super::{NODES, each, example, on_real_nodes};
@@ -14,8 +14,9 @@ use crate::support::*;
 fn the_everyday_jobs_need_no_image() -> Result<()> {
     on_real_nodes(|lab, nodes| {
         lab.install(refit_api::crds())?;
-        let _operator = operator(lab, &[])?;
-        a_host_package_is_applied_repaired_rolled_back_and_uninstalled(lab, nodes)?;
+        let metrics = free_port();
+        let _operator = operator(lab, &[("METRICS_PORT", &format!("127.0.0.1:{metrics}"))])?;
+        a_host_package_is_applied_repaired_rolled_back_and_uninstalled(lab, nodes, metrics)?;
         an_image_package_is_spared_where_it_matches_and_repaired(lab, nodes)?;
         a_command_runs_once_on_each_host(lab, nodes)?;
         a_sentinel_reboots_only_its_own_node_twice(lab, nodes)?;
@@ -27,7 +28,11 @@ fn until_each(lab: &Lab, nodes: &RealNodes, script: &str, expected: [&str; 2]) -
     lab.until(&format!("{script} prints {expected:?}"), || each(nodes, script).is_ok_and(|seen| seen == expected))
 }
 
-fn a_host_package_is_applied_repaired_rolled_back_and_uninstalled(lab: &Lab, nodes: &RealNodes) -> Result<()> {
+fn a_host_package_is_applied_repaired_rolled_back_and_uninstalled(
+    lab: &Lab,
+    nodes: &RealNodes,
+    metrics: u16,
+) -> Result<()> {
     const LOOK: &str = r#"echo $(cat /etc/old) $(stat -c %a:%u /etc/old) $(sysctl -n net.ipv4.tcp_fin_timeout) \
         $(cat "/etc/a b/\$(new)" 2>/dev/null)"#;
     each(nodes, "echo mine >/etc/old; chown 7 /etc/old; chmod 640 /etc/old; sysctl -qw net.ipv4.tcp_fin_timeout=61")?;
@@ -46,6 +51,7 @@ fn a_host_package_is_applied_repaired_rolled_back_and_uninstalled(lab: &Lab, nod
     let drift = lab.until_status(&rollout, |status| status["driftedNodes"] == 1)?["drift"].take();
     assert_eq!(drift, json!({"node2": "tuning: sysctl net.ipv4.tcp_fin_timeout: is 9, not 33"}));
     expect(lab, "why node2", &["is 9, not 33", "drift.repair"]);
+    assert!(http_get(metrics, "/metrics").contains(r#"refit_drifted_nodes{rollout="tuning"} 1"#));
     edit(lab, &rollout, json!({"drift": {"repair": true}}))?;
     until_each(lab, nodes, LOOK, ["one 640:7 33 $(HOME)"; 2])?;
 
