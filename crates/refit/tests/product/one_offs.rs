@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::Result;
 use refit_lab::{Client, Fate, Lab, Parts, objects};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -31,7 +32,7 @@ fn commands_keep_the_shared_limit_outlive_ctrl_c_and_say_what_has_failed() -> Re
     let mut reboot = lab.command(REFIT).args(["reboot", "-y", &second, &third]).stderr(Stdio::piped()).spawn()?;
     let mut progress = BufReader::new(reboot.stderr.take().unwrap());
     assert!(progress.by_ref().lines().any(|line| line.unwrap().contains("MAX_UNAVAILABLE")));
-    Command::new("kill").args(["-INT", &reboot.id().to_string()]).status()?;
+    kill_process(Pid::from_child(&reboot), Signal::INT)?;
     let farewell = std::io::read_to_string(progress)?;
     assert!(
         reboot.wait()?.code() == Some(130) && farewell.contains("kubectl delete nodewright refit-reboot-"),
