@@ -28,8 +28,9 @@ fn commands_keep_the_shared_limit_outlive_ctrl_c_and_say_what_has_failed() -> Re
     assert!(code == 1 && text.contains("no node matches \"nowhere\"") && lab.list(ROLLOUTS).is_empty(), "{text}");
 
     // The dead node and the drained one use up the limit.
-    expect(&lab, &format!("drain {first} -y"), &["drained"]);
-    let mut reboot = lab.command(REFIT).args(["reboot", "-y", &second, &third]).stderr(Stdio::piped()).spawn()?;
+    expect(&lab, &format!("drain {first} -y --timeout 2m"), &["drained"]);
+    let mut reboot =
+        lab.command(REFIT).args(["reboot", "-y", "--timeout", "2m", &second, &third]).stderr(Stdio::piped()).spawn()?;
     let mut progress = BufReader::new(reboot.stderr.take().unwrap());
     assert!(progress.by_ref().lines().any(|line| line.unwrap().contains("MAX_UNAVAILABLE")));
     kill_process(Pid::from_child(&reboot), Signal::INT)?;
@@ -44,8 +45,8 @@ fn commands_keep_the_shared_limit_outlive_ctrl_c_and_say_what_has_failed() -> Re
     let journal = kubelet.journal();
     assert_eq!((json!(journal.reboots), journal.most_cordoned()), (json!({&second: 1, &third: 1}), 1));
 
-    kubelet.set_fate(|_| Fate::Fail);
-    let (code, text) = refit(&lab, &format!("reboot -y {first} {dead}"));
-    assert!(code == 3 && text.contains("StageFailed") && text.contains("left out, as it is not Ready"), "{text}");
+    kubelet.set_fate(|_| Fate::PullError);
+    let (code, text) = refit(&lab, &format!("reboot -y --timeout 2m {first} {dead}"));
+    assert!(code == 3 && text.contains("ImagePull") && text.contains("left out, as it is not Ready"), "{text}");
     lab.until("the operator has removed the rollout that was cut off", || lab.get(&Client::path_of(&left)).is_null())
 }

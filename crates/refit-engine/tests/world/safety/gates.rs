@@ -87,9 +87,15 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
             }
             _ => false,
         };
-        if selected
-            .all(|node| status_of(world, &node.name, rollout) == Some("complete") || is_completed_now(&node.name))
-        {
+        // Ignored nodes may still be let in, so they count as left to start until a canary has soaked.
+        let has_soaked = |canary: &Canary| gates.soak.is_some_and(|soak| canary.finished + soak <= world.now);
+        let is_proven = !gates.needs_approval && run.canaries.iter().any(has_soaked);
+        let is_done = |node: &str| {
+            status_of(world, node, rollout) == Some("complete")
+                || is_completed_now(node)
+                || is_proven && is_ignored(world, node)
+        };
+        if selected.all(|node| is_done(&node.name)) {
             run.canaries.clear();
         }
     }
