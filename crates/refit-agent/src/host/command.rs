@@ -1,8 +1,10 @@
 //! The command of `refit run`. However often its pod is started, it runs once.
 
 use std::fs;
+use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use refit_api::Report;
@@ -14,6 +16,8 @@ use crate::files;
 use crate::settings::Settings;
 
 const KEPT_COMMANDS: usize = 50;
+/// Some versions of containerd drop what they have not yet logged when a container ends (containerd#12289).
+const TIME_TO_LOG: Duration = Duration::from_secs(1);
 
 /// It is stored before the command starts, and again with its result.
 #[derive(Default, Serialize, Deserialize)]
@@ -48,5 +52,7 @@ fn run(script: &str) -> Result<Ran> {
 
 fn tell(ran: &Ran) -> Report {
     print!("{}", ran.output);
+    _ = io::stdout().flush();
+    std::thread::sleep(TIME_TO_LOG);
     ran.exit_code.map_or(Report::Error("the command was cut short, and is not run again".into()), Report::Exited)
 }

@@ -98,7 +98,8 @@ fn a_command_runs_once_on_each_host(lab: &Lab, nodes: &RealNodes) -> Result<()> 
     let results: Vec<Value> = serde_json::from_str(&text)?;
     assert_eq!((code, &results[0]), (Some(1), &json!({"node": "node1", "exitCode": 0, "output": ""})));
     let output = results[1]["output"].as_str().unwrap();
-    assert!(results[1]["exitCode"] == 3 && output.len() < 70_000 && output.ends_with("\n1000000\n"));
+    assert_eq!((&results[1]["exitCode"], output.lines().last()), (&json!(3), Some("1000000")));
+    assert!(output.len() < 70_000 && output.contains("bytes left out"), "{} bytes", output.len());
     assert_eq!(each(nodes, "cat /ran")?, ["ran"; 2]);
     expect(lab, "history node2", &["refit run: exit code 3"]);
     Ok(())
@@ -121,7 +122,9 @@ fn a_node_is_drained_rebooted_and_released(lab: &Lab, nodes: &RealNodes) -> Resu
     lab.until_available(&web)?;
     let cordons = || NODES.map(|node| lab.get(&format!("/api/v1/nodes/{node}"))["spec"]["unschedulable"] == true);
     expect(lab, "drain node1 -y", &["node1 (1 node): drained"]);
-    assert!(lab.list("/api/v1/namespaces/default/pods").iter().all(|pod| pod["spec"]["nodeName"] != "node1"));
+    // A pod whose containers have ended is listed until the kubelet has cleaned up.
+    let alive = "spec.nodeName%3Dnode1,status.phase!%3DSucceeded,status.phase!%3DFailed";
+    assert_eq!(json!(lab.list(&format!("/api/v1/namespaces/default/pods?fieldSelector={alive}"))), json!([]));
     expect(lab, "reboot node1 -y", &["node1 (1 node): rebooted"]);
     assert_eq!((each(nodes, "wc -l </boots")?, cordons()), (vec!["1".into(), "2".into()], [true, false]));
     expect(lab, "release node1", &["verified and given back"]);
