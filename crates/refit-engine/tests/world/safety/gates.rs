@@ -41,6 +41,8 @@ struct Run {
     is_fresh: bool,
     started: BTreeSet<String>,
     canaries: Vec<Canary>,
+    /// A canary has soaked, and no approval is needed.
+    is_proven: bool,
     /// The machine that has each number.
     numbers: BTreeMap<u32, String>,
 }
@@ -89,11 +91,11 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         };
         // Ignored nodes may still be let in, so they count as left to start until a canary has soaked.
         let has_soaked = |canary: &Canary| gates.soak.is_some_and(|soak| canary.finished + soak <= world.now);
-        let is_proven = !gates.needs_approval && run.canaries.iter().any(has_soaked);
+        run.is_proven |= !gates.needs_approval && run.canaries.iter().any(has_soaked);
         let is_done = |node: &str| {
             status_of(world, node, rollout) == Some("complete")
                 || is_completed_now(node)
-                || is_proven && is_ignored(world, node)
+                || run.is_proven && is_ignored(world, node)
         };
         if selected.all(|node| is_done(&node.name)) {
             run.canaries.clear();
