@@ -25,8 +25,13 @@ pub fn differences(settings: &Settings, host: &Host) -> Result<Vec<String>> {
         found.extend(difference.map(|how| format!("sysctl {name}: {how}")));
     }
     let listed = claimed_paths(settings, host);
-    for path in claims::paths(settings)?.iter().filter(|path| !listed.contains(*path)) {
-        found.push(format!("file {}: has left the package, and has yet to be restored", path.display()));
+    for (path, package) in claims::of_rollout(settings)? {
+        let how = match (listed.contains(&path), package == settings.id.package) {
+            (false, true) => "has left the package, and has yet to be restored".into(),
+            (true, false) => format!("still belongs to package {package}, which will restore it"),
+            _ => continue,
+        };
+        found.push(format!("file {}: {how}", path.display()));
     }
     if let Some(check) = &host.check {
         found.extend(script::check(check)?.map(|how| format!("check: {how}")));

@@ -35,7 +35,11 @@ pub struct Claims {
 
 /// `<rollout>_<package>`.
 pub fn owner(settings: &Settings) -> String {
-    format!("{}_{}", settings.root_dir.file_name().unwrap_or_default().to_string_lossy(), settings.id.package)
+    rollout_prefix(settings) + &settings.id.package
+}
+
+fn rollout_prefix(settings: &Settings) -> String {
+    format!("{}_", settings.root_dir.file_name().unwrap_or_default().to_string_lossy())
 }
 
 /// It lies beside the rollouts' folders, under a name that no rollout can have.
@@ -43,9 +47,17 @@ fn dir(settings: &Settings) -> PathBuf {
     settings.root_dir.with_file_name("_claims")
 }
 
-/// The paths that the package has replaced, and has yet to give back.
-pub fn paths(settings: &Settings) -> Result<Vec<PathBuf>> {
-    Ok(of_owner(&dir(settings), &owner(settings))?.into_iter().map(|claim| claim.path).collect())
+/// The same for each way to spell a path, as `/lib` may be a link to `/usr/lib`. Its last part is not followed.
+pub fn real_path(path: &Path) -> PathBuf {
+    let through = |folder: &Path| Some(folder.canonicalize().ok()?.join(path.strip_prefix(folder).ok()?));
+    path.ancestors().skip(1).find_map(through).unwrap_or_else(|| path.into())
+}
+
+/// The paths that the rollout's packages have replaced and have yet to give back, each with its package.
+pub fn of_rollout(settings: &Settings) -> Result<Vec<(PathBuf, String)>> {
+    let prefix = rollout_prefix(settings);
+    let with_package = |claim: Claim| Some((claim.path, claim.owner.strip_prefix(&prefix)?.into()));
+    Ok(read_all(&dir(settings))?.into_iter().filter_map(with_package).collect())
 }
 
 fn read(file: &Path) -> Result<Claim> {
@@ -54,10 +66,10 @@ fn read(file: &Path) -> Result<Claim> {
 }
 
 /// Deeper paths come first, so that their folders can go with the others.
-fn of_owner(dir: &Path, owner: &str) -> Result<Vec<Claim>> {
+fn read_all(dir: &Path) -> Result<Vec<Claim>> {
     let files = files::list(dir, |name| name.ends_with(".json"));
     let mut claims = files.iter().map(|file| read(file)).collect::<Result<Vec<_>>>()?;
-    claims.retain(|claim| claim.owner == owner);
+
     claims.sort_by(|a, b| b.path.cmp(&a.path));
     Ok(claims)
 }
@@ -83,6 +95,7 @@ impl Claims {
     }
 
     pub fn replace(&self, path: &Path, new: &Entry) -> Result<()> {
+        let path = &real_path(path);
         let (file, present) = (self.file_of(path), Entry::read(path)?);
         anyhow::ensure!(
             present != Entry::Absent || !matches!(new, Entry::Setting(_)),
@@ -110,11 +123,17 @@ impl Claims {
     }
 
     pub fn give_back_all_but(&self, kept: &BTreeSet<PathBuf>) -> Result<()> {
-        let mut claims = of_owner(&self.dir, &self.owner)?;
-        claims.retain(|claim| !kept.contains(&claim.path));
+        let mut claims = read_all(&self.dir)?;
+        claims.retain(|claim| claim.owner == self.owner && !kept.contains(&claim.path));
         for Claim { path, original, .. } in &claims {
-            restore(path, original).with_context(|| format!("cannot restore {}", path.display()))?;
-            println!("Restored {}", path.display());
+            match restore(path, original) {
+                Ok(()) => println!("Restored {}", path.display()),
+                // Some settings go only one way, and some start with a value that cannot be written.
+                Err(error) if matches!(original, Entry::Setting(_)) => {
+                    eprintln!("warning: {} keeps its value until the next boot: {error:#}", path.display());
+                }
+                Err(error) => return Err(error.context(format!("cannot restore {}", path.display()))),
+            }
         }
         for claim in &claims {
             // One that has got other content since stays.

@@ -15,6 +15,7 @@ use xattr::FileExt;
 
 /// These are signatures of the content, which the kernel makes anew.
 const NOT_CARRIED_OVER: [&str; 2] = ["security.ima", "security.evm"];
+const ACL: &str = "system.posix_acl_access";
 const SELINUX_LABEL: &str = "security.selinux";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -113,6 +114,8 @@ fn write_draft(draft: &Path, content: &str, mode: u32, metadata: &Metadata) -> R
     file.write_all(&STANDARD.decode(content)?)?;
     // In this order: a new owner clears the set-ID bits, and an ACL changes the mode.
     fchown(&file, Some(metadata.uid), Some(metadata.gid))?;
+    // It may have inherited one from its folder.
+    _ = file.remove_xattr(ACL);
     for (name, value) in &metadata.attributes {
         file.set_xattr(name, value).with_context(|| format!("cannot keep its attribute {name}"))?;
     }

@@ -98,5 +98,5 @@ fn boot_files(settings: &Settings, host: &Host) -> Vec<HostFile> {
 
 fn claimed_paths(settings: &Settings, host: &Host) -> BTreeSet<PathBuf> {
     let files = host.files.iter().cloned().chain(boot_files(settings, host)).map(|file| file.path);
-    files.chain(host.sysctl.keys().map(|name| sysctl_path(name))).map(PathBuf::from).collect()
+    files.chain(host.sysctl.keys().map(|name| sysctl_path(name))).map(|path| claims::real_path(path.as_ref())).collect()
 }

@@ -34,7 +34,7 @@ pub fn check(script: &str) -> Result<Option<String>> {
     match ran.status.code() {
         Some(0) => Ok(None),
         // A command could not be started, or was killed.
-        None | Some(126 | 127 | 137) => bail!("the check script cannot run: {}", ran.summary()),
+        None | Some(126 | 127 | 129..=159) => bail!("the check script cannot run: {}", ran.summary()),
         Some(_) => Ok(Some(ran.summary())),
     }
 }

@@ -72,6 +72,32 @@ fn a_file_moves_between_packages_in_either_order() {
     }
 }
 
+#[test]
+fn a_file_that_moves_does_not_match_its_new_package_under_any_spelling() {
+    let mut host = host!();
+    host.write("/real/file", "original");
+    symlink("real", host.path("/alias")).unwrap();
+    let [from, to] = ["/real/file", "/alias/file"].map(|path| json!({"files": [file(path, "same")]}));
+    assert_eq!(host.host_mode("host-apply", &from), "passed");
+    host.id = "r_to_0.0.0".into();
+    assert!(host.host_mode("host-inspect", &to).contains("/real/file: still belongs to package tune"));
+    assert_eq!(["host-apply-and-verify", "host-uninstall"].map(|mode| host.host_mode(mode, &to)), ["passed"; 2]);
+    assert_eq!((host.read("/real/file").as_str(), host.count("/_claims")), ("original", 0));
+}
+
+#[test]
+fn a_setting_that_cannot_go_back_keeps_nothing_else_from_it() {
+    let host = host!();
+    host.write("/proc/sys/vm/one_way", "0\n");
+    let package = json!({"sysctl": {"vm.one_way": "1"}});
+    assert_eq!(host.host_mode("host-apply", &package), "passed");
+    // Not even root can write to a folder.
+    let setting = host.path("/proc/sys/vm/one_way");
+    fs::remove_file(&setting).and_then(|()| fs::create_dir(&setting)).unwrap();
+    assert_eq!(host.host_mode("host-uninstall", &package), "passed");
+    assert!(!host.path("/etc/sysctl.d").exists() && host.count("/_claims") == 0);
+}
+
 /// A kill shows that the steps are in a safe order. That each is on the disk before the next rests on `fsync`.
 #[test]
 fn wherever_it_is_killed_each_file_is_old_or_new_and_can_be_restored() {
@@ -117,7 +143,7 @@ fn a_check_says_what_differs_and_changes_nothing() {
     ];
     assert_eq!(lines, expected);
     assert!(["/state", "/logs", "/_claims", "/etc/b"].iter().all(|path| !host.path(path).exists()));
-    for script in ["tset -e /x", "if true", "kill -9 $$"] {
+    for script in ["tset -e /x", "if true", "kill -9 $$", "exit 143"] {
         assert!(host.host_mode("host-inspect", &json!({"check": script})).starts_with("error\n"), "{script}");
     }
 }
