@@ -44,7 +44,7 @@ pub use rollout::{Rollout, compartments_of};
 pub use settings::Settings;
 pub use stored::{ConfigMaps, HISTORY_KEYS, History, HistoryEntry, history_name};
 pub use stored::{LEDGER_KEY, LEDGER_NAME, Ledger, Retried, RetryScope};
-pub use stored::{RecordedFinding, recorded_findings, released_record};
+pub use stored::{RecordedFinding, record_given_back, recorded_findings};
 pub use stored::{is_later_format, is_readable_record, record_differs, recorded_failure, was_released};
 pub use task::{Action, Lane, Milestone, NodePatch, Notice, Reply as Outcome, Span, Task, Verb, Write};
 pub use wait::{is_budgets_refusal, some_of};

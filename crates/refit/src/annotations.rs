@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use refit_api::{Flavor, NodeKey, Progress, keys};
-use refit_engine::{RecordedFinding, recorded_findings, released_record};
+use refit_engine::{RecordedFinding, record_given_back, recorded_findings};
 use refit_placement::Node;
 use serde_json::Value;
 
@@ -31,7 +31,7 @@ pub fn removal(keys: &[NodeKey], rollout: &str) -> Value {
 /// The rollouts that wait for the node's release, each with the record that would release it.
 pub fn releases(node: &Node) -> impl Iterator<Item = (&str, String)> {
     let records = node.annotations.iter().filter_map(|(key, text)| Some((key.strip_prefix(keys::RECORD)?, text)));
-    records.filter_map(|(rollout, text)| Some((rollout, released_record(text)?)))
+    records.filter_map(|(rollout, text)| Some((rollout, record_given_back(text)?)))
 }
 
 /// What the rollout's checks have found on the node.

@@ -38,6 +38,9 @@ pub const REVISION: &str = "refit.dev/revision";
 pub const POLICY_IN_USE: &str = "refit.dev/in-use";
 /// Label on a rollout that `refit run`, `reboot` or `drain` has made: that command.
 pub const ONE_OFF: &str = "refit.dev/one-off";
+/// Annotation on such a rollout: the operator deletes it once it is complete. A printed manifest lacks it, since a
+/// GitOps tool would make the rollout again each time, and so repeat the command.
+pub const DELETE_WHEN_COMPLETE: &str = "refit.dev/delete-when-complete";
 /// Label on a pod that only runs checks: the name of its rollout.
 pub const CHECKS_FOR: &str = "refit.dev/checks-for";
 /// Pod annotation: all the `host` packages that share the pod, separated by commas.

@@ -4,7 +4,7 @@ use refit_placement::Labels;
 
 use super::keys;
 
-/// Such a rollout goes before all others, in this order, and is deleted once it is complete.
+/// Such a rollout goes before all others, in this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
 pub enum OneOff {

@@ -7,6 +7,7 @@ mod stages;
 
 use refit_api::{Interrupt, NodeState, Stage};
 
+pub(crate) use self::stages::has_nothing_to_undo;
 use crate::rollout::{Package, Rollout};
 use crate::stored::Record;
 

@@ -3,7 +3,7 @@
 //! The last of them leads: it has the attempt, and asks for the drain if any of them needs one. The others ride along.
 
 use super::{Need, removed_parent};
-use crate::rollout::Rollout;
+use crate::rollout::{Package, Rollout};
 use crate::stored::Record;
 
 pub(super) fn share_a_pod(rollout: &Rollout, record: &Record, needs: &mut [Need]) {
@@ -26,7 +26,8 @@ pub(super) fn share_a_pod(rollout: &Rollout, record: &Record, needs: &mut [Need]
 
 /// Parents come before their dependants. What must follow an interrupt cannot join, so those with one come last.
 fn members(rollout: &Rollout, record: &Record, needs: &[Need]) -> Vec<usize> {
-    let can_share = |need: &Need| need.package.is_host() && need.installs();
+    let has_own_limits = |package: &Package| package.spec.stage_timeout.or(package.spec.graceful_shutdown).is_some();
+    let can_share = |need: &Need| need.package.is_host() && need.installs() && !has_own_limits(need.package);
     let is_fresh = record.attempts().next().is_none() && !record.goes_singly;
     if rollout.spec.serial || !is_fresh || !needs.iter().all(can_share) {
         return Vec::new();

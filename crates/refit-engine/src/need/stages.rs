@@ -15,6 +15,11 @@ fn owed_interrupt(package: &Package, record: &PackageRecord, reconfigures: bool)
     own.chain(changed.iter().flat_map(|key| package.spec.interrupts_for(key))).cloned().reduce(Interrupt::merge)
 }
 
+/// A rollback takes back the package, and the node had what it gives before it came.
+pub(crate) fn has_nothing_to_undo(rollout: &Rollout, package: &Package, record: &PackageRecord) -> bool {
+    package.uninstall && record.is_spared && rollout.is_rolled_back()
+}
+
 /// The stage, with the interrupt that is still to come; `None` if the package is finished.
 pub(super) fn next_stage(
     rollout: &Rollout,
@@ -31,7 +36,9 @@ pub(super) fn next_stage(
         ));
     }
     if package.uninstall {
-        return record.map(|_| (Stage::Uninstall, own()));
+        return record
+            .filter(|record| !has_nothing_to_undo(rollout, package, record))
+            .map(|_| (Stage::Uninstall, own()));
     }
     if rollout.deleting {
         return None;

@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::cluster::PackagePod;
 use crate::fleet::Fleet;
 use crate::turn::{Removal, Requests};
-use crate::{Object, PodOrder, Rollout, Verb, Write, released_record, upkeep};
+use crate::{Object, PodOrder, Rollout, Verb, Write, record_given_back, upkeep};
 
 /// With no watches and no network, the view is never stale and no request is ever late.
 pub(super) struct Immediate;
@@ -68,7 +68,7 @@ pub(super) fn reboot(fleet: &mut Fleet, name: &str, now: Timestamp) {
 
 pub(super) fn release(fleet: &mut Fleet, rollout: &Rollout, name: &str, now: Timestamp) {
     change_node(fleet, name, now, |node| {
-        let released = node.annotations.get(&rollout.keys.record).and_then(|record| released_record(record));
+        let released = node.annotations.get(&rollout.keys.record).and_then(|record| record_given_back(record));
         node.annotations.extend(released.map(|record| (rollout.keys.record.clone(), record)));
     });
 }

@@ -6,7 +6,7 @@ use super::{Finding, Handover, Record};
 use crate::digests::digests;
 
 /// The record annotation as `refit release` leaves it; `None` unless the node waits for that.
-pub fn released_record(annotation: &str) -> Option<String> {
+pub fn record_given_back(annotation: &str) -> Option<String> {
     let mut record = Record::parse(Some(annotation)).ok()?;
     let order =
         record.interrupt.as_mut().filter(|order| order.handover == Handover::Given && order.called_off.is_none())?;

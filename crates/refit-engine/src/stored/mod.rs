@@ -15,7 +15,7 @@ mod run;
 
 use serde::de::DeserializeOwned;
 
-pub use self::annotation::{RecordedFinding, recorded_findings, released_record};
+pub use self::annotation::{RecordedFinding, record_given_back, recorded_findings};
 pub use self::annotation::{is_readable_record, record_differs, recorded_failure, was_released};
 pub(crate) use self::checkpoint::Checkpoint;
 pub(crate) use self::content::Content;

@@ -170,6 +170,8 @@ stored_structs! {
         /// The package's own interrupt has run for this version.
         pub interrupted: bool,
         pub owes_post_interrupt: bool,
+        /// The node has only ever matched it: no step has run.
+        pub is_spared: bool,
         /// Fixed when the uninstall ends, so that a later edit cannot strand it.
         pub uninstall_interrupt: Option<Interrupt>,
         #[serde(rename = "run")]

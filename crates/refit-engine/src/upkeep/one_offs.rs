@@ -1,7 +1,7 @@
 //! Deletes the rollout of a command that was cut off, once that rollout is complete.
 
 use jiff::SignedDuration;
-use refit_api::{Kind, Progress};
+use refit_api::{Kind, Progress, keys};
 use serde_json::json;
 
 use crate::clock::Clock;
@@ -15,6 +15,7 @@ pub(super) fn deletion(fleet: &Fleet, rollout: &Rollout, clock: &Clock) -> Optio
     rollout.one_off.filter(|_| !rollout.deleting)?;
     let kind = Kind::Rollout(rollout.flavor);
     let custom = fleet.view.customs.get(&(kind, rollout.name.clone()))?;
+    custom.meta.annotations.get(keys::DELETE_WHEN_COMPLETE)?;
     let status = Some(&custom.status).filter(|status| status.observed_generation == rollout.generation)?;
     let ready = status.condition("Ready").filter(|_| status.status == Some(Progress::Complete))?;
     let options = json!({"preconditions": {"uid": rollout.uid, "resourceVersion": custom.meta.resource_version}});

@@ -5,7 +5,7 @@ use refit_engine::{Milestone, Resource};
 use serde_json::{Value, json};
 
 use crate::cluster::checks::is_check;
-use crate::cluster::commands::retry;
+use crate::cluster::commands::{retry, roll_back};
 use crate::cluster::machines::boot;
 use crate::cluster::server::merge;
 use crate::cluster::{Fate, World, name, package};
@@ -163,4 +163,35 @@ fn a_repair_that_another_reboot_has_made_needless_is_dropped() {
     boot(&mut world, "n00");
     world.run(600);
     assert_eq!((world.summary("r").as_str(), world.done.len()), ("complete 1/1", 0));
+}
+
+#[test]
+fn a_rollback_uninstalls_nothing_from_a_node_that_was_spared() {
+    let mut world = World::new(2);
+    world.preinstall("n00", "r", "kernel", &kernel());
+    world.apply("r", json!({"packages": {"kernel": kernel()}}));
+    world.settle();
+    world.done.clear();
+    roll_back(&mut world, "r");
+    world.settle();
+    assert_eq!((world.take_done(0), world.machines["n00"].boots, world.machines["n01"].boots), (vec![], 0, 2));
+    assert_eq!(world.summary("r"), "complete 2/2");
+    assert!(!json!(world.node(0).annotations.get("skyhook.nvidia.com/nodeState_r")).to_string().contains("kernel"));
+}
+
+#[test]
+fn a_package_is_spared_only_once_its_parent_is() {
+    for (has_parent, boots) in [(true, 0), (false, 1)] {
+        let mut world = World::new(1);
+        let (parent, mut child) = (json!({"host": {"check": "test"}, "skipIfChecksPass": true}), kernel());
+        child["dependsOn"] = json!({"update": ""});
+        world.preinstall("n00", "r", "kernel", &child);
+        if has_parent {
+            world.preinstall("n00", "r", "update", &parent);
+        }
+        world.apply("r", json!({"packages": {"update": parent, "kernel": child}}));
+        world.settle();
+        assert_eq!((world.summary("r").as_str(), world.machines["n00"].boots), ("complete 1/1", boots));
+        assert_eq!(world.admitted().is_empty(), has_parent);
+    }
 }

@@ -94,3 +94,9 @@ fn a_manual_interrupt_and_a_reboot_do_not_stand_in_for_each_other() {
     world.settle();
     assert_eq!((world.take_done(0), world.cordoned().len()), (vec!["disk post-interrupt".into()], 0));
 }
+
+#[test]
+fn a_package_with_a_time_limit_of_its_own_shares_no_pod() {
+    let mut world = finished(json!({"slow": {"host": {}, "stageTimeout": "3h"}, "tuning": host("1")}));
+    assert_eq!(world.take_done(0), ["slow apply+config", "tuning apply+config"]);
+}

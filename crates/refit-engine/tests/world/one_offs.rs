@@ -1,10 +1,10 @@
 //! The rollouts that `refit run`, `reboot` and `drain` make.
 
-use refit_api::OneOff;
+use refit_api::{OneOff, keys};
 use refit_engine::Settings;
 use serde_json::json;
 
-use crate::cluster::commands::{release, start_one_off};
+use crate::cluster::commands::{release, retry, start_one_off};
 use crate::cluster::machines::{boot, delete_node, power_off, register};
 use crate::cluster::{Fate, World, rebooting};
 
@@ -82,4 +82,27 @@ fn a_command_runs_on_a_node_that_another_rollout_has_failed_on() {
     start_one_off(&mut world, OneOff::Run, "n00");
     world.settle();
     assert_eq!((world.take_done(0), world.cordoned()), (vec!["run apply+config".into()], vec!["n00"]));
+}
+
+#[test]
+fn a_printed_manifest_is_not_deleted_as_gitops_would_make_it_again() {
+    let mut world = World::new(1);
+    let name = start_one_off(&mut world, OneOff::Reboot, "n00");
+    world.annotate(&name, keys::DELETE_WHEN_COMPLETE, None);
+    world.run(DAY);
+    assert_eq!((world.summary(&name).as_str(), world.machines["n00"].boots), ("complete 1/1", 1));
+}
+
+#[test]
+fn a_retry_lets_a_reboot_go_before_a_step_that_keeps_failing() {
+    let mut world = World::new(1);
+    world.fate = Box::new(|_, work| if work.contains("post") { Fate::Fail } else { Fate::Succeed });
+    world.apply("r", json!({"packages": rebooting()}));
+    world.settle();
+    let reboot = start_one_off(&mut world, OneOff::Reboot, "n00");
+    world.settle();
+    assert_eq!(world.summary(&reboot), "in_progress 0/1 OtherPackages");
+    retry(&mut world, "r");
+    world.settle();
+    assert_eq!((world.exists(&reboot), world.machines["n00"].boots, world.cordoned()), (false, 2, vec!["n00"]));
 }

@@ -1,9 +1,10 @@
 //! What the checks have found: it is taken in, kept while it holds, and told.
 
-use refit_api::{Reason, Report};
+use refit_api::{NodeState, Reason, Report};
 
 use super::{Round, can_be_spared, round, wait_for_first};
 use crate::cluster::CheckPod;
+use crate::need::has_nothing_to_undo;
 use crate::rollout::Package;
 use crate::stored::{Finding, MOST_REPAIRS};
 use crate::turn::{Effect, Facts};
@@ -11,6 +12,7 @@ use crate::wait::Wait;
 
 pub(in crate::turn) fn review<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
     let mut effects = forget_what_is_outdated(facts);
+    effects.extend(forget_what_was_only_matched(facts));
     // Looking for a round costs more than this.
     let Some(round) = facts.check_pods().next().and_then(|_| round(facts)) else { return effects };
     if let Some(pod) = round.pod(facts).filter(|pod| round.is_over(facts, pod)) {
@@ -34,6 +36,14 @@ fn forget_what_is_outdated<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
     };
     let recounted = record.repairs.keys().filter(starts_afresh).map(|name| Effect::ForgetRepairs(name.clone()));
     outdated.map(|(name, _)| Effect::SetFinding(name.clone(), None)).chain(recounted).collect()
+}
+
+fn forget_what_was_only_matched<'a>(facts: &Facts<'a>) -> impl Iterator<Item = Effect<'a>> {
+    facts.rollout.packages.iter().filter(|package| package.uninstall).filter_map(|package| {
+        let record = facts.record.packages.get(&package.name)?;
+        let key = NodeState::key(&package.name, &record.version);
+        has_nothing_to_undo(facts.rollout, package, record).then_some(Effect::Forget(key))
+    })
 }
 
 /// Only a report of the agent is a pass.

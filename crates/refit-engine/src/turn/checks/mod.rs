@@ -69,7 +69,11 @@ fn can_be_spared(facts: &Facts, need: &Need) -> bool {
     let mut entries = facts.state.entries().filter(|entry| entry.name == need.package.name);
     let is_halfway = entries.any(|e| e.state != State::Complete || matches!(e.stage, Stage::Apply | Stage::Upgrade));
     let is_change = need.installs() || need.stage == Stage::Config;
-    need.is_repair || need.package.spec.skip_if_checks_pass == Some(true) && is_change && !is_halfway
+    // What a parent has yet to do may be what makes the checks fail.
+    let follows_a_parent =
+        facts.needs.iter().any(|other| need.package.spec.depends_on.contains_key(&other.package.name));
+    let may_skip = need.package.spec.skip_if_checks_pass == Some(true);
+    need.is_repair || may_skip && is_change && !is_halfway && !follows_a_parent
 }
 
 /// The packages that must be checked before the node asks for a slot. A reboot may have mended what was found earlier.
@@ -131,18 +135,22 @@ pub(super) fn work<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
         Some(_) if pod.is_some() || facts.checks.has_room_for(&facts.node.name) => CheckPlace::Taken,
         Some(_) => CheckPlace::Awaited,
     };
-    if let Some(round) = round.filter(|_| pod.is_none() && place == CheckPlace::Taken)
-        && round.packages.iter().all(|package| steps::has_files(facts, package))
-    {
-        let occasion = round.period.map(|period| period.to_string()).unwrap_or_default();
-        let write = manifest::check_pod(facts, &round.id(facts), &digest(&occasion), &round.packages);
-        effects.push(Effect::Request(Action::Write(write)));
-    }
+    let unstarted = round.filter(|_| pod.is_none() && place == CheckPlace::Taken);
+    effects.extend(unstarted.and_then(|round| creation(facts, &round)));
     // A period in which there is nothing to check has had its check.
     let is_checked =
         |period: &Timestamp| is_over && is_periodic || !period::is_owed(facts, *period) || watched(facts).is_empty();
     effects.push(Effect::Checking(Checking { place, period: period::current(facts).filter(is_checked) }));
     effects
+}
+
+fn creation<'a>(facts: &Facts<'a>, round: &Round<'a>) -> Option<Effect<'a>> {
+    if !round.packages.iter().all(|package| steps::has_files(facts, package)) {
+        return None;
+    }
+    let occasion = round.period.map(|period| period.to_string()).unwrap_or_default();
+    let write = manifest::check_pod(facts, &round.id(facts), &digest(&occasion), &round.packages);
+    Some(Effect::Request(Action::Write(write)))
 }
 
 fn deletion<'a>(pod: &CheckPod) -> Effect<'a> {

@@ -30,6 +30,7 @@ fn begin_stage(facts: &mut Facts, package: &Package, stage: Stage) {
     }
     count_repair(facts, package);
     let record = facts.record.packages.entry(package.name.clone()).or_default();
+    record.is_spared = false;
     match stage {
         Stage::Apply | Stage::Upgrade => *record = PackageRecord::default(),
         Stage::Config => {
@@ -62,10 +63,9 @@ pub(super) fn match_already(facts: &mut Facts, package: &Package) {
     note_change(facts, true);
     let (version, config) = (package.spec.version.clone(), package.config.clone());
     let interrupted = package.spec.interrupt.is_some();
-    facts
-        .record
-        .packages
-        .insert(package.name.clone(), PackageRecord { version, config, interrupted, ..PackageRecord::default() });
+    let is_spared = facts.record.packages.get(&package.name).is_none_or(|earlier| earlier.is_spared);
+    let record = PackageRecord { version, config, interrupted, is_spared, ..PackageRecord::default() };
+    facts.record.packages.insert(package.name.clone(), record);
     facts.state.0.retain(|_, entry| entry.name != package.name);
     set_entry(facts, package, if interrupted { Stage::PostInterrupt } else { Stage::Config }, State::Complete);
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use refit_api::{Flavor, Kind, NodeKey, OneOff, Spec, keys};
 use refit_engine::{History, Ledger, Resource, RetryScope, RollbackPlan, history_name};
-use refit_engine::{recorded_findings, released_record, was_released};
+use refit_engine::{record_given_back, recorded_findings, was_released};
 use refit_placement::{Labels, Node};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -45,7 +45,9 @@ pub fn start_one_off(world: &mut World, kind: OneOff, node: &str) -> String {
     "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}},
     "packages": {kind.to_string(): package}, "rebootTimeout": "5m",
     });
-    let rollout = json!({"metadata": {"labels": {keys::ONE_OFF: kind.to_string()}}, "spec": spec});
+    let metadata =
+        json!({"labels": {keys::ONE_OFF: kind.to_string()}, "annotations": {keys::DELETE_WHEN_COMPLETE: "true"}});
+    let rollout = json!({"metadata": metadata, "spec": spec});
     world.server.put(Resource::Custom(Kind::Rollout(Flavor::NodeWright)), &name, rollout);
     name
 }
@@ -54,7 +56,7 @@ pub fn start_one_off(world: &mut World, kind: OneOff, node: &str) -> String {
 pub fn release(world: &mut World, node: &str) -> bool {
     let records = world.server.nodes.get(node).into_iter().flat_map(|node| &node.annotations);
     let records = records.filter(|(key, _)| key.starts_with(keys::RECORD));
-    let released: Vec<_> = records.filter_map(|(key, text)| Some((key.clone(), released_record(text)?))).collect();
+    let released: Vec<_> = records.filter_map(|(key, text)| Some((key.clone(), record_given_back(text)?))).collect();
     !released.is_empty() && world.server.change_node(node, |node| node.annotations.extend(released)).is_some()
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use refit_api::{Entry, NodeState, Stage, State, keys};
-use refit_engine::{NodePatch, Resource, released_record};
+use refit_engine::{NodePatch, Resource, record_given_back};
 use serde_json::Value;
 
 use super::{Event, Pair, Safety, changes, has_claim, is_ignored, status_of};
@@ -171,7 +171,7 @@ fn is_being_deleted(world: &World, rollout: &str) -> bool {
 fn check_handover(care: &Care, world: &World, patch: &NodePatch) {
     let node = &world.server.nodes[&patch.name];
     for (key, record) in patch.annotations.iter().filter(|(key, _)| key.starts_with(keys::RECORD)) {
-        let waits = |record: Option<&String>| record.is_some_and(|text| released_record(text).is_some());
+        let waits = |record: Option<&String>| record.is_some_and(|text| record_given_back(text).is_some());
         let was_waiting = waits(node.annotations.get(key));
         if waits(record.as_ref()) && !was_waiting && !care.lost.iter().any(|(name, _)| *name == node.name) {
             let is_drained = node.unschedulable && world.workloads_on(&node.name) == 0;

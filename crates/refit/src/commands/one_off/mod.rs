@@ -6,7 +6,7 @@ mod results;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use refit_api::{Flavor, Kind, OneOff, Progress, Reason, Status, digest};
+use refit_api::{Flavor, Kind, OneOff, Progress, Reason, Status, digest, keys};
 use refit_engine::{Resource, some_of};
 use refit_operator::Api;
 use refit_placement::Node;
@@ -38,7 +38,7 @@ pub async fn run(cluster: &Cluster<'_>, kind: OneOff, arguments: &OneOffArgs, co
         return Ok(ExitCode::SUCCESS);
     }
 
-    let rollout = match wait(arguments.timeout, follow(cluster, &order, &manifest)).await {
+    let rollout = match wait(arguments.timeout, follow(cluster, &order, manifest)).await {
         Waited::Done(rollout) => rollout?,
         Waited::TimedOut => return Ok(leave(&order, TIMED_OUT)),
         Waited::Interrupted => return Ok(leave(&order, INTERRUPTED)),
@@ -111,9 +111,10 @@ fn is_agreed(
 }
 
 /// Creates the rollout, and returns it once there is no more to wait for.
-async fn follow(cluster: &Cluster<'_>, order: &Order<'_>, manifest: &Value) -> Result<Rollout> {
+async fn follow(cluster: &Cluster<'_>, order: &Order<'_>, mut manifest: Value) -> Result<Rollout> {
+    manifest["metadata"]["annotations"][keys::DELETE_WHEN_COMPLETE] = "true".into();
     let collection = Api::path(Resource::Custom(Kind::Rollout(order.flavor)), "");
-    cluster.api.create(&cluster.signed(&collection).await, manifest).await.context("cannot create the rollout")?;
+    cluster.api.create(&cluster.signed(&collection).await, &manifest).await.context("cannot create the rollout")?;
     let mut progress = ProgressLine::default();
     loop {
         match cluster.find(order.name).await {
@@ -146,9 +147,10 @@ fn is_over(kind: OneOff, status: &Status) -> bool {
     let at_work = count(status, Progress::InProgress).saturating_sub(awaiting_release(status));
     let to_come = [Progress::Waiting, Progress::Paused, Progress::Disabled, Progress::Unknown];
     let has_more = to_come.into_iter().any(|progress| count(status, progress) > 0);
-    // Failed nodes keep their places. A command goes on around them while it can.
+    // Failed nodes keep their places. `run` goes on around them while it can; the others stop at the first.
     let places = status.unavailable.as_ref().filter(|_| kind == OneOff::Run).map_or(1, |unavailable| unavailable.limit);
     let is_invalid = status.condition("Stalled").is_some();
+    // The nodes are finished, and the rollout has yet to say that it is.
     let is_settling = status.status != Some(Progress::Complete)
         && count(status, Progress::Complete) == status.node_counts.values().sum::<usize>();
     is_invalid || at_work == 0 && !is_settling && (!has_more || failed >= places)
