@@ -41,6 +41,9 @@ pub(super) fn faults(package: &Package, host: &Host) -> Vec<Fault> {
     for (i, module) in host.modules.iter().enumerate() {
         expect(&MODULE, format!("host.modules[{i}]"), module);
     }
+    for (i, file) in host.files.iter().enumerate() {
+        faults.extend(why_not_a_file(&file.path).map(|cause| Fault::new(format!("host.files[{i}].path"), cause)));
+    }
     for (field, script) in host.scripts() {
         if script.len() > LONGEST_SCRIPT || script.contains('\0') {
             faults.push(Fault::new(
@@ -50,6 +53,14 @@ pub(super) fn faults(package: &Package, host: &Host) -> Vec<Fault> {
         }
     }
     faults
+}
+
+fn why_not_a_file(path: &str) -> Option<&'static str> {
+    if path.starts_with("/proc/") || path.starts_with("/sys/") {
+        Some("belongs to the kernel, and cannot be replaced; use sysctl, or write it in apply")
+    } else {
+        path.contains("/zz-refit_").then_some("has a name that Refit keeps for the files of modules and sysctl")
+    }
 }
 
 impl Spec {

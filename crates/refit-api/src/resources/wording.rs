@@ -78,7 +78,7 @@ pub(super) static URL: Pattern = Pattern::new(r"^https?://\S+$", "is not an http
 
 pub(super) static FILE_PATH: Pattern = Pattern::new(
     r"^(/([.]{0,2}[^/.\x00-\x1f]|[.]{3})[^/\x00-\x1f]*)+$",
-    "is not an absolute path of a file, such as /etc/tuning.conf, with no . or .. in it",
+    "is not an absolute path of a file, such as /etc/tuning.conf, with no part that is empty, . or ..",
 );
 pub(super) static FILE_MODE: Pattern = Pattern::new("^0?[0-7]{3,4}$", "is not an octal mode such as \"0644\"");
 pub(super) static SYSCTL_NAME: Pattern =

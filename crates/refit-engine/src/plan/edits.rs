@@ -59,6 +59,15 @@ fn lost_edits(rollout: &Rollout, state: &NodeState, record: &Record) -> BTreeSet
             ));
         }
     }
+    for package in rollout.packages.iter().filter(|package| package.spec.skip_if_checks_pass == Some(true)) {
+        let is_unchecked = package.spec.host.as_ref().is_some_and(|host| host.apply.is_some() && host.check.is_none());
+        if is_unchecked && record.packages.get(&package.name).is_some_and(|given| given.config != package.config) {
+            edits.insert((
+                format!("an edit of only the apply script of {}", package.name),
+                "add a check for what it does",
+            ));
+        }
+    }
     let is_same_work = record.last_change.as_ref().filter(|change| change.work == rollout.work);
     if edits.is_empty() && is_same_work.is_some_and(|change| change.revision != rollout.revision) {
         edits.insert(("an edit of the packages' env or other settings".into(), RAISE));

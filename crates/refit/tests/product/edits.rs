@@ -22,6 +22,10 @@ fn a_plan_warns_of_edits_that_will_not_reach_the_hosts() -> Result<()> {
     for (packages, warning) in [
         (json!({}), None),
         (json!({"host": {"host": {"apply": "two"}}}), None),
+        (
+            json!({"host": {"host": {"apply": "two", "modules": ["m"]}, "skipIfChecksPass": true}}),
+            Some("the apply script of host"),
+        ),
         (json!({"host": env}), None),
         (json!({"image": {"configMap": {"a.conf": "two"}}}), None),
         (json!({"image": {"configMap": {"apply.sh": "two"}, "version": "2.0.0"}}), None),

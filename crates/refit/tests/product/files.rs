@@ -86,6 +86,8 @@ fn errors_name_the_line_the_field_and_the_cause() {
         ),
         (with_package("host: {files: [{path: etc/a, content: b}]}"), ":8: spec.packages.pkg.host.files[0].path: "),
         (with_package("host: {files: [{path: /a/../b, content: b}]}"), ":8: spec.packages.pkg.host.files[0].path: "),
+        (with_package("host: {files: [{path: /sys/a, content: b}]}"), "host.files[0].path: belongs to the kernel"),
+        (with_package("host: {files: [{path: /a/zz-refit_b, content: b}]}"), "a name that Refit keeps"),
         (with_package("host: {files: [{path: /a, content: b, mode: '999'}]}"), "host.files[0].mode: "),
         (with_package("host: {files: [{path: /a, content: b, mode: 0644}]}"), "host.files[0].mode: must be a string"),
         (
