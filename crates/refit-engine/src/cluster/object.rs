@@ -90,14 +90,14 @@ pub(crate) enum Body {
 /// A pod of a rollout's making.
 #[derive(Debug, Clone)]
 pub(crate) enum OwnPod {
-    Package(PackagePod),
+    Package(Box<PackagePod>),
     Pull(PullPod),
     Check(CheckPod),
 }
 
 impl OwnPod {
     fn read(pod: &wire::Pod) -> Option<Self> {
-        let package = PackagePod::read(pod).map(Self::Package);
+        let package = PackagePod::read(pod).map(Box::new).map(Self::Package);
         package.or_else(|| PullPod::read(pod).map(Self::Pull)).or_else(|| CheckPod::read(pod).map(Self::Check))
     }
 }
@@ -166,7 +166,7 @@ impl Object {
             key,
             version: 0,
             uid,
-            body: Box::new(Body::Pod(pod, package.map(OwnPod::Package))),
+            body: Box::new(Body::Pod(pod, package.map(Box::new).map(OwnPod::Package))),
         }
     }
 }

@@ -152,7 +152,7 @@ impl View {
             Some(OwnPod::Package(mut package)) => {
                 let before = old.filter(|(_, old)| old.uid == package.uid).and_then(|(_, old)| old.stuck_since);
                 package.stuck_since = package.is_stuck().then(|| before.unwrap_or(now));
-                self.package_pods.insert(&pod.node, &key, package);
+                self.package_pods.insert(&pod.node, &key, *package);
             }
             Some(OwnPod::Pull(mut pull)) => {
                 let before = old_pull.filter(|(_, old)| old.uid == pull.uid).and_then(|(_, old)| old.failing_since);

@@ -24,13 +24,14 @@ pub fn run(refit: &Path, nodes: usize, period: refit_api::Duration) -> Result<()
         (0..nodes).for_each(|node| fleet.kubelet.set_matching(&objects::node_name(node), package, true));
     }
     fleet.roll_out(&rollout, 60)?;
-    std::thread::sleep(Duration::from_secs(15));
+    let period = Duration::from(period);
+    let part = period / PARTS as u32;
+    println!("  catching up      {:?} after the rollout", catch_up(&fleet, part));
 
-    let (period, earlier_writes) = (Duration::from(period), fleet.writes().len());
+    let earlier_writes = fleet.writes().len();
     let (began, earlier_cpu) = (Instant::now(), fleet.operator.cpu_seconds());
     std::thread::sleep(period);
     let (writes, cpu) = (fleet.writes().split_off(earlier_writes), fleet.operator.cpu_seconds() - earlier_cpu);
-    let part = period / PARTS as u32;
     let mut by_part = [0; PARTS];
     for time in fleet.kubelet.journal().checks.iter().filter(|time| (began..began + period).contains(*time)) {
         by_part[(*time - began).div_duration_f64(part) as usize] += 1;
@@ -44,4 +45,15 @@ pub fn run(refit: &Path, nodes: usize, period: refit_api::Duration) -> Result<()
     print_writes(&writes, checks, "check");
     println!("  operator         {cpu:.1} s of CPU in that period, {:.0} MiB at the peak", fleet.peak_mib());
     Ok(())
+}
+
+/// Checks that fell due during the rollout have queued behind its own. Returns how long they took.
+fn catch_up(fleet: &Fleet, part: Duration) -> Duration {
+    let count = || fleet.kubelet.journal().checks.len();
+    let is_behind = |_: &usize| {
+        let earlier = count();
+        std::thread::sleep(part);
+        count() - earlier > 2 * fleet.nodes.div_ceil(PARTS)
+    };
+    part * (0..PARTS).take_while(is_behind).count() as u32
 }
