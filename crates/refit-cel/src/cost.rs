@@ -15,7 +15,9 @@ use crate::tree::{is_namespace, parts};
 const CHARGE: &str = "@charge";
 const CHARGE_PATTERN: &str = "@pattern";
 /// A number, a list's item or a map's entry costs 1, and so do 16 bytes of text.
-const BUDGET: usize = 1_000_000;
+pub(crate) const BUDGET: usize = 1_000_000;
+/// For the trial of an expression that is being compiled, which must not hold up its caller.
+pub(crate) const TRIAL_BUDGET: usize = 10_000;
 const BYTES_PER_UNIT: usize = 16;
 /// A regular expression is compiled each time that it is used.
 const PATTERN_COST: usize = 1000;
@@ -75,12 +77,15 @@ fn size(value: &Value) -> usize {
 }
 
 /// What one evaluation has spent.
-#[derive(Clone, Default)]
-pub(crate) struct Meter(Arc<AtomicUsize>);
+#[derive(Clone)]
+pub(crate) struct Meter {
+    spent: Arc<AtomicUsize>,
+    budget: usize,
+}
 
 impl Meter {
-    pub fn install(context: &mut Context) -> Self {
-        let meter = Self::default();
+    pub fn install(context: &mut Context, budget: usize) -> Self {
+        let meter = Self { spent: Arc::default(), budget };
         for (name, extra) in [(CHARGE, 0), (CHARGE_PATTERN, PATTERN_COST)] {
             let meter = meter.clone();
             context.add_function(name, move |value: Value| meter.charge(value, extra)).expect("the name is free");
@@ -89,11 +94,11 @@ impl Meter {
     }
 
     pub fn is_spent(&self) -> bool {
-        self.0.load(Ordering::Relaxed) > BUDGET
+        self.spent.load(Ordering::Relaxed) > self.budget
     }
 
     fn charge(&self, value: Value, extra: usize) -> Result<Value, ExecutionError> {
-        self.0.fetch_add(size(&value) + extra, Ordering::Relaxed);
+        self.spent.fetch_add(size(&value) + extra, Ordering::Relaxed);
         if self.is_spent() { Err(ExecutionError::function_error(CHARGE, "too costly")) } else { Ok(value) }
     }
 }

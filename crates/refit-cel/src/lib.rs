@@ -60,16 +60,20 @@ impl Condition {
         cost::add_charges(&mut expression);
         let condition = Self { variable, expression };
         // There is no type checker, but a result that needs no field shows its type.
-        match condition.evaluate(&serde_json::json!({})) {
+        match condition.evaluate_within(&serde_json::json!({}), cost::TRIAL_BUDGET) {
             Err(error @ EvaluationError::NotBoolean(_)) => Err(CompileError::at(source, 0, error.to_string())),
             _ => Ok(condition),
         }
     }
 
     pub fn evaluate(&self, object: &serde_json::Value) -> Result<bool, EvaluationError> {
+        self.evaluate_within(object, cost::BUDGET)
+    }
+
+    fn evaluate_within(&self, object: &serde_json::Value, budget: usize) -> Result<bool, EvaluationError> {
         let mut context = Context::default();
         context.add_variable_from_value(self.variable, from_json(object));
-        let meter = cost::Meter::install(&mut context);
+        let meter = cost::Meter::install(&mut context, budget);
         match context.resolve(&self.expression) {
             // `||` and `exists` can pass over an error, this one included.
             _ if meter.is_spent() => Err(EvaluationError::TooCostly),

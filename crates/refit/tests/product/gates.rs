@@ -139,7 +139,8 @@ fn an_object_gate_says_what_holds_it() -> Result<()> {
     });
     let named = |name: &str| json!({"labelSelector": null, "namespace": "default", "name": name});
     let list = format!("{:?}", Vec::from_iter(0..99));
-    let costly = format!("{list}.all(a, {list}.all(b, {list}.all(c, {list}.all(d, true))))");
+    // Patterns are dear, so this spends its budget long before the gate's time is up.
+    let costly = format!("{list}.all(a, {list}.all(b, 'a'.matches('a')))");
     let rollout = skyhook("r", json!({"gates": {"objects": [all], "beforeFirstBatch": true}, "packages": rebooting()}));
     lab.create(&rollout)?;
     for (change, message) in [
