@@ -13,7 +13,7 @@ groups:
         annotations:
           summary: "Rollout {{ $labels.nodewright_name }} has stopped in compartment {{ $labels.compartment_name }}"
       - alert: RefitDrainBlocked
-        expr: refit_waiting_nodes{reason=~"DisruptionBudget|MultipleDisruptionBudgets|EvictionRefused|PodStuck|DrainReleased|UnmanagedPod|EmptyDirData|NoPlacement"} > 0
+        expr: refit_waiting_nodes{reason=~"DisruptionBudget|MultipleDisruptionBudgets|EvictionRefused|PodStuck|DrainReleased|UnmanagedPod|EmptyDirData|NoPlacement|LocalVolume"} > 0
         for: 1h
         labels: {severity: warning}
         annotations:

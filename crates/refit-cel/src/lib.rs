@@ -4,11 +4,15 @@
 //! that is possible, and none can run or grow without a bound.
 
 mod cost;
+mod device;
+mod library;
 mod names;
 mod tree;
 
 use cel::parser::PrattParser;
 use cel::{Context, IdedExpr, Value};
+
+pub use self::device::{Attribute, Device, DeviceSelector};
 
 const LONGEST: usize = 4096;
 const DEEPEST: u16 = 32;
@@ -41,19 +45,7 @@ pub enum EvaluationError {
 
 impl Condition {
     pub fn compile(source: &str, variable: &'static str) -> Result<Self, CompileError> {
-        if source.len() > LONGEST {
-            return Err(CompileError::at(source, LONGEST, format!("it is longer than {LONGEST} bytes")));
-        }
-        let parser = PrattParser::new().max_recursion_depth(DEEPEST).enable_optional_syntax(true);
-        let mut expression = parser.parse(source).map_err(|errors| {
-            let ((line, column), cause) =
-                errors.errors.into_iter().next().map(|error| (error.pos, error.msg)).unwrap_or_default();
-            CompileError { line: line.max(1).unsigned_abs(), column: column.max(1).unsigned_abs(), cause }
-        })?;
-        // The parser limits brackets, but not chains such as `a + b + c`.
-        if tree::is_deeper_than(&mut expression, DEEPEST * 2) {
-            return Err(CompileError::at(source, 0, "it is nested too deeply".into()));
-        }
+        let mut expression = parse(source)?;
         if let Some((name, cause)) = names::first_unknown(&mut expression, &mut vec![variable.into()]) {
             return Err(CompileError::at(source, names::first_use(source, &name), cause));
         }
@@ -73,14 +65,36 @@ impl Condition {
     fn evaluate_within(&self, object: &serde_json::Value, budget: usize) -> Result<bool, EvaluationError> {
         let mut context = Context::default();
         context.add_variable_from_value(self.variable, from_json(object));
-        let meter = cost::Meter::install(&mut context, budget);
-        match context.resolve(&self.expression) {
-            // `||` and `exists` can pass over an error, this one included.
-            _ if meter.is_spent() => Err(EvaluationError::TooCostly),
-            Ok(Value::Bool(result)) => Ok(result),
-            Ok(other) => Err(EvaluationError::NotBoolean(other.type_of().to_string())),
-            Err(error) => Err(EvaluationError::Failed(error.to_string())),
-        }
+        run(&self.expression, context, budget)
+    }
+}
+
+fn parse(source: &str) -> Result<IdedExpr, CompileError> {
+    if source.len() > LONGEST {
+        return Err(CompileError::at(source, LONGEST, format!("it is longer than {LONGEST} bytes")));
+    }
+    let parser = PrattParser::new().max_recursion_depth(DEEPEST).enable_optional_syntax(true);
+    let mut expression = parser.parse(source).map_err(|errors| {
+        let ((line, column), cause) =
+            errors.errors.into_iter().next().map(|error| (error.pos, error.msg)).unwrap_or_default();
+        CompileError { line: line.max(1).unsigned_abs(), column: column.max(1).unsigned_abs(), cause }
+    })?;
+    // The parser limits brackets, but not chains such as `a + b + c`.
+    if tree::is_deeper_than(&mut expression, DEEPEST * 2) {
+        return Err(CompileError::at(source, 0, "it is nested too deeply".into()));
+    }
+    Ok(expression)
+}
+
+/// The expression must have its charges.
+fn run(expression: &IdedExpr, mut context: Context, budget: usize) -> Result<bool, EvaluationError> {
+    let meter = cost::Meter::install(&mut context, budget);
+    match context.resolve(expression) {
+        // `||` and `exists` can pass over an error, this one included.
+        _ if meter.is_spent() => Err(EvaluationError::TooCostly),
+        Ok(Value::Bool(result)) => Ok(result),
+        Ok(other) => Err(EvaluationError::NotBoolean(other.type_of().to_string())),
+        Err(error) => Err(EvaluationError::Failed(error.to_string())),
     }
 }
 

@@ -13,7 +13,7 @@ use crate::process::{Process, free_port};
 use crate::tools::kubernetes;
 
 /// The node lifecycle controller is left out: simulated nodes send no heartbeats.
-const CONTROLLERS: &str = "deployment,replicaset,statefulset,disruption,garbagecollector";
+const CONTROLLERS: &str = "deployment,replicaset,statefulset,job,resource-claim-controller,disruption,garbagecollector";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Parts {

@@ -65,11 +65,15 @@ enum Cli {
     BenchPlan {
         #[command(flatten)]
         subject: Subject,
-        #[arg(long, default_values = ["500", "5000"])]
-        nodes: Vec<usize>,
-        /// The rollout's maxUnavailable
-        #[arg(long, default_value = "10%")]
-        limit: String,
+        #[command(flatten)]
+        arguments: bench::plan::Arguments,
+    },
+    /// Count how often an operator stops the training jobs of a pool, over simulated nodes
+    BenchJobs {
+        #[command(flatten)]
+        subject: Subject,
+        #[command(flatten)]
+        arguments: bench::jobs::Arguments,
     },
     /// Record the clusters that a release of Refit leaves, as fixtures
     RecordRelease {
@@ -130,7 +134,8 @@ fn main() -> Result<()> {
         Cli::BenchRollout { subject, arguments } => bench::rollout::run(&subject.program()?, &arguments),
         Cli::BenchDrift { subject, nodes, period } => bench::drift::run(&subject.program()?, nodes, period),
         Cli::BenchCordon { subject, rounds } => bench::cordon::run(&subject.program()?, rounds),
-        Cli::BenchPlan { subject, nodes, limit } => bench::plan::run(&subject.program()?, &nodes, &limit),
+        Cli::BenchPlan { subject, arguments } => bench::plan::run(&subject.program()?, &arguments),
+        Cli::BenchJobs { subject, arguments } => bench::jobs::run(&subject.program()?, &arguments),
         Cli::RecordRelease { refit, output } => record::release(&refit, &output),
         Cli::RecordUpstream { upstream, output } => record::upstream(upstream, &output),
         Cli::SwitchBack { upstream, refit, only } => switch_back::run(upstream, refit, &only),

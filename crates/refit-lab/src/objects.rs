@@ -57,6 +57,38 @@ pub fn deployment(name: &str, replicas: usize, spec: Value) -> Value {
     }})
 }
 
+/// A node with 8 GPUs.
+pub fn gpu_node(index: usize) -> Value {
+    let gpus = json!({"nvidia.com/gpu": 8});
+    with(node(index), json!({"status": {"capacity": gpus, "allocatable": gpus}}))
+}
+
+/// An Indexed Job whose pods each take all GPUs of a node.
+pub fn training_job(name: &str, nodes: usize, spec: Value) -> Value {
+    let mut pod = with(pod_spec(), json!({"restartPolicy": "Never"}));
+    pod["containers"][0]["resources"] = json!({"limits": {"nvidia.com/gpu": 8}});
+    let indexed =
+        json!({"completionMode": "Indexed", "completions": nodes, "parallelism": nodes, "template": {"spec": pod}});
+    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": with(indexed, spec)})
+}
+
+/// A PersistentVolume and a claim of the same name, which is bound to it.
+pub fn bound_volume(name: &str, source: Value) -> [Value; 2] {
+    let (size, modes) = (json!({"storage": "1Gi"}), json!(["ReadWriteMany"]));
+    let volume = with(json!({"capacity": size, "accessModes": modes}), source);
+    let claim = json!({"volumeName": name, "accessModes": modes, "resources": {"requests": size}});
+    let bound = json!({"name": name, "annotations": {"pv.kubernetes.io/bind-completed": "yes"}});
+    [
+        json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": volume}),
+        json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": bound, "spec": claim}),
+    ]
+}
+
+pub fn local_volume(name: &str, node: &str) -> [Value; 2] {
+    let term = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]});
+    bound_volume(name, json!({"local": {"path": "/data"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}))
+}
+
 pub fn disruption_budget(app: &str, min_available: usize) -> Value {
     let spec = json!({"minAvailable": min_available, "selector": {"matchLabels": {"app": app}}});
     json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": app}, "spec": spec})

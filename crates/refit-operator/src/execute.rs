@@ -1,11 +1,12 @@
 //! Carries out the engine's actions.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
 use http::Method;
 use k8s_openapi::api::policy::v1::Eviction;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, ObjectMeta, Preconditions};
-use refit_engine::{Action, NodePatch, Outcome, PodOrder, Resource, Rollout, Verb, Write};
+use refit_engine::{Action, NodePatch, Notice, Outcome, PodOrder, Resource, Rollout, Verb, Write};
 use refit_placement::wire;
 use serde_json::json;
 
@@ -22,11 +23,19 @@ pub(crate) struct Executor {
     namespace: String,
     notifier: Notifier,
     metrics: Arc<Metrics>,
+    /// By rollout, the queries whose metrics have been looked for.
+    vetted: Mutex<HashMap<String, Vec<String>>>,
 }
 
 impl Executor {
     pub fn new(api: Api, namespace: &str, metrics: Arc<Metrics>) -> Self {
-        Self { notifier: Notifier::start(api.clone(), namespace), api, namespace: namespace.into(), metrics }
+        Self {
+            notifier: Notifier::start(api.clone(), namespace),
+            api,
+            namespace: namespace.into(),
+            metrics,
+            vetted: Mutex::default(),
+        }
     }
 
     pub async fn run(&self, action: &Action) -> Outcome {
@@ -67,10 +76,32 @@ impl Executor {
         outcome
     }
 
-    async fn probe(&self, rollout: &Rollout) -> Outcome {
+    async fn probe(&self, rollout: &Arc<Rollout>) -> Outcome {
         let (queries, objects) =
             tokio::join!(prometheus::hold(&self.api, &self.namespace, rollout), object_gates::hold(&self.api, rollout));
+        if queries.is_none() {
+            self.warn_of_unknown_metrics(rollout).await;
+        }
         objects.map_or(Outcome::Probed(queries), Outcome::ObjectHolds)
+    }
+
+    /// Once for each edit of the queries. It holds nothing, as some metrics exist only while something is wrong.
+    async fn warn_of_unknown_metrics(&self, rollout: &Arc<Rollout>) {
+        let gates = rollout.spec.gates.iter().flat_map(|gates| &gates.prometheus);
+        let queries: Vec<_> = gates.clone().map(|gate| gate.query.clone()).collect();
+        let before = self.vetted.lock().expect("no holder panics").insert(rollout.name.clone(), queries.clone());
+        for gate in gates.filter(|_| before.as_ref() != Some(&queries)) {
+            if let Ok(Some(message)) = prometheus::unknown_metrics(&self.api, &self.namespace, gate).await {
+                let rollout = rollout.clone();
+                self.notifier.publish(&[Notice {
+                    rollout,
+                    reason: "UnknownMetric",
+                    message,
+                    warning: true,
+                    milestone: None,
+                }]);
+            }
+        }
     }
 
     async fn delete_pod(&self, key: &str, options: DeleteOptions) -> Result<Outcome, Error> {

@@ -7,6 +7,7 @@ mod fence;
 mod headway;
 mod leader;
 mod logging;
+mod metric_names;
 mod metrics;
 mod notify;
 mod object_gates;
@@ -29,6 +30,7 @@ use crate::leader::Leadership;
 pub use crate::leader::{is_leaderless, max_unavailable};
 use crate::metrics::Metrics;
 pub use crate::options::Options;
+pub use crate::prometheus::unknown_metrics;
 
 /// Runs until SIGTERM or SIGINT, or fails when the right to act is lost.
 pub fn run(options: Options, config: kube::Config) -> LocalBoxFuture<'static, Result<()>> {

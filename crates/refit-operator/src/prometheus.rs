@@ -6,6 +6,7 @@ use refit_engine::{Rollout, some_of};
 use serde_json::Value;
 
 use crate::api::Api;
+use crate::metric_names;
 use crate::outside::{http_client, secret};
 
 const LARGEST_ANSWER: usize = 4 << 20;
@@ -23,17 +24,32 @@ pub(crate) async fn hold(api: &Api, namespace: &str, rollout: &Rollout) -> Optio
     futures::future::join_all(verdicts).await.into_iter().flatten().next()
 }
 
-async fn ask(api: &Api, namespace: &str, gate: &PrometheusGate) -> Result<Vec<String>> {
+/// A warning if the gate names a metric that its server does not have. Secrets are read in `namespace`.
+pub async fn unknown_metrics(api: &Api, namespace: &str, gate: &PrometheusGate) -> Result<Option<String>> {
+    let get = connect(api, namespace, gate).await?;
+    Ok(metric_names::warning(gate, get).await.map_err(reqwest::Error::without_url)?)
+}
+
+/// Returns what begins a request for a path under the server's API.
+async fn connect(
+    api: &Api,
+    namespace: &str,
+    gate: &PrometheusGate,
+) -> Result<impl Fn(&str) -> reqwest::RequestBuilder> {
     let read = async |key: &Option<SecretKey>| match key {
         Some(key) => secret(api, namespace, key).await.map(Some),
         None => Ok(None),
     };
     let client = http_client(&gate.url, read(&gate.ca_secret_ref).await?.as_deref())?;
-    let mut request =
-        client.get(format!("{}/api/v1/query", gate.url.trim_end_matches('/'))).query(&[("query", &gate.query)]);
-    if let Some(token) = read(&gate.bearer_token_secret_ref).await? {
-        request = request.bearer_auth(token);
-    }
+    let token = read(&gate.bearer_token_secret_ref).await?;
+    Ok(move |path: &str| {
+        let request = client.get(format!("{}/api/v1/{path}", gate.url.trim_end_matches('/')));
+        token.iter().fold(request, reqwest::RequestBuilder::bearer_auth)
+    })
+}
+
+async fn ask(api: &Api, namespace: &str, gate: &PrometheusGate) -> Result<Vec<String>> {
+    let request = connect(api, namespace, gate).await?("query").query(&[("query", &gate.query)]);
     let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {

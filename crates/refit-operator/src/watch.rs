@@ -26,6 +26,8 @@ const PAGE: u32 = 100;
 const WATCH_SECONDS: u32 = 60;
 /// How often a kind that is not installed is looked for.
 const ABSENT_PAUSE: Duration = Duration::from_secs(2);
+/// The same for a kind that only sharpens the forecast.
+const OPTIONAL_PAUSE: Duration = Duration::from_secs(60);
 
 pub(crate) enum Change {
     Stored(Object),
@@ -142,9 +144,9 @@ pub(crate) async fn watch(
             Ok(watcher::Event::Init) => headway.begin_list(),
             Ok(watcher::Event::InitApply(_)) => headway.list_one(),
             Ok(_) => headway.recover(),
-            Err(error) if is_not_found(error) => {
+            Err(error) if is_absent(resource, error) => {
                 headway.recover();
-                pause = Some(ABSENT_PAUSE);
+                pause = Some(if Resource::OPTIONAL.contains(&resource) { OPTIONAL_PAUSE } else { ABSENT_PAUSE });
             }
             Err(_) => pause = Some(headway.fail()),
         }
@@ -173,7 +175,7 @@ pub(crate) async fn watch(
                 vec![Change::Gone(resource, key)]
             }
             // Either API group may be missing from a cluster, and may be installed later.
-            Err(error) if is_not_found(&error) => {
+            Err(error) if is_absent(resource, &error) => {
                 absent = true;
                 events = start();
                 unlisted.extend(known.drain());
@@ -197,9 +199,13 @@ pub(crate) async fn watch(
     }
 }
 
-fn is_not_found(error: &watcher::Error) -> bool {
+/// The role of an earlier release does not cover the optional kinds.
+fn is_absent(resource: Resource, error: &watcher::Error) -> bool {
     use watcher::Error::{InitialListFailed, WatchStartFailed};
-    matches!(error, InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status)) if status.code == 404)
+    let (InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status))) = error else {
+        return false;
+    };
+    status.code == 404 || status.code == 403 && Resource::OPTIONAL.contains(&resource)
 }
 
 fn end_of_list(resource: Resource, unlisted: &mut HashSet<Box<str>>) -> Vec<Change> {

@@ -1,51 +1,33 @@
 //! The nodes, pods and volumes of a cluster, indexed for placement and kept current by each change.
 
-use std::cell::RefCell;
+use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::hash::Hash;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
+use crate::devices::{ClaimChanges, Inventory, Needs};
+use crate::domains::Domains;
+use crate::groups::Groups;
 use crate::pod::Demands;
-use crate::spread::SpreadScope;
+use crate::sharing::Pool;
+use crate::surveys::Surveys;
 use crate::topology::{BySelector, Topology};
-use crate::{Claim, DisruptionBudget, Identity, LabelSelector, Labels, Node, Pod, Resources, Volume};
+use crate::wire::PodTerm;
+use crate::{AttachLimits, Claim, DeviceKind, DeviceObject, DisruptionBudget, Identity, LabelSelector, Labels};
+use crate::{Node, Pod, Refusal, Resources, Volume};
 
 /// A node's name with what is on it. Pods may be known before their node, or outlive it.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Slot {
     pub node: Option<Arc<Node>>,
     pub pods: Vec<Arc<Pod>>,
     pub used: Resources,
-    /// The part of `used` that a forecast has added.
-    pub promised: Resources,
     /// Cordoned by a forecast.
     pub closed: bool,
 }
 
-/// Lets equal values share one allocation.
-#[derive(Debug, Default)]
-struct Pool<T> {
-    values: HashSet<Arc<T>>,
-    sweep_at: usize,
-}
-
-impl<T: Hash + Eq> Pool<T> {
-    fn share(&mut self, value: &mut Arc<T>) {
-        if let Some(known) = self.values.get(value) {
-            *value = known.clone();
-            return;
-        }
-        if self.values.len() >= self.sweep_at {
-            self.values.retain(|value| Arc::strong_count(value) > 1);
-            self.sweep_at = 2 * self.values.len() + 256;
-        }
-        self.values.insert(value.clone());
-    }
-}
-
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Cluster {
     pub(crate) slots: Vec<Slot>,
     pub(crate) slot_of: HashMap<String, usize>,
@@ -53,8 +35,13 @@ pub struct Cluster {
     pods: HashMap<String, Arc<Pod>>,
     pub(crate) pending: BTreeSet<String>,
     pub(crate) topology: Topology,
-    /// How many domains each spread scope has; dropped when a node's labels or taints change.
-    pub(crate) domain_counts: RefCell<HashMap<SpreadScope, usize>>,
+    pub(crate) groups: Groups,
+    pub(crate) domains: Domains,
+    pub(crate) surveys: Surveys,
+    pub(crate) devices: Inventory,
+    pub(crate) attach_limits: HashMap<String, AttachLimits>,
+    /// The volumes that are attached to each node.
+    pub(crate) attachments: HashMap<String, BTreeSet<String>>,
     pub(crate) namespaces: HashMap<String, Labels>,
     pub(crate) claims: HashMap<String, Claim>,
     pub(crate) volumes: HashMap<String, Volume>,
@@ -78,12 +65,10 @@ impl Cluster {
         let slot = self.slot(name);
         let old = std::mem::replace(&mut self.slots[slot].node, node.map(Arc::new));
         match (old, &self.slots[slot].node) {
-            (Some(old), Some(new)) => {
-                let retainted = old.taints != new.taints;
-                self.domain_counts.get_mut().retain(|scope, _| !scope.is_affected(&old, new, retainted));
-            }
-            _ => self.domain_counts.get_mut().clear(),
+            (Some(old), Some(new)) => self.domains.note_node(&old, new),
+            _ => self.domains = Domains::default(),
         }
+        self.surveys.note_change(slot);
         self.vacate(name, slot);
     }
 
@@ -100,6 +85,8 @@ impl Cluster {
     fn replace_pod(&mut self, key: &str, pod: Option<Arc<Pod>>) -> Option<Arc<Pod>> {
         let old = put(&mut self.pods, key, pod.clone());
         self.pending.remove(key);
+        pod.iter().for_each(|pod| self.groups.insert(pod));
+        old.iter().for_each(|old| self.groups.remove(old));
         match pod {
             Some(pod) if pod.node.is_empty() => drop(self.pending.insert(key.into())),
             Some(pod) => {
@@ -117,7 +104,17 @@ impl Cluster {
     }
 
     /// Puts the replacement of one of this cluster's pods in its place: on `node`, or pending if that is empty.
+    /// Its devices and attachments go with it.
     pub fn rebind(&mut self, pod: &Pod, node: &str) {
+        self.devices.apply(self.devices.release(pod));
+        if let Some(slot) = self.slot_of.get(node) {
+            self.devices.apply(self.claims_on(*slot, pod));
+        }
+        for claim in pod.claims.iter().chain(&pod.ephemeral_claims) {
+            if let Some(volume) = self.claims.get(claim).and_then(|claim| claim.volume.clone()) {
+                self.set_attached(&pod.node, &volume, false);
+            }
+        }
         let mut replacement = pod.clone();
         (replacement.node, replacement.terminating) = (node.into(), false);
         self.replace_pod(&pod.key, Some(Arc::new(replacement)));
@@ -130,6 +127,7 @@ impl Cluster {
 
     pub fn set_namespace(&mut self, name: &str, labels: Option<Labels>) {
         put(&mut self.namespaces, name, labels);
+        self.domains = Domains::default();
     }
 
     pub fn set_claim(&mut self, key: &str, claim: Option<Claim>) {
@@ -138,6 +136,31 @@ impl Cluster {
 
     pub fn set_volume(&mut self, name: &str, volume: Option<Volume>) {
         put(&mut self.volumes, name, volume);
+    }
+
+    pub fn set_attach_limits(&mut self, node: &str, limits: Option<AttachLimits>) {
+        put(&mut self.attach_limits, node, limits);
+    }
+
+    /// Whether there is a VolumeAttachment. It counts against the node's limit even when no pod uses the volume.
+    pub fn set_attached(&mut self, node: &str, volume: &str, is_attached: bool) {
+        let mut volumes = self.attachments.remove(node).unwrap_or_default();
+        match is_attached {
+            true => volumes.insert(volume.into()),
+            false => volumes.remove(volume),
+        };
+        put(&mut self.attachments, node, Some(volumes).filter(|volumes| !volumes.is_empty()));
+    }
+
+    pub fn set_device_object(&mut self, kind: DeviceKind, key: &str, object: Option<DeviceObject>) {
+        match object {
+            Some(object) => self.devices.store(key, object),
+            None => self.devices.remove(kind, key),
+        }
+        // A class may stand behind a resource that nodes were found to lack.
+        if kind == DeviceKind::Class {
+            self.surveys = Surveys::default();
+        }
     }
 
     pub fn set_budget(&mut self, key: &str, budget: Option<DisruptionBudget>) {
@@ -181,6 +204,17 @@ impl Cluster {
         pods.filter(|pod| pod.identity.namespace == namespace && selector.matches(&pod.identity.labels)).collect()
     }
 
+    /// The pods of the same controller, this one included, in no particular order.
+    pub fn replicas(&self, pod: &Pod) -> impl Iterator<Item = &Arc<Pod>> {
+        pod.controller_id().into_iter().flat_map(|id| self.groups.pods(id))
+    }
+
+    /// Whether it has a volume that only its own node reaches, so that its replacement waits for that node.
+    pub fn has_local_volume(&self, pod: &Pod) -> bool {
+        let mut volumes = pod.claims.iter().filter_map(|claim| self.volume_of(claim).ok());
+        volumes.any(|volume| self.node(&pod.node).is_some_and(|node| volume.is_local_to(node)))
+    }
+
     pub fn namespace_labels(&self, name: &str) -> Option<&Labels> {
         self.namespaces.get(name)
     }
@@ -210,15 +244,48 @@ impl Cluster {
         budgets
     }
 
+    pub(crate) fn volume_of(&self, claim: &str) -> Result<&Volume, Refusal> {
+        let name = self.claims.get(claim).filter(|claim| claim.usable).and_then(|claim| claim.volume.as_ref());
+        name.and_then(|name| self.volumes.get(name)).ok_or_else(|| Refusal::UnusableClaim(claim.into()))
+    }
+
+    pub(crate) fn term_matches(&self, term: &PodTerm, pod: &Identity) -> bool {
+        let namespace_labels = || match self.namespaces.get(&pod.namespace) {
+            Some(labels) => Cow::Borrowed(labels),
+            None => Cow::Owned(Labels::from([("kubernetes.io/metadata.name".into(), pod.namespace.clone())])),
+        };
+        (term.namespaces.contains(&pod.namespace)
+            || term.namespace_selector.as_ref().is_some_and(|selector| selector.matches(&namespace_labels())))
+            && term.label_selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+    }
+
+    /// What becomes of the pod's device claims when it is bound to a node that it fits.
+    pub(crate) fn claims_on(&self, slot: usize, pod: &Pod) -> ClaimChanges {
+        let needs = Needs::of(&self.devices, pod).ok().flatten();
+        let claims = needs.and_then(|needs| needs.on(self.slots[slot].node.as_ref()?).ok()?);
+        claims.unwrap_or_default()
+    }
+
+    pub(crate) fn set_closed(&mut self, slot: usize, closed: bool) {
+        self.slots[slot].closed = closed;
+        self.domains.note_cordon();
+        self.surveys.note_change(slot);
+    }
+
+    fn count(&mut self, slot: usize, pod: &Pod, change: i64) {
+        self.topology.count(slot, pod, change);
+        self.domains.follow(self, &self.slots[slot], pod, change);
+        self.surveys.note_change(slot);
+        self.slots[slot].used.add(&pod.demands.occupied, change.into());
+    }
+
     pub(crate) fn put_on(&mut self, slot: usize, pod: Arc<Pod>) {
-        self.topology.count(slot, &pod, 1);
-        self.slots[slot].used.add(&pod.demands.occupied, 1);
+        self.count(slot, &pod, 1);
         self.slots[slot].pods.push(pod);
     }
 
     pub(crate) fn take_off(&mut self, slot: usize, pod: &Arc<Pod>) {
-        self.topology.count(slot, pod, -1);
-        self.slots[slot].used.add(&pod.demands.occupied, -1);
+        self.count(slot, pod, -1);
         self.slots[slot].pods.retain(|other| !Arc::ptr_eq(other, pod));
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::sharing::fingerprint;
 use crate::{Cluster, DisruptionBudget, IntOrString, Phase, Pod, wire};
 
 /// Why the API server would refuse an eviction. Budgets are named `namespace/name`.
@@ -24,7 +25,31 @@ pub struct BudgetHealth<'a> {
     pub failure: Option<&'a str>,
 }
 
+/// How many of a set of pods can be away at once.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Allowance {
+    /// The same for all pods of the set.
+    pub id: u64,
+    /// At least 1.
+    pub pods: usize,
+}
+
 impl Cluster {
+    /// All but one of the replicas of the pod's controller, if it has several.
+    pub fn replica_allowance(&self, pod: &Pod) -> Option<Allowance> {
+        let id = pod.controller_id()?;
+        Some(Allowance { id, pods: self.groups.size(id).checked_sub(1).filter(|pods| *pods > 0)? })
+    }
+
+    /// What the first budget that selects the pod allows when all its pods are well.
+    pub fn budget_allowance(&self, pod: &Pod) -> Option<Allowance> {
+        let budget = *self.budgets_of(&pod.identity).first()?;
+        let status = self.budget_status(budget);
+        let when_well = status.expected_pods.map(|expected| expected.saturating_sub(status.desired_healthy));
+        let pods = when_well.max(status.disruptions_allowed).unwrap_or(0).try_into().unwrap_or(0);
+        Some(Allowance { id: fingerprint((&budget.namespace, &budget.name)), pods: pods.max(1) })
+    }
+
     /// The `namespace/name` of the first budget that selects the pod.
     pub fn budget_of(&self, pod: &Pod) -> Option<String> {
         self.budgets_of(&pod.identity).first().map(|budget| format!("{}/{}", budget.namespace, budget.name))

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use crate::{Condition, Labels, Resources, Taint, wire};
 
+pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
 const CONTROL_PLANE_ROLES: [&str; 3] =
     ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master", "node-role.kubernetes.io/etcd"];
 

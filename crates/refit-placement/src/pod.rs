@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use crate::devices::PodClaim;
+use crate::job::{self, Job};
 use crate::labels::has_all;
+use crate::sharing::fingerprint;
 use crate::wire::{self, Amounts, Container, PodTerm, Port, Requests, Spread};
 use crate::{Labels, Node, NodeSelector, Owner, Phase, Resources, Taint, Toleration, UNSCHEDULABLE_TAINT};
 
@@ -28,6 +31,8 @@ pub enum Unpredictable {
     SchedulingGates,
     UnboundClaim(String),
     ClaimsUnknown,
+    /// Its devices are chosen by something that is not modelled.
+    Devices(String),
 }
 
 impl fmt::Display for Unpredictable {
@@ -38,6 +43,7 @@ impl fmt::Display for Unpredictable {
             Self::SchedulingGates => f.write_str("it has scheduling gates"),
             Self::UnboundClaim(claim) => write!(f, "its volume claim {claim} is not bound"),
             Self::ClaimsUnknown => f.write_str("it uses volumes, and no volume claim is known"),
+            Self::Devices(cause) => f.write_str(cause),
         }
     }
 }
@@ -57,6 +63,8 @@ pub(crate) struct Demands {
     pub spread: Vec<Spread>,
     pub unpredictable: Option<Unpredictable>,
     pub is_critical: bool,
+    pub job: Option<Job>,
+    pub grace_seconds: Option<i64>,
 }
 
 impl Demands {
@@ -97,6 +105,7 @@ pub struct Pod {
     /// The same for claims that end with this pod.
     pub ephemeral_claims: Vec<String>,
     pub(crate) demands: Arc<Demands>,
+    pub(crate) device_claims: Box<[PodClaim]>,
     created: Seconds,
     ready_since: Seconds,
     /// Most pods are well, and so do not pay for this.
@@ -154,6 +163,21 @@ impl Pod {
         &self.demands.requests
     }
 
+    /// The `namespace/name` of the job that stops when this pod is evicted.
+    pub fn job(&self) -> Option<&Arc<str>> {
+        self.demands.job.as_ref().map(|job| &job.name)
+    }
+
+    /// The same for all pods that one controller replaces.
+    pub fn controller_id(&self) -> Option<u64> {
+        self.is_replaced().then(|| fingerprint((&self.identity.namespace, &self.identity.controller)))
+    }
+
+    /// Its `terminationGracePeriodSeconds`.
+    pub fn grace_seconds(&self) -> Option<i64> {
+        self.demands.grace_seconds
+    }
+
     pub(crate) fn successor(&self, now: Timestamp) -> Self {
         Self { uid: format!("{}+", self.uid), created: Some(now).into(), ..self.clone() }
     }
@@ -192,14 +216,17 @@ impl Pod {
 }
 
 impl From<wire::Pod> for Pod {
-    fn from(wire::Pod { metadata, spec, status }: wire::Pod) -> Self {
+    fn from(wire::Pod { metadata, mut spec, status }: wire::Pod) -> Self {
+        job::forget_kueues_choice(&metadata, &mut spec);
         let key = metadata.namespaced_key();
         let namespace = metadata.namespace_or_default().to_owned();
         let daemon = metadata.owner_references.iter().any(|owner| owner.kind == "DaemonSet");
         let claims = spec.volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref());
         let ephemeral = spec.volumes.iter().filter(|volume| volume.ephemeral.is_some());
+        let job = Job::of(&metadata, &spec).filter(|_| !daemon);
         let readiness = status.conditions.iter().find(|condition| condition.r#type == "Ready");
         Self {
+            device_claims: PodClaim::all_of(&metadata, &spec, &status),
             created: metadata.creation_timestamp.into(),
             ready_since: readiness.and_then(|condition| condition.last_transition_time).into(),
             trouble: trouble(&metadata, &status).map(Box::new),
@@ -214,7 +241,7 @@ impl From<wire::Pod> for Pod {
             has_empty_dir: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
             claims: claims.map(|claim| format!("{namespace}/{}", claim.claim_name)).collect(),
             ephemeral_claims: ephemeral.map(|volume| format!("{key}-{}", volume.name)).collect(),
-            demands: Arc::new(demands(spec, &status, &namespace, daemon)),
+            demands: Arc::new(Demands { job, ..demands(spec, &status, &namespace, daemon) }),
             identity: Arc::new(Identity {
                 namespace,
                 labels: metadata.labels,
@@ -238,15 +265,18 @@ fn demands(mut spec: wire::PodSpec, status: &wire::PodStatus, namespace: &str, d
         // It names the pod's own node, and would keep a DaemonSet's pods from sharing their demands.
         spec.affinity.node_affinity = None;
     }
+    let requests = total(&spec, |container| requested(&container.resources));
+    let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
+    let may_be_resized = statuses.any(|container| container.resources.is_some());
     Demands {
-        requests: total(&spec, |container| requested(&container.resources)),
-        occupied: total(&spec, |container| occupied(container, status)),
+        occupied: if may_be_resized { total(&spec, |container| occupied(container, status)) } else { requests.clone() },
+        requests,
+        job: None,
+        grace_seconds: spec.termination_grace_period_seconds,
         ports: host_ports(&spec),
         is_critical: spec.priority.is_some_and(|priority| priority >= CRITICAL_PRIORITY),
         unpredictable: if !matches!(spec.scheduler_name.as_str(), "" | "default-scheduler") {
             Some(Unpredictable::Scheduler(spec.scheduler_name))
-        } else if !spec.resource_claims.is_empty() {
-            Some(Unpredictable::ResourceClaims)
         } else {
             (!spec.scheduling_gates.is_empty()).then_some(Unpredictable::SchedulingGates)
         },

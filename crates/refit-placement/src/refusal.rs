@@ -19,6 +19,11 @@ pub enum Refusal {
     PodAffinity,
     PodAntiAffinity,
     OthersAntiAffinity,
+    /// The CSI driver that cannot attach another volume.
+    AttachLimit(String),
+    Devices,
+    /// The node label of which the job's nodes must share a value.
+    JobTopology(String),
 }
 
 impl Refusal {
@@ -41,6 +46,9 @@ impl Refusal {
             Self::PodAffinity => ("does", "do", "not meet its pod affinity".into()),
             Self::PodAntiAffinity => conflict("its pod anti-affinity"),
             Self::OthersAntiAffinity => conflict("another pod's anti-affinity"),
+            Self::AttachLimit(driver) => ("is", "are", format!("at the attach limit of {driver}")),
+            Self::Devices => lack("the devices that it claims"),
+            Self::JobTopology(key) => ("is", "are", format!("in another {key} than the rest of its job")),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Volume claims and the nodes that their volumes can reach.
 
-use crate::{Labels, Node, NodeSelector, Refusal, wire};
+use crate::node::HOSTNAME;
+use crate::{Labels, Node, NodeSelector, NodeSelectorTerm, Refusal, Requirement, wire};
 
 /// Each zone or region label, with the newer name under which a node may carry it.
 const TOPOLOGY_LABELS: [(&str, &str); 4] = [
@@ -38,16 +39,46 @@ pub struct Volume {
     pub name: String,
     affinity: Option<NodeSelector>,
     labels: Labels,
+    pub(crate) attachable: Option<Attachable>,
+}
+
+/// A volume as its CSI driver knows it.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Attachable {
+    pub driver: String,
+    pub handle: String,
 }
 
 impl From<wire::Volume> for Volume {
     fn from(wire::Volume { mut metadata, spec }: wire::Volume) -> Self {
         metadata.labels.retain(|key, _| TOPOLOGY_LABELS.iter().any(|(known, _)| known == key));
-        Self { name: metadata.name, affinity: spec.node_affinity.required, labels: metadata.labels }
+        let migrated = [
+            (spec.aws_elastic_block_store, "ebs.csi.aws.com"),
+            (spec.azure_disk, "disk.csi.azure.com"),
+            (spec.gce_persistent_disk, "pd.csi.storage.gke.io"),
+        ];
+        let migrated = migrated.into_iter().find_map(|(source, driver)| source.map(|_| (driver.into(), None)));
+        let attachable = spec.csi.map(|csi| (csi.driver, csi.volume_handle)).or(migrated);
+        Self {
+            attachable: attachable
+                .map(|(driver, handle)| Attachable { driver, handle: handle.unwrap_or_else(|| metadata.name.clone()) }),
+            name: metadata.name,
+            affinity: spec.node_affinity.required,
+            labels: metadata.labels,
+        }
     }
 }
 
 impl Volume {
+    /// Whether its affinity names this node alone. Drivers use labels of their own for that, so any key will do.
+    pub(crate) fn is_local_to(&self, node: &Node) -> bool {
+        let is_its_name = |value: &String| *value == node.name || Some(value) == node.labels.get(HOSTNAME);
+        let names_it = |test: &Requirement| test.operator == "In" && test.values.iter().all(is_its_name);
+        let is_pinned = |term: &NodeSelectorTerm| term.match_expressions.iter().any(names_it);
+        self.affinity.as_ref().is_some_and(|terms| terms.node_selector_terms.iter().all(is_pinned))
+            && self.refusal(node).is_none()
+    }
+
     pub(crate) fn refusal(&self, node: &Node) -> Option<Refusal> {
         if self.affinity.as_ref().is_some_and(|terms| !terms.matches(None, &node.labels)) {
             return Some(Refusal::VolumeAffinity);

@@ -1,11 +1,11 @@
 //! Indexes that answer "where are the pods that this selector matches?" without visiting every pod.
 
 use std::hash::{BuildHasher, Hash};
-use std::sync::Arc;
 
 use foldhash::fast::FixedState;
 use foldhash::{HashMap, HashSet};
 
+use crate::sharing::Shared;
 use crate::wire::PodTerm;
 use crate::{Identity, LabelSelector, Labels, Pod};
 
@@ -24,7 +24,7 @@ fn pair(key: &str, value: &str) -> u64 {
 }
 
 /// Things with a selector, filed under one label that the selector requires.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct BySelector<T>(HashMap<u64, HashSet<T>>);
 
 impl<T> Default for BySelector<T> {
@@ -62,28 +62,10 @@ fn unfile<T: Hash + Eq>(shelves: &mut HashMap<u64, HashSet<T>>, shelf: &u64, ite
     }
 }
 
-/// An interned value, compared by address.
-#[derive(Debug, Clone)]
-struct Shared(Arc<Identity>);
-
-impl PartialEq for Shared {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-}
-
-impl Eq for Shared {}
-
-impl Hash for Shared {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        Arc::as_ptr(&self.0).hash(state);
-    }
-}
-
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Topology {
-    replicas: HashMap<Shared, Census>,
-    by_label: HashMap<u64, HashSet<Shared>>,
+    replicas: HashMap<Shared<Identity>, Census>,
+    by_label: HashMap<u64, HashSet<Shared<Identity>>>,
     repellers: HashMap<PodTerm, Census>,
     repellers_by_selector: BySelector<PodTerm>,
 }
@@ -116,10 +98,13 @@ impl Topology {
         }
         for term in &pod.demands.anti_affinity {
             let Some(selector) = &term.label_selector else { continue };
-            let census = self.repellers.entry(term.clone()).or_insert_with(|| {
-                self.repellers_by_selector.insert(selector, term.clone());
-                Census::default()
-            });
+            let census = match self.repellers.get_mut(term) {
+                Some(census) => census,
+                None => {
+                    self.repellers_by_selector.insert(selector, term.clone());
+                    self.repellers.entry(term.clone()).or_default()
+                }
+            };
             if tally(census, slot, pod, change) {
                 self.repellers.remove(term);
                 self.repellers_by_selector.remove(selector, term);
@@ -134,7 +119,7 @@ impl Topology {
         wanted: impl Fn(&Identity) -> bool,
         mut visit: impl FnMut(usize, Count),
     ) {
-        let mut consider = |identity: &Shared| {
+        let mut consider = |identity: &Shared<Identity>| {
             if wanted(&identity.0) && selector.matches(&identity.0.labels) {
                 self.replicas[identity].iter().for_each(|(slot, count)| visit(*slot, *count));
             }
@@ -146,12 +131,14 @@ impl Topology {
         }
     }
 
-    /// Anti-affinity terms of placed pods that may match `labels`, each with the slots it is on.
-    pub fn repellers<'a>(
-        &'a self,
-        labels: &'a Labels,
-    ) -> impl Iterator<Item = (&'a PodTerm, impl Iterator<Item = usize>)> {
-        self.repellers_by_selector.candidates(labels).map(|term| (term, self.repellers[term].keys().copied()))
+    /// The anti-affinity terms of placed pods that may match `labels`.
+    pub fn repellers<'a>(&'a self, labels: &'a Labels) -> impl Iterator<Item = &'a PodTerm> {
+        self.repellers_by_selector.candidates(labels)
+    }
+
+    /// Visits the slots of the pods that have this anti-affinity term.
+    pub fn visit_repellers(&self, term: &PodTerm, mut visit: impl FnMut(usize, Count)) {
+        self.repellers.get(term).into_iter().flatten().for_each(|(slot, count)| visit(*slot, *count));
     }
 
     pub fn replicas_on(&self, slot: usize, pod: &Pod) -> i64 {

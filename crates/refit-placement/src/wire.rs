@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use crate::devices::wire::{DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice};
 use crate::{Condition, IntOrString, LabelSelector, Labels, NodeAffinity, NodeSelector, Owner, Phase};
 use crate::{Quantity, Taint, Toleration};
 
@@ -25,7 +26,7 @@ macro_rules! wire_structs {
 pub(crate) type Amounts = BTreeMap<String, Quantity>;
 
 /// An object whose presence is all that matters.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Present {}
 
 /// The one variable that is read: the number that a package pod of the upstream operator has given its node.
@@ -92,8 +93,16 @@ wire_structs! {
         pub overhead: Amounts,
         pub host_network: bool,
         pub volumes: Vec<PodVolume>,
-        pub resource_claims: Vec<Present>,
+        pub resource_claims: Vec<PodClaim>,
         pub scheduling_gates: Vec<Present>,
+        pub scheduling_group: SchedulingGroup,
+        pub termination_grace_period_seconds: Option<i64>,
+    }
+    pub(crate) struct SchedulingGroup { pub pod_group_name: Option<String> }
+    pub(crate) struct PodClaim {
+        pub name: String,
+        pub resource_claim_name: Option<String>,
+        pub resource_claim_template_name: Option<String>,
     }
     pub(crate) struct Affinity {
         pub node_affinity: Option<NodeAffinity>,
@@ -156,6 +165,8 @@ wire_structs! {
         pub(crate) conditions: Vec<PodCondition>,
         pub init_container_statuses: Vec<ContainerStatus>,
         pub container_statuses: Vec<ContainerStatus>,
+        pub(crate) resource_claim_statuses: Vec<PodClaim>,
+        pub(crate) extended_resource_claim_status: PodClaim,
     }
     pub(crate) struct PodCondition {
         pub r#type: String,
@@ -209,8 +220,25 @@ wire_structs! {
     pub(crate) struct ClaimStatus { pub phase: String }
 
     pub struct Volume { pub metadata: Meta, pub(crate) spec: VolumeSpec }
-    pub(crate) struct VolumeSpec { pub node_affinity: VolumeAffinity }
+    pub(crate) struct VolumeSpec {
+        pub node_affinity: VolumeAffinity,
+        pub csi: Option<CsiSource>,
+        pub aws_elastic_block_store: Option<Present>,
+        pub azure_disk: Option<Present>,
+        pub gce_persistent_disk: Option<Present>,
+    }
+    pub(crate) struct CsiSource {
+        pub driver: String,
+        /// It may name a storage account, so a snapshot takes the volume's own name for it.
+        #[serde(skip_serializing)]
+        pub volume_handle: Option<String>,
+    }
     pub(crate) struct VolumeAffinity { pub required: Option<NodeSelector> }
+
+    pub struct CsiNode { pub metadata: Meta, pub(crate) spec: CsiNodeSpec }
+    pub(crate) struct CsiNodeSpec { pub drivers: Option<Vec<CsiDriver>> }
+    pub(crate) struct CsiDriver { pub name: String, pub allocatable: CsiAllocatable }
+    pub(crate) struct CsiAllocatable { pub count: Option<usize> }
 }
 
 impl Pod {

@@ -179,12 +179,21 @@ impl Files {
 pub struct PlanArgs {
     #[command(flatten)]
     pub files: Files,
-    /// Read the cluster from this file: refit snapshot, or kubectl get nodes,pods,pdb,pv,pvc,ns,deploy -A
+    /// Read the cluster from this file: refit snapshot, or kubectl get nodes,pods,pdb,pv,pvc,ns,deploy,jobs -A
     #[arg(long)]
     pub snapshot: Option<PathBuf>,
     /// The operator's cap on the whole cluster [default: the running operator's, without --snapshot]
     #[arg(long, env = "MAX_UNAVAILABLE")]
     pub max_unavailable: Option<Limit>,
+    /// How long one node takes, such as 10m [default: what the cluster has measured]
+    #[arg(long, value_name = "DURATION")]
+    pub node_time: Option<Duration>,
+    /// When the rollout is applied, such as 2027-01-08T21:00:00Z [default: now]
+    #[arg(long, value_name = "TIME")]
+    pub start: Option<jiff::Timestamp>,
+    /// Look for the largest limit with no blocker, even in a large cluster whose plan is clear
+    #[arg(long)]
+    pub find_limit: bool,
 }
 
 #[derive(Args)]

@@ -21,6 +21,8 @@ const ATTEMPTS: usize = 20;
 
 pub struct Cluster<'a> {
     pub api: Api,
+    /// The API server's host name.
+    pub server: String,
     pub global: &'a Global,
 }
 
@@ -58,12 +60,14 @@ impl Rollout {
 
 impl<'a> Cluster<'a> {
     pub async fn connect(global: &'a Global) -> Result<Self> {
-        let api = Api::new(global.connection.config().await?, IN_FLIGHT)?;
+        let config = global.connection.config().await?;
+        let server = config.cluster_url.host().unwrap_or_default().to_owned();
+        let api = Api::new(config, IN_FLIGHT)?;
         if global.persona.0 == Some(Flavor::NodeWright) {
             let served = api.get(&format!("/apis/{}", Flavor::NodeWright.api_version())).await?.is_some();
             ensure!(served, "the cluster does not serve {}; use kubectl skyhook", Flavor::NodeWright.group());
         }
-        Ok(Self { api, global })
+        Ok(Self { api, server, global })
     }
 
     /// The object that the operator serves under this name.

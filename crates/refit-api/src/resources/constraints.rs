@@ -240,6 +240,7 @@ pub(super) fn constrain_rollout(mut root: Value, flavor: Flavor) -> Value {
     pattern(spec, "updateConfig.maxUnavailable", &LIMIT);
     at(spec, "updateConfig.maxUnavailable")["minimum"] = 1.into();
     pattern(spec, "updateConfig.failureDomain", &LABEL_KEY);
+    pattern(spec, "updateConfig.keepTogether", &LABEL_KEY);
     constrain_drain(at(spec, "drainConfig"));
     constrain_gates(at(spec, "gates"));
     rule(spec, "drift", "duration(self.checkEvery) >= duration('1s')", SHORTEST_PERIOD);

@@ -29,6 +29,7 @@ pub enum Reason {
     EmptyDirData,
     DrainReleased,
     NoPlacement,
+    LocalVolume,
     PackageDoesNotFit,
     DependencyUninstalled,
     AwaitingRelease,

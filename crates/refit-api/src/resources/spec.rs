@@ -214,6 +214,8 @@ spec_structs! {
         pub max_unavailable: Option<IntOrString>,
         /// A node label; nodes of only one of its values are out at a time.
         pub failure_domain: Option<String>,
+        /// A node label, such as that of a rack. Nodes with one value start together, if the limit has room for them all.
+        pub keep_together: Option<String>,
         /// No other node starts until the selected control-plane nodes are finished.
         pub control_plane_first: Option<bool>,
         /// Complete without the nodes that are not Ready, ignored or cordoned, and take them when they return.

@@ -73,8 +73,10 @@ impl Spec {
         }
         if let Some(config) = &self.update_config {
             faults.under("spec.updateConfig", config.limit().err());
-            let bad_domain = config.failure_domain.as_deref().is_some_and(|key| !is_label_key(key));
-            faults.when(bad_domain, "spec.updateConfig.failureDomain", "is not a valid label key");
+            for (field, key) in [("failureDomain", &config.failure_domain), ("keepTogether", &config.keep_together)] {
+                let is_bad = key.as_deref().is_some_and(|key| !is_label_key(key));
+                faults.when(is_bad, &format!("spec.updateConfig.{field}"), "is not a valid label key");
+            }
         }
         faults.under("spec.drainConfig", self.drain_config.iter().flat_map(DrainConfig::faults));
         for (i, gate) in self.gates.iter().flat_map(|gates| &gates.objects).enumerate() {

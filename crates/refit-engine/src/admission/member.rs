@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use jiff::Timestamp;
 
-use super::Pool;
+use super::{Pool, Tie};
 use crate::compat::{ignore_label, is_cordoned_by_someone_else};
 use crate::report::Shown;
 use crate::rollout::{self, Matches};
@@ -39,6 +39,8 @@ pub(crate) struct Member {
     pub outcome: Option<Outcome>,
     /// Set while it asks for a slot.
     pub rank: Option<Rank>,
+    /// What it should start together with. Set while it asks for a slot, or is checked before it does.
+    pub ties: Vec<Tie>,
     /// For status and metrics. No decision reads it.
     pub shown: Shown,
 }
@@ -142,6 +144,10 @@ pub(crate) struct Rank {
     pub releases: u32,
     pub has_protected_pod: bool,
     pub weight: Reverse<i64>,
+    /// Its drain would stop a job, or wait for one.
+    pub has_job: bool,
+    /// Its value of the `keepTogether` label, so that a group which had to be split is finished before the next.
+    pub group: Option<String>,
     pub is_inherited: Reverse<bool>,
     /// The epoch of its last success. Nodes that missed the last run go before those that had it.
     pub finished_in: u32,
@@ -149,6 +155,20 @@ pub(crate) struct Rank {
     pub node: String,
     /// All that it needs is the repair of drift.
     pub is_repair: bool,
+}
+
+/// The first fields of a [`Rank`]. Within a tier, the order is Refit's to choose.
+pub(super) type Tier = (Start, u32, bool, Reverse<i64>, bool);
+
+impl Rank {
+    pub(super) fn tier(&self) -> Tier {
+        (self.start, self.releases, self.has_protected_pod, self.weight, self.has_job)
+    }
+
+    /// Whether it waits for a batch, and its drain for no pod.
+    pub fn is_free(&self) -> bool {
+        self.start.needs_batch() && self.releases == 0 && !self.has_protected_pod
+    }
 }
 
 impl Custody {
@@ -199,6 +219,7 @@ impl Member {
             turn: decision.stored.turn.clone(),
             outcome: decision.outcome,
             rank: decision.rank.clone(),
+            ties: decision.ties.clone(),
             shown,
         }
     }

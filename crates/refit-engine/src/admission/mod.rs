@@ -1,15 +1,17 @@
 //! Which nodes may start. The result is a new ledger, which counts only once it is stored.
 //!
 //! First the accounts are brought up to date: `runs` follows the specs, `outcomes` counts the turns that have
-//! ended, and `lost` deals with deleted Nodes. Then `queue` admits the nodes that the `gates` and the
-//! `constraints` allow.
+//! ended, and `lost` deals with deleted Nodes. Then `queue` asks the `gates`, `order` picks the nodes
+//! that cost least, and `intake` admits those that the `constraints` allow.
 
 mod batch;
 mod checks;
 pub(crate) mod constraints;
 pub(crate) mod gates;
+mod intake;
 mod lost;
 mod member;
+mod order;
 mod outcomes;
 mod pool;
 mod probation;
@@ -21,7 +23,7 @@ mod slots;
 mod unavailability;
 mod usage;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -29,8 +31,10 @@ use jiff::Timestamp;
 pub(crate) use self::checks::{CheckPlace, CheckQueue, Checking};
 use self::constraints::Constraint;
 use self::gates::{Gate, Probe};
+use self::intake::Intake;
 pub(crate) use self::lost::wait_of as lost_wait;
 pub(crate) use self::member::{Activity, Custody, Disruption, Hold, Member, Membership, Rank, Role, Start};
+pub(crate) use self::order::Tie;
 pub(crate) use self::pool::{Pool, Signals};
 use self::queue::Admission;
 use self::room::Room;
@@ -68,10 +72,22 @@ pub(crate) struct Context<'a> {
 pub(crate) struct QueueReport {
     /// By compartment.
     pub waits: BTreeMap<usize, Wait>,
-    /// Nodes whose pods were found to have nowhere to go.
+    /// Nodes whose pods were found to have nowhere to go, or must wait for other replicas.
     pub unplaced: BTreeMap<String, Wait>,
     pub awaiting_approval: Option<u32>,
     pub next_window: Option<Timestamp>,
+    pub hindsight: Hindsight,
+}
+
+/// What earlier admissions have found. It shapes the order, and no limit rests on it, so a restart may lose it.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Hindsight {
+    /// The last search did not find enough nodes whose pods fit elsewhere.
+    pub is_short_of_room: bool,
+    /// The nodes without protected pods that were left in the queue when one with such pods last started.
+    pub passed_over: BTreeSet<String>,
+    /// For each node at work, its pods that have local volumes, each with the id of its controller.
+    pub local_replicas: BTreeMap<String, Vec<(u64, String)>>,
 }
 
 /// Fresh nodes that start together.
@@ -118,12 +134,13 @@ pub(crate) fn propose(cx: &Context, stored: &Ledger, view: &mut View) -> Proposa
             room.reserve(node, &pool.rollout);
         }
     }
-    let mut admission = Admission::new(cx, ledger, held, room, &view.nodes, &quorum);
+    let mut admission = Admission::new(Intake::new(cx, ledger, held, &view.nodes, &quorum), room);
     for (index, is_open) in are_open.into_iter().enumerate() {
         admission.serve(index, is_open);
     }
-    admission.proposal.starts.extend(unshielded);
-    admission.proposal
+    let mut proposal = admission.finish();
+    proposal.starts.extend(unshielded);
+    proposal
 }
 
 /// Returns for each pool whether its account was there already. Its nodes must see a new one before any is admitted.

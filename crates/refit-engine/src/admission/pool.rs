@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use refit_api::{Duration, Reason};
 
 use super::batch::Progress;
-use super::{CheckQueue, Member, QueueReport, Rank, Role};
+use super::{CheckQueue, Member, QueueReport, Rank, Role, Tie};
 use crate::Rollout;
-use crate::rollout::{has_match, precedence};
+use crate::rollout::{Matches, has_match, precedence};
 use crate::stored::{Account, History, Run};
 
 /// One compartment's nodes.
@@ -21,6 +22,8 @@ pub(crate) struct Tally {
     pub skipped: usize,
     pub failed: usize,
     pub queue: BTreeSet<Rank>,
+    /// The members that have each tie.
+    pub tied: BTreeMap<Tie, BTreeSet<String>>,
 }
 
 /// What one node's decision needs to know of the others.
@@ -32,6 +35,8 @@ pub(crate) struct Signals {
     pub are_cordons_pending: bool,
     /// `controlPlaneFirst` holds the workers.
     pub control_plane_goes_first: bool,
+    /// The compartments in which a node with no protected pod waits for a place.
+    pub free_nodes_wait: Matches,
 }
 
 pub(crate) struct Pool {
@@ -53,6 +58,8 @@ pub(crate) struct Pool {
     /// What the last admission found.
     pub report: QueueReport,
     pub checks: CheckQueue,
+    /// Set by a plan, in place of what the account has measured.
+    pub node_time: Option<Duration>,
     /// Something that the status shows may have changed.
     pub is_status_due: bool,
     precedence: Vec<usize>,
@@ -65,6 +72,7 @@ impl Pool {
     pub fn new(rollout: Rollout, checks: CheckQueue) -> Self {
         Self {
             checks,
+            node_time: None,
             tallies: vec![Tally::default(); rollout.compartments.len()],
             rollout: Arc::new(rollout),
             members: BTreeMap::new(),
@@ -179,12 +187,35 @@ impl Pool {
         if let Some(rank) = &member.rank {
             toggle(&mut tally.queue, rank.clone(), adds);
         }
+        for tie in &member.ties {
+            let nodes = tally.tied.entry(tie.clone()).or_default();
+            toggle(nodes, node.into(), adds);
+            if nodes.is_empty() {
+                tally.tied.remove(tie);
+            }
+        }
         if member.custody.is_unverified {
             toggle(&mut self.unverified, node.into(), adds);
         }
         if member.role == Role::ControlPlane {
             toggle(&mut self.control_plane, node.into(), adds);
         }
+    }
+
+    /// A node that was passed over when protected nodes started has some other cause to wait. It must not send them
+    /// back, or they would come and go for ever.
+    fn where_free_nodes_wait(&self, account: &Account) -> Matches {
+        if self.rollout.spec.pod_non_interrupt_labels.is_none() {
+            return Matches::default();
+        }
+        let waits = |rank: &Rank| {
+            !account.has_active_slot(&rank.node) && !self.report.hindsight.passed_over.contains(&rank.node)
+        };
+        let full = self.report.waits.iter().filter(|(compartment, wait)| {
+            matches!(wait.reason, Reason::Batch | Reason::Budget | Reason::MaxUnavailable)
+                && self.tallies[**compartment].queue.iter().any(|rank| rank.is_free() && waits(rank))
+        });
+        full.map(|(compartment, _)| 1 << compartment).fold(0, |all, one| all | one)
     }
 
     /// Works out the signals again. Returns them as they were, and whether overlapping compartments
@@ -205,6 +236,7 @@ impl Pool {
         };
         let signals = Signals {
             control_plane_goes_first: self.rollout.takes_control_plane_first() && is_control_plane_unfinished(),
+            free_nodes_wait: account.map(|account| self.where_free_nodes_wait(account)).unwrap_or_default(),
             are_all_finished: is_counted && missing.next().is_none(),
             is_evicting: self.evicting > 0,
             are_cordons_pending: self.evicting > 0 && self.owing_cordon > 0,

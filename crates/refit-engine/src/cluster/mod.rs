@@ -2,6 +2,7 @@
 
 mod check_pod;
 mod deployment;
+mod job;
 mod managers;
 mod object;
 mod ownership;
@@ -12,6 +13,7 @@ mod view;
 
 pub(crate) use check_pod::{CHECK_CONTAINER, CheckPod};
 pub(crate) use deployment::{Deployment, TEMPLATE_HASH, deployment_name};
+pub(crate) use job::{Job, Losses};
 pub(crate) use object::{Body, ConfigMap, Custom, OwnPod};
 pub use object::{Object, Resource};
 pub(crate) use ownership::rollout_label;

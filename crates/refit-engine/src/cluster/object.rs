@@ -3,12 +3,13 @@
 use std::borrow::Borrow;
 
 use refit_api::{Kind, Status, keys};
-use refit_placement::{Claim, DisruptionBudget, LabelSelector, Labels, Node, Pod, Volume, wire, wire_structs};
+use refit_placement::{AttachLimits, Claim, DeviceKind, DeviceObject, DisruptionBudget, LabelSelector, Labels};
+use refit_placement::{Node, Pod, Volume, wire, wire_structs};
 use serde::de::{Deserialize, DeserializeSeed, Deserializer};
 use serde_json::{Value, json};
 
 use super::managers::Managers;
-use super::{CheckPod, Deployment, PackagePod, PullPod, rollout_label};
+use super::{CheckPod, Deployment, Job, PackagePod, PullPod, rollout_label};
 use crate::digests::{Digests, digests};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,14 +27,25 @@ pub enum Resource {
     Deployment,
     /// No longer watched.
     Autoscaler,
+    CsiNode,
+    Devices(DeviceKind),
 }
 
 impl Resource {
     pub fn all() -> impl Iterator<Item = Self> {
         use Resource::*;
         let built_in = [Node, Pod, Budget, Claim, Volume, Namespace, ConfigMap, Job, Attachment, Deployment];
-        built_in.into_iter().chain(Kind::ALL.map(Custom))
+        built_in.into_iter().chain(Self::OPTIONAL).chain(Kind::ALL.map(Custom))
     }
+
+    /// Without these, where some pods can go is told less well. A cluster may lack them, or deny them.
+    pub const OPTIONAL: [Self; 5] = [
+        Self::CsiNode,
+        Self::Devices(DeviceKind::Class),
+        Self::Devices(DeviceKind::Slice),
+        Self::Devices(DeviceKind::Claim),
+        Self::Devices(DeviceKind::Template),
+    ];
 
     /// Group, version, kind and plural.
     pub fn names(self) -> [&'static str; 4] {
@@ -50,6 +62,16 @@ impl Resource {
             Self::Attachment => ["storage.k8s.io", "v1", "VolumeAttachment", "volumeattachments"],
             Self::Deployment => ["apps", "v1", "Deployment", "deployments"],
             Self::Autoscaler => ["autoscaling", "v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers"],
+            Self::CsiNode => ["storage.k8s.io", "v1", "CSINode", "csinodes"],
+            Self::Devices(kind) => {
+                let (kind, plural) = match kind {
+                    DeviceKind::Class => ("DeviceClass", "deviceclasses"),
+                    DeviceKind::Slice => ("ResourceSlice", "resourceslices"),
+                    DeviceKind::Claim => ("ResourceClaim", "resourceclaims"),
+                    DeviceKind::Template => ("ResourceClaimTemplate", "resourceclaimtemplates"),
+                };
+                ["resource.k8s.io", "v1", kind, plural]
+            }
         }
     }
 
@@ -80,8 +102,9 @@ pub(crate) enum Body {
     Namespace(Labels),
     Custom(Custom),
     ConfigMap(ConfigMap),
-    /// The node that an unfinished Job of the upstream operator runs on.
-    Job(Option<String>),
+    Job(Job),
+    AttachLimits(AttachLimits),
+    Devices(DeviceKind, DeviceObject),
     Attachment(Attachment),
     Deployment(Deployment),
     Unused,
@@ -129,22 +152,17 @@ wire_structs! {
     struct Loose { metadata: ManagedMeta, spec: Value, status: Value }
     struct ManagedMeta { #[serde(flatten)] meta: wire::Meta, #[serde(flatten)] managers: Managers }
     struct Data { metadata: wire::Meta, data: Labels }
-    struct Workload { metadata: wire::Meta, spec: WorkloadSpec, status: WorkloadStatus }
+    struct Workload { metadata: wire::Meta, spec: WorkloadSpec }
     struct WorkloadSpec {
         replicas: Option<i64>,
         strategy: Strategy,
-        suspend: bool,
-        template: Template,
         selector: LabelSelector,
         node_name: String,
         source: Reference,
     }
-    struct Template { spec: Binding }
-    struct Binding { node_name: String }
     struct Strategy { r#type: String, rolling_update: RollingUpdate }
     struct RollingUpdate { max_surge: Value }
     struct Reference { persistent_volume_name: String }
-    struct WorkloadStatus { conditions: Vec<refit_placement::Condition> }
 }
 
 impl Borrow<wire::Meta> for ManagedMeta {
@@ -210,13 +228,25 @@ impl<'de> DeserializeSeed<'de> for Resource {
                 }
                 Body::ConfigMap(ConfigMap { meta, digests, data })
             }),
-            Self::Job | Self::Attachment | Self::Deployment | Self::Autoscaler => {
+            Self::CsiNode => read!(wire::CsiNode, |node| Body::AttachLimits(node.into())),
+            Self::Devices(kind) => match kind {
+                DeviceKind::Class => read!(wire::DeviceClass, |class| Body::Devices(kind, class.into())),
+                DeviceKind::Slice => read!(wire::ResourceSlice, |slice| Body::Devices(kind, slice.into())),
+                DeviceKind::Claim => read!(wire::ResourceClaim, |claim| Body::Devices(kind, claim.into())),
+                DeviceKind::Template => read!(wire::ResourceClaimTemplate, |claim| Body::Devices(kind, claim.into())),
+            },
+            Self::Job => read!(super::job::Wire, |job| Body::Job(job.into())),
+            Self::Attachment | Self::Deployment | Self::Autoscaler => {
                 read!(Workload, |workload| workload.into_body(self))
             }
         };
         match &*object.body {
             Body::Pod(Pod { key, .. }, ..) | Body::Claim(Claim { key, .. }) => object.key.clone_from(key),
             Body::Custom(custom) => object.key.clone_from(&custom.meta.name),
+            // Hand-written snapshots may leave the namespace out, as manifests do.
+            Body::Job(_) | Body::Devices(DeviceKind::Claim | DeviceKind::Template, _) if !object.key.contains('/') => {
+                object.key.insert_str(0, "default/");
+            }
             _ => {}
         }
         Ok(object)
@@ -225,15 +255,8 @@ impl<'de> DeserializeSeed<'de> for Resource {
 
 impl Workload {
     fn into_body(self, resource: Resource) -> Body {
-        let Self { metadata, spec, status } = self;
+        let Self { metadata, spec } = self;
         match resource {
-            Resource::Job => {
-                let ended =
-                    |c: &refit_placement::Condition| c.status == "True" && ["Complete", "Failed"].contains(&&*c.r#type);
-                let active =
-                    rollout_label(&metadata).is_some() && !spec.suspend && !status.conditions.iter().any(ended);
-                Body::Job(active.then_some(spec.template.spec.node_name))
-            }
             Resource::Attachment => {
                 Body::Attachment(Attachment { node: spec.node_name, volume: spec.source.persistent_volume_name })
             }

@@ -24,7 +24,7 @@ pub(crate) enum Touched {
     ConfigMap(String),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct View {
     pub cluster: Cluster,
     /// The cluster's nodes, which can be read here while a forecast has borrowed the cluster.
@@ -49,6 +49,7 @@ pub(crate) struct View {
     written: HashMap<(Resource, String), (String, u64)>,
 }
 
+#[derive(Clone)]
 pub(crate) struct ByNode<T> {
     items: HashMap<String, BTreeMap<String, T>>,
     homes: HashMap<String, String>,
@@ -122,13 +123,16 @@ impl View {
                 _ = self.config_maps.insert(map.meta.name.clone(), map)
             }
             Body::ConfigMap(_) | Body::Unused => return Touched::Nothing,
-            Body::Job(None) => return self.remove(resource, &key),
-            Body::Job(Some(node)) => {
+            Body::AttachLimits(limits) => self.cluster.set_attach_limits(&key, Some(limits)),
+            Body::Devices(kind, object) => self.cluster.set_device_object(kind, &key, Some(object)),
+            Body::Job(job) => {
+                let Some(node) = job.upstreams_node else { return self.remove(resource, &key) };
                 self.jobs.insert(key, node.clone());
                 return Touched::Node(node);
             }
             Body::Attachment(attachment) => {
                 let node = attachment.node.clone();
+                self.cluster.set_attached(&node, &attachment.volume, true);
                 self.attachments.insert(&node, &key, attachment);
                 return Touched::Node(node);
             }
@@ -228,7 +232,13 @@ impl View {
             Resource::Custom(kind) => _ = self.customs.remove(&(kind, key.into())),
             Resource::ConfigMap => _ = self.config_maps.remove(name_of(key)),
             Resource::Job => return node(self.jobs.remove(key)),
-            Resource::Attachment => return node(self.attachments.remove(key).map(|(node, _)| node)),
+            Resource::Attachment => {
+                let Some((node, attachment)) = self.attachments.remove(key) else { return Touched::Nothing };
+                self.cluster.set_attached(&node, &attachment.volume, false);
+                return Touched::Node(node);
+            }
+            Resource::CsiNode => self.cluster.set_attach_limits(key, None),
+            Resource::Devices(kind) => self.cluster.set_device_object(kind, key, None),
             Resource::Deployment => _ = (self.deployments.remove(key), self.surged.remove(key)),
             Resource::Autoscaler => return Touched::Nothing,
         }

@@ -100,7 +100,9 @@ fn matters(pool: &Pool, cluster: &Cluster, pod: &Pod) -> bool {
         let wait = pool.members.get(&pod.node).and_then(|member| member.shown.wait.as_ref());
         wait.is_some_and(|wait| wait.reason == Reason::PackageDoesNotFit)
     };
+    let is_unfinished = || pool.members.get(&pod.node).is_some_and(|member| !member.is_finished());
     rollout.protects(pod)
+        || pod.job().is_some() && is_unfinished()
         || rollout.may_wait_for_pods() && matches!(Handling::of(rollout, cluster, pod), Handling::Wait(..))
         || pod.daemon && pool.unverified.contains(&pod.node)
         || rollout.packages.iter().any(|package| !package.requests.is_empty()) && lacks_room()

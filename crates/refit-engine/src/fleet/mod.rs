@@ -52,6 +52,13 @@ impl Fleet {
         }
     }
 
+    /// A fleet that has been shown the same objects. Nothing may have been decided yet.
+    pub fn copy(&self) -> Self {
+        let mut copy = Self::new(Settings::clone(&self.settings), self.find_vanished);
+        (copy.view, copy.unavailability.down) = (self.view.clone(), self.unavailability.down.clone());
+        copy
+    }
+
     pub fn observe(&mut self, object: Object, now: Timestamp) {
         let touched = self.view.store(object, &self.settings.namespace, now);
         self.note(touched);
@@ -220,7 +227,8 @@ impl Fleet {
                 continue;
             }
             (self.dirty.admission, pool.is_status_due) = (true, true);
-            let is_barrier_changed = before.control_plane_goes_first != after.control_plane_goes_first;
+            let is_barrier_changed = before.control_plane_goes_first != after.control_plane_goes_first
+                || before.free_nodes_wait != after.free_nodes_wait;
             let waits_for_batch = |name: &&String| {
                 let disruption = pool.members.get(*name).map(|member| member.disruption);
                 is_barrier_changed

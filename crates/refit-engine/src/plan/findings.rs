@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use refit_api::Reason;
+use refit_placement::Requirement;
 
 use super::{Batch, Finding, Plan, edits};
 use crate::admission::Pool;
 use crate::fleet::Fleet;
 use crate::report::Survey;
 use crate::some_of;
+
+const HOSTNAME: &str = "kubernetes.io/hostname";
 
 pub(super) fn warnings(fleet: &Fleet) -> Vec<Finding> {
     let mut warnings = Vec::new();
@@ -25,6 +28,9 @@ pub(super) fn warnings(fleet: &Fleet) -> Vec<Finding> {
             rollout.policy_warnings.iter().map(|warning| Finding::new("SafetyLimit", format!("{name}: {warning}"))),
         );
         warnings.extend(unknown_to_verify(fleet, pool));
+        warnings.extend(unknown_labels(fleet, pool));
+        warnings.extend(unknown_hostnames(fleet, pool));
+        warnings.extend(unknown_to_gates(fleet, pool));
         warnings.extend(edits::warnings(fleet, pool));
         warnings.extend(
             rollout.rollback_warning().map(|warning| Finding::new("NoFailureThreshold", format!("{name}: {warning}"))),
@@ -37,6 +43,57 @@ pub(super) fn warnings(fleet: &Fleet) -> Vec<Finding> {
         }
     }
     warnings
+}
+
+/// A misspelt `failureDomain` would put all nodes in one domain, and a misspelt `keepTogether` in no group.
+fn unknown_labels(fleet: &Fleet, pool: &Pool) -> Vec<Finding> {
+    let (rollout, name) = (&pool.rollout, &pool.rollout.name);
+    let fields = [
+        ("failureDomain", rollout.failure_domain(), "they count as one domain"),
+        ("keepTogether", rollout.keep_together(), "each goes by itself"),
+    ];
+    let warnings = fields.into_iter().filter_map(|(field, key, effect)| {
+        let key = key?;
+        let nodes = pool.nodes().filter_map(|(node, _)| fleet.view.nodes.get(node));
+        let lacking: Vec<_> = nodes.filter(|node| !node.labels.contains_key(key)).map(|node| &node.name).collect();
+        let which = match lacking.len() {
+            0 => return None,
+            count if count == pool.size() => "all its nodes".into(),
+            _ => some_of(lacking, 3),
+        };
+        Some(Finding::new(
+            "UnknownLabel",
+            format!("{name}: the {field} label {key} is missing on {which}, so {effect}"),
+        ))
+    });
+    warnings.collect()
+}
+
+/// The nodes that the rollout asks for by name, and that the cluster does not have.
+fn unknown_hostnames(fleet: &Fleet, pool: &Pool) -> Option<Finding> {
+    let spec = &pool.rollout.spec;
+    let affinity = spec.node_affinity.iter();
+    let required = affinity.clone().flat_map(|affinity| &affinity.required).flat_map(|all| &all.node_selector_terms);
+    let terms = required.chain(affinity.flat_map(|affinity| &affinity.preferred).map(|term| &term.preference));
+    let requirements = terms.flat_map(|term| term.match_expressions.iter().chain(&term.match_fields));
+    let requirements = requirements.chain(spec.node_selectors.iter().flat_map(|selector| &selector.match_expressions));
+    let names_nodes = |requirement: &&Requirement| [HOSTNAME, "metadata.name"].contains(&requirement.key.as_str());
+    let named = requirements.filter(names_nodes).flat_map(|requirement| &requirement.values);
+    let named = named.chain(spec.node_selectors.iter().filter_map(|selector| selector.match_labels.get(HOSTNAME)));
+
+    let known = fleet.view.nodes.values().flat_map(|node| node.labels.get(HOSTNAME).into_iter().chain([&node.name]));
+    let known: BTreeSet<_> = known.collect();
+    let unknown = some_of(named.filter(|name| !known.contains(name)).collect::<BTreeSet<_>>(), 5);
+    let message = format!("{} names nodes that the cluster does not have: {unknown}", pool.rollout.name);
+    (!unknown.is_empty()).then(|| Finding::new("UnknownHostname", message))
+}
+
+fn unknown_to_gates(fleet: &Fleet, pool: &Pool) -> Option<Finding> {
+    let conditions = pool.rollout.spec.gates.iter().flat_map(|gates| &gates.node_conditions).map(|gate| &gate.kind);
+    let nodes = || pool.nodes().filter_map(|(name, _)| fleet.view.nodes.get(name));
+    let unknown = some_of(conditions.filter(|kind| nodes().all(|node| node.condition(kind).is_none())), 5);
+    let message = format!("{} has a gate on conditions that none of its nodes has now: {unknown}", pool.rollout.name);
+    (!unknown.is_empty() && pool.size() > 0).then(|| Finding::new("UnknownCondition", message))
 }
 
 /// What `verify` names and no selected node has. It may be misspelt, unless the packages bring it.
@@ -59,7 +116,7 @@ pub(super) fn note_the_rest(fleet: &Fleet, placed: &BTreeSet<(String, String)>, 
         let name = &pool.rollout.name;
         let survey = Survey::new(pool, &fleet.ledger.accounts[name]);
         let waits: BTreeMap<_, _> = survey.waits().map(|waiting| (waiting.node, waiting.wait)).collect();
-        let mut blocked = Vec::new();
+        let (mut blocked, skipped_before) = (Vec::new(), plan.skipped.len());
         for (node, member) in pool.nodes().filter(|(node, _)| !placed.contains(&(name.clone(), (*node).clone()))) {
             let finding = match waits.get(node.as_str()).filter(|_| !member.is_finished()) {
                 Some(wait) => Finding::of_wait(node, wait),
@@ -76,10 +133,34 @@ pub(super) fn note_the_rest(fleet: &Fleet, placed: &BTreeSet<(String, String)>, 
                 plan.skipped.push(finding);
             }
         }
+        let skipped = &plan.skipped[skipped_before..];
+        if skipped.len() == pool.size() && skipped.iter().any(|node| node.reason != "AlreadyComplete") {
+            let reasons = some_of(skipped.iter().map(|node| &node.reason).collect::<BTreeSet<_>>(), 3);
+            plan.warnings
+                .push(Finding::new("AllSkipped", format!("{name} changes nothing: every node is skipped ({reasons})")));
+        }
         plan.batches.extend((!blocked.is_empty()).then(|| Batch {
             rollout: name.clone(),
             nodes: blocked,
             ..Batch::default()
         }));
+    }
+}
+
+/// Adds the remedies that go with a kind of blocker.
+pub(super) fn advise(plan: &mut Plan) {
+    let remedies = [
+        (
+            Reason::DisruptionBudget,
+            "Add a replica or loosen the PodDisruptionBudget; for a one-replica Deployment, set drainConfig.surge.",
+        ),
+        (Reason::MultipleDisruptionBudgets, "Change the selectors so that one PodDisruptionBudget covers each pod."),
+        (Reason::MaxUnavailable, "Bring the unavailable nodes back, or raise the limit above their number."),
+        (Reason::LocalVolume, "Mend the replica that is down, or set drainConfig.placement: Ignore."),
+    ];
+    for (reason, remedy) in remedies {
+        if plan.is_blocked_by(reason) {
+            plan.advice.push(remedy.into());
+        }
     }
 }

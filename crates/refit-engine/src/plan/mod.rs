@@ -1,307 +1,111 @@
 //! A rollout run forward in memory by the operator's own decisions, on a virtual clock.
-//!
-//! Every package succeeds at once. What would hold a node is noted as a blocker and then taken out of the
-//! way, so that the plan shows the whole rollout.
 
+mod changes;
 mod edits;
 mod evictions;
 mod findings;
+mod forward;
+mod jobs;
+mod limit;
+mod pods;
 mod rehearsal;
 mod report;
+mod times;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
-use jiff::{SignedDuration, Timestamp};
-use refit_api::{Kind, Placement, Reason, Stage};
-use serde_json::json;
+use jiff::Timestamp;
+use refit_api::{Duration, Kind};
 
-use self::evictions::Evictions;
-use self::rehearsal::Immediate;
-pub use self::report::{Batch, Finding, Hold, Move, Plan};
-use crate::admission::gates::{self, Gate};
-use crate::admission::{Checks, Pool, constraints};
-use crate::clock::{Clock, earliest};
-use crate::cluster::Body;
+use self::forward::Forward;
+pub use self::report::{Batch, Change, Finding, Hold, Job, Move, Namespace, Plan};
+use crate::clock::whole_seconds;
+use crate::cluster::{self, Body};
 use crate::fleet::Fleet;
-use crate::turn::waits_for_another_node;
-use crate::wait::Wait;
-use crate::{Action, Object, Resource, Rollout, Settings, Verb};
+use crate::{Object, Resource, Settings};
 
-/// Spare room costs a pass over the nodes, so only this many batches show it.
-const BATCHES_WITH_SPARE: usize = 200;
-const ZONE: &str = "topology.kubernetes.io/zone";
-const SECOND: SignedDuration = SignedDuration::from_secs(1);
+/// Up to this many nodes, the search for the largest limit is quick enough to be made unasked.
+const QUICK_TO_SEARCH: usize = 200;
 
 pub struct Planner {
     fleet: Fleet,
-    now: Timestamp,
-    gates: &'static [Gate],
-    /// The blockers that have been reported and taken out of the way.
-    cleared: BTreeSet<Obstacle>,
-    plan: Plan,
-    evictions: Evictions,
-    /// Each rollout with the nodes that are in its batches.
-    placed: BTreeSet<(String, String)>,
-    /// What the next batch has waited for.
-    holds: Vec<Hold>,
+    premises: Premises,
+    finds_limit: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Obstacle {
-    Schedule,
-    Placement,
-    UnavailableNodes,
+/// What a plan starts from, beside the fleet.
+struct Premises {
+    start: Timestamp,
+    node_time: Option<Duration>,
+    /// What a node has taken in each of the rollouts that the cluster has.
+    measured: BTreeMap<String, Duration>,
+    /// By `namespace/name`.
+    jobs: BTreeMap<String, cluster::Job>,
 }
 
 impl Planner {
     pub fn new(settings: Settings, now: Timestamp) -> Self {
-        // A plan knows only the rollouts that it was given, and must leave the others' cordons in place.
-        let fleet = Fleet::new(settings, |_, _, _| Vec::new());
-        let (cleared, plan, evictions, placed, holds) = Default::default();
-        Self { fleet, now, gates: gates::FORESEEABLE, cleared, plan, evictions, placed, holds }
+        Self {
+            // A plan knows only the rollouts that it was given, and must leave the others' cordons in place.
+            fleet: Fleet::new(settings, |_, _, _| Vec::new()),
+            premises: Premises {
+                start: whole_seconds(now),
+                node_time: None,
+                measured: BTreeMap::new(),
+                jobs: BTreeMap::new(),
+            },
+            finds_limit: false,
+        }
+    }
+
+    /// How long a node's turn takes, in place of what the cluster has measured.
+    pub fn set_node_time(&mut self, time: Duration) {
+        self.premises.node_time = Some(time);
+    }
+
+    /// Looks for the largest limit that strands no pod, however large the cluster and however clear the plan.
+    pub fn find_limit(&mut self) {
+        self.finds_limit = true;
+    }
+
+    /// Adds an object of the cluster. Of a rollout, only the time that its nodes have taken is read.
+    pub fn add_existing(&mut self, object: Object) {
+        match (object.resource, &*object.body) {
+            (Resource::Custom(Kind::Rollout(_)), Body::Custom(custom)) => {
+                let time = Some(Duration::from_secs(custom.status.seconds_per_node)).filter(|time| time.secs() > 0);
+                self.premises.measured.extend(time.map(|time| (object.key, time)));
+            }
+            _ => self.add(object),
+        }
     }
 
     /// Adds an object of the cluster, or a rollout to plan. A later one replaces an earlier one of its name.
     pub fn add(&mut self, mut object: Object) {
-        if let (Resource::Custom(kind), Body::Custom(custom)) = (object.resource, &mut *object.body) {
-            (custom.meta.uid, custom.meta.deletion_timestamp) = (object.key.clone(), None);
-            custom.meta.finalizers = vec![kind.flavor().finalizer()];
-            if let Kind::Policy(flavor) = kind {
-                self.fleet.forget(Resource::Custom(Kind::Policy(flavor.other())), &object.key);
+        match (object.resource, &mut *object.body) {
+            (Resource::Custom(kind), Body::Custom(custom)) => {
+                (custom.meta.uid, custom.meta.deletion_timestamp) = (object.key.clone(), None);
+                custom.meta.finalizers = vec![kind.flavor().finalizer()];
+                if let Kind::Policy(flavor) = kind {
+                    self.fleet.forget(Resource::Custom(Kind::Policy(flavor.other())), &object.key);
+                }
+                object.uid = format!("{} {}", object.uid, object.version);
             }
-            object.uid = format!("{} {}", object.uid, object.version);
+            // The fleet would wait for these to end, and nothing ends in a plan.
+            (_, Body::Job(job)) => return self.premises.jobs.extend([(object.key, job.clone())]),
+            (_, Body::Attachment(it)) => return self.fleet.view.cluster.set_attached(&it.node, &it.volume, true),
+            _ => {}
         }
-        self.fleet.observe(object, self.now);
+        self.fleet.observe(object, self.premises.start);
     }
 
     /// Fails if a rollout cannot run at all.
-    pub fn run(mut self) -> Result<Plan, String> {
-        // Budgets are judged once, as the snapshot has them, since each recovers between two evictions.
-        self.evictions = Evictions::new(&self.fleet.view.cluster);
-        self.work();
-        for Pool { rollout, .. } in &self.fleet.pools {
-            if let Some(fault) = &rollout.fault {
-                return Err(format!("{} {}: {}", rollout.flavor.kind(), rollout.name, fault.message));
-            }
+    pub fn run(self) -> Result<Plan, String> {
+        let untouched = self.fleet.copy();
+        let mut plan = Forward::begin(self.fleet, &self.premises)?.finish();
+        let is_quick = untouched.view.nodes.len() <= QUICK_TO_SEARCH;
+        if plan.strands_a_pod() || self.finds_limit || is_quick && plan.blockers.is_empty() {
+            limit::find(&untouched, &self.premises, &mut plan);
         }
-        // The first admission only opens the accounts.
-        self.admit();
-        rehearsal::store_files(&mut self.fleet, self.now);
-        self.work();
-        self.plan.warnings.extend(findings::warnings(&self.fleet));
-        while self.next_batch() || self.clear_obstacle() {}
-        findings::note_the_rest(&self.fleet, &self.placed, &mut self.plan);
-        self.evictions.finish(&mut self.plan);
-        Ok(self.plan)
-    }
-
-    fn admit(&mut self) {
-        if self.cleared.contains(&Obstacle::UnavailableNodes) {
-            self.fleet.unavailability.down.clear();
-        }
-        let checks = Checks { gates: self.gates, constraints: constraints::ALL, is_view_current: true };
-        let proposal = self.fleet.propose(checks, &HashMap::new(), &Clock::at(self.now));
-        self.fleet.keep_reports(proposal.reports);
-        self.fleet.set_ledger(proposal.ledger);
-    }
-
-    /// Admits nodes and takes them through their turns. Returns whether there were any.
-    fn next_batch(&mut self) -> bool {
-        self.evictions.schedule_pending(&mut self.fleet);
-        self.admit();
-        let first = self.plan.batches.len();
-        (0..self.fleet.pools.len()).for_each(|index| self.note_batch(index));
-        if first == self.plan.batches.len() {
-            return false;
-        }
-        self.evictions.begin_batch(&mut self.fleet, &self.plan.batches[first..], first + 1);
-        loop {
-            self.work();
-            if !self.unstick() {
-                break;
-            }
-        }
-        self.evictions.end_batch(&mut self.plan);
-        self.now += SECOND;
-        true
-    }
-
-    fn note_batch(&mut self, pool: usize) {
-        let rollout = &self.fleet.pools[pool].rollout;
-        let account = &self.fleet.ledger.accounts[&rollout.name];
-        let mut slots: Vec<_> = account.active_slots().collect();
-        slots.sort_by_key(|(_, slot)| slot.number);
-        let is_new = |node: &String| self.placed.insert((rollout.name.clone(), node.clone()));
-        let nodes: Vec<_> = slots.into_iter().map(|(node, _)| node.clone()).filter(is_new).collect();
-        if nodes.is_empty() {
-            return;
-        }
-        let mut zones = BTreeMap::new();
-        for node in nodes.iter().filter_map(|name| self.fleet.view.nodes.get(name)) {
-            let zone = node.labels.get(rollout.failure_domain().unwrap_or(ZONE));
-            *zones.entry(zone.cloned().unwrap_or_default()).or_default() += 1;
-        }
-        let started = account.run.batches.values().map(|batches| batches.started).max().unwrap_or(0);
-        let holds = self.holds.drain(..).chain(report::gates(rollout, started.saturating_sub(1))).collect();
-        self.plan.batches.push(Batch { rollout: rollout.name.clone(), nodes, zones, holds, ..Batch::default() });
-    }
-
-    /// Carries out what the nodes need until they need nothing.
-    fn work(&mut self) {
-        self.fleet.read_rollouts();
-        loop {
-            let mut decided = self.fleet.decide_nodes(&Immediate, self.now);
-            decided.retain(|_, actions| !actions.is_empty());
-            if decided.is_empty() {
-                return;
-            }
-            let (mut draining, mut has_stepped) = (BTreeSet::new(), false);
-            for (node, actions) in decided {
-                for action in actions {
-                    match action {
-                        Action::PatchNode(patch) => {
-                            rehearsal::change_node(&mut self.fleet, &node, self.now, |n| patch.apply(n))
-                        }
-                        Action::CreatePod(order) => {
-                            has_stepped |= order.stages[0] != Stage::PostInterrupt;
-                            rehearsal::run_pod(&mut self.fleet, &order, self.now);
-                        }
-                        Action::Write(write) if write.verb == Verb::Create => {
-                            rehearsal::pull_images(&mut self.fleet, write, self.now)
-                        }
-                        Action::DeletePod { key, .. } if rehearsal::is_own_pod(&self.fleet, &node, &key) => {
-                            self.fleet.forget(Resource::Pod, &key);
-                        }
-                        // The first eviction, or the surge before it, empties the whole node.
-                        Action::Write(write) if write.resource == Resource::Pod => _ = draining.insert(node.clone()),
-                        action if action.removes_a_pod() && !draining.contains(&node) => {
-                            draining.insert(node.clone());
-                        }
-                        _ => {}
-                    }
-                }
-            }
-            self.evictions.drain(&mut self.fleet, &draining, self.now, &mut self.plan);
-            self.fleet.dirty.nodes.extend(draining);
-            let measures = has_stepped && self.plan.batches.len() <= BATCHES_WITH_SPARE;
-            if let Some(batch) = self.plan.batches.last_mut().filter(|_| measures) {
-                batch.note_spare(&self.fleet.view.cluster.spare());
-            }
-        }
-    }
-
-    /// The nodes that are in their turn and do nothing, each with its rollout and its wait.
-    fn stuck(&self) -> Vec<(Arc<Rollout>, String, Wait)> {
-        let mut stuck = Vec::new();
-        for pool in &self.fleet.pools {
-            for (node, _) in self.fleet.ledger.accounts[&pool.rollout.name].active_slots() {
-                let Some(member) = pool.members.get(node).filter(|member| member.has_open_turn()) else { continue };
-                let wait = member.shown.wait.clone().unwrap_or(Wait::new(Reason::Batch, "the node does not finish"));
-                stuck.push((pool.rollout.clone(), node.clone(), wait));
-            }
-        }
-        stuck
-    }
-
-    /// Gets those nodes going again. Returns whether there were any.
-    fn unstick(&mut self) -> bool {
-        let stuck = self.stuck();
-        let mut wake = None;
-        for (rollout, node, wait) in &stuck {
-            let has_no_boot_id = self.fleet.view.nodes.get(node).is_some_and(|node| node.boot_id.is_empty());
-            match wait.reason {
-                Reason::LoadBalancerWait => {
-                    self.note_hold(wait.reason, &wait.message);
-                    wake = earliest(wake, self.fleet.next_alarm()).or(Some(self.now + SECOND));
-                }
-                Reason::Verifying => {
-                    self.note_hold(wait.reason, "each node must pass verify before it is uncordoned");
-                    rehearsal::meet_conditions(&mut self.fleet, rollout, node, self.now);
-                    wake = earliest(wake, Some(self.now + SECOND));
-                }
-                Reason::AwaitingRelease => {
-                    self.note_hold(wait.reason, "each node stays drained until refit release");
-                    rehearsal::release(&mut self.fleet, rollout, node, self.now);
-                }
-                Reason::NodeNotReady if has_no_boot_id => rehearsal::reboot(&mut self.fleet, node, self.now),
-                _ if self.evictions.clear(&mut self.fleet, rollout, node, &mut self.plan) => {}
-                Reason::DrainRule => {
-                    self.evictions.drain(&mut self.fleet, &[node.clone()].into(), self.now, &mut self.plan)
-                }
-                Reason::DisruptionBudget if waits_for_another_node(wait) => {
-                    self.note_hold(
-                        wait.reason,
-                        "pods that stay on their nodes share a budget, so those nodes take turns",
-                    );
-                }
-                _ => self.give_up_on(node, wait),
-            }
-            self.fleet.dirty.nodes.insert(node.clone());
-        }
-        self.now = self.now.max(wake.unwrap_or(self.now));
-        !stuck.is_empty()
-    }
-
-    fn note_hold(&mut self, reason: Reason, message: &str) {
-        self.plan.batches.last_mut().into_iter().for_each(|batch| batch.note_hold(reason, message));
-    }
-
-    /// The plan goes on as if the node had never been there.
-    fn give_up_on(&mut self, node: &str, wait: &Wait) {
-        self.plan.blockers.push(Finding::of_wait(node, wait));
-        self.fleet.forget(Resource::Node, node);
-        let mut ledger = self.fleet.ledger.clone();
-        ledger.accounts.values_mut().for_each(|account| _ = account.slots.remove(node));
-        self.fleet.set_ledger(ledger);
-    }
-
-    /// No node could start. Notes why, and takes that out of the way if it can. Returns whether it did.
-    fn clear_obstacle(&mut self) -> bool {
-        for pool in &self.fleet.pools {
-            for (compartment, wait) in &pool.report.waits {
-                let obstacle = match wait.reason {
-                    Reason::Freeze | Reason::OutsideWindow if let Some(opening) = pool.report.next_window => {
-                        self.holds.push(Hold { reason: wait.reason.to_string(), message: wait.message.clone() });
-                        self.now = opening;
-                        return true;
-                    }
-                    Reason::Freeze | Reason::OutsideWindow => Obstacle::Schedule,
-                    _ if !pool.report.unplaced.is_empty() && !self.cleared.contains(&Obstacle::Placement) => {
-                        Obstacle::Placement
-                    }
-                    Reason::MaxUnavailable | Reason::FailureDomain | Reason::ControlPlane => Obstacle::UnavailableNodes,
-                    _ => continue,
-                };
-                let Some(first) = pool.tallies[*compartment].queue.first().filter(|_| self.cleared.insert(obstacle))
-                else {
-                    continue;
-                };
-                match obstacle {
-                    // The drains themselves report each pod that is stranded.
-                    Obstacle::Placement => {
-                        self.prefer_placement();
-                        return true;
-                    }
-                    Obstacle::Schedule => self.gates = gates::WITHOUT_SCHEDULE,
-                    Obstacle::UnavailableNodes => {}
-                }
-                self.plan.blockers.push(Finding::of_wait(&first.node, wait));
-                return true;
-            }
-        }
-        false
-    }
-
-    /// Edits the rollouts that require placement, so that their nodes are drained all the same.
-    fn prefer_placement(&mut self) {
-        for custom in self.fleet.view.customs.values_mut() {
-            if custom.spec["drainConfig"]["placement"] == json!(Placement::Require) {
-                custom.spec["drainConfig"]["placement"] = json!(Placement::Prefer);
-                custom.meta.generation = Some(custom.meta.generation.unwrap_or(1) + 1);
-            }
-        }
-        self.fleet.dirty.rollouts = true;
-        self.work();
+        Ok(plan)
     }
 }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use refit_api::Reason;
+use jiff::Timestamp;
+use refit_api::{Interrupt, Reason};
 use refit_placement::Resources;
 use serde::Serialize;
 
@@ -10,6 +11,7 @@ use crate::Rollout;
 use crate::wait::{Wait, some_of};
 
 #[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Plan {
     pub batches: Vec<Batch>,
     pub skipped: Vec<Finding>,
@@ -18,18 +20,75 @@ pub struct Plan {
     pub warnings: Vec<Finding>,
     /// What would clear the blockers.
     pub advice: Vec<String>,
+    pub changes: Vec<Change>,
+    pub jobs: Vec<Job>,
+    pub namespaces: Vec<Namespace>,
+    /// All times are left out unless it is known how long a node takes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds_per_node: Option<i64>,
+    /// From the first batch's start to the last one's end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finishes: Option<Timestamp>,
+    /// How many maintenance windows it takes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub windows: Option<usize>,
+    /// The most nodes at a time with which there is no blocker, if that has been looked for and found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub largest_limit: Option<usize>,
+}
+
+/// One package of one rollout.
+#[derive(Debug, Serialize)]
+pub struct Change {
+    pub rollout: String,
+    pub package: String,
+    pub version: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// One that some node gets for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interrupt: Option<Interrupt>,
+    /// How many nodes it is `new` to, leaves `unchanged`, takes `from 1.0.0`, and so on.
+    pub nodes: BTreeMap<String, usize>,
+}
+
+/// A job that the rollout stops or waits for.
+#[derive(Debug, Serialize)]
+pub struct Job {
+    /// `namespace/name`.
+    pub job: String,
+    pub nodes: usize,
+    pub restarts: usize,
+    pub fails: bool,
+}
+
+/// A pod counts each time that it is evicted.
+#[derive(Debug, Default, Serialize)]
+pub struct Namespace {
+    pub namespace: String,
+    pub evictions: usize,
+    /// Of those, the ones that have nowhere to go, that wait for their own node, and of which it cannot be told.
+    pub stranded: usize,
+    pub waiting: usize,
+    pub unpredictable: usize,
 }
 
 #[derive(Debug, Default, Serialize)]
 pub struct Batch {
     pub nodes: Vec<String>,
     pub rollout: String,
-    /// How many of the nodes are in each zone, or failure domain.
+    /// How many of the nodes are in each zone; or in each group or failure domain, if the rollout has those.
     pub zones: BTreeMap<String, usize>,
     /// What the batch waits for, before it starts and in its drains.
     pub holds: Vec<Hold>,
     /// The least that stays unrequested on the other nodes: `cpu` in millicores, the rest in whole units.
     pub spare: BTreeMap<String, i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub starts: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ends: Option<Timestamp>,
 }
 
 #[derive(Debug, Serialize)]
@@ -55,6 +114,16 @@ pub struct Finding {
     pub pod: Option<String>,
     pub reason: String,
     pub message: String,
+}
+
+impl Plan {
+    pub(super) fn is_blocked_by(&self, reason: Reason) -> bool {
+        self.blockers.iter().any(|blocker| blocker.reason == <&str>::from(reason))
+    }
+
+    pub(super) fn strands_a_pod(&self) -> bool {
+        self.is_blocked_by(Reason::NoPlacement)
+    }
 }
 
 impl Finding {

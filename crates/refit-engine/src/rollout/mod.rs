@@ -21,6 +21,7 @@ pub(crate) use self::package::Package;
 use crate::cluster::{Custom, View, rollout_label};
 use crate::rollback::{Rollback, served_packages};
 use crate::stored::{Content, History, Mark, Packages, history_name};
+use crate::timetable::Timetable;
 use crate::wait::Wait;
 
 #[derive(Debug, Default)]
@@ -334,6 +335,14 @@ impl Rollout {
 
     pub(crate) fn failure_domain(&self) -> Option<&str> {
         self.spec.update_config.as_ref()?.failure_domain.as_deref()
+    }
+
+    pub(crate) fn keep_together(&self) -> Option<&str> {
+        self.spec.update_config.as_ref()?.keep_together.as_deref()
+    }
+
+    pub(crate) fn timetable(&self, node_time: Duration) -> Timetable<'_> {
+        Timetable::new(&self.spec, self.calendar.as_ref(), node_time)
     }
 
     pub(crate) fn package(&self, name: &str) -> Option<&Package> {

@@ -6,6 +6,7 @@ use refit_placement::Taint;
 use super::{Facts, drain, fit, steps};
 use crate::compat::{ignore_label, is_cordoned_by_someone_else};
 use crate::manifest::OWN_TAINTS;
+use crate::rollout::has_match;
 use crate::wait::Wait;
 
 pub(crate) struct Blocker {
@@ -38,6 +39,7 @@ const CHECKS: &[(Check, Yields)] = &[
     (left_by_rollback, Yields::IfUnchanged),
     (refused_files, Yields::IfUnchanged),
     (control_plane_first, Yields::IfUnchanged),
+    (free_nodes_first, Yields::IfUnchanged),
     (drain::release::pause, Yields::Always),
     (fit::misfit, Yields::IfUnchanged),
 ];
@@ -157,4 +159,12 @@ fn control_plane_first(facts: &Facts) -> Option<Wait> {
     let is_behind = facts.signals.control_plane_goes_first && !facts.node.is_control_plane();
     let has_yet_to_begin = facts.record.has_open_turn() && !facts.record.is_unverified();
     (is_behind && has_yet_to_begin).then(|| Wait::new(Reason::ControlPlane, "the control-plane nodes go first"))
+}
+
+/// A node that has only waited for protected pods so far gives its place to nodes that have none.
+fn free_nodes_first(facts: &Facts) -> Option<Wait> {
+    let turn = facts.record.turn.as_ref().filter(|_| facts.record.has_open_turn() && !facts.record.is_unverified())?;
+    let is_in_the_way = has_match(facts.signals.free_nodes_wait, facts.rollout.compartment_index(&turn.compartment));
+    (is_in_the_way && facts.is_disruptive() && !drain::protected_pods(facts).is_empty())
+        .then(|| Wait::new(Reason::NonInterruptPod, "nodes without protected pods go first"))
 }

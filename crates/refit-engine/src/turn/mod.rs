@@ -43,7 +43,7 @@ pub(crate) use self::scene::{Neighbours, Removal, Requests, Scene};
 pub(crate) use self::steps::new_attempt;
 use self::verifying::Proof;
 use crate::Action;
-use crate::admission::{Activity, Checking, Custody, Disruption, Rank};
+use crate::admission::{Activity, Checking, Custody, Disruption, Rank, Tie};
 use crate::node::Draft;
 use crate::stored::{Outcome, Record};
 use crate::wait::Wait;
@@ -57,6 +57,7 @@ pub(crate) struct Decision<'a> {
     pub disruption: Disruption,
     /// Set if the node asks for a slot.
     pub rank: Option<Rank>,
+    pub ties: Vec<Tie>,
     pub checking: Checking,
     /// These two go by what is stored, which is all that the ledger may rely on.
     pub stored: Record,
@@ -91,11 +92,14 @@ pub(crate) fn decide<'a>(scene: Scene<'a>, record: Result<Record, String>, draft
     let early_outcome = interrupting::early_outcome(&facts).filter(|_| is_order_stored);
     let is_abandoned = facts::is_abandoned(&facts);
     let early_outcome = early_outcome.or(is_abandoned.then_some(Outcome::Withdrawn));
+    let may_ask_soon = activity == Activity::Idle && facts.blocker.is_none() && checks::come_first(&facts);
+    let ties = if output.wants_slot || may_ask_soon { queued::ties(&facts) } else { Vec::new() };
 
     Some(Decision {
         outcome: stored.record.outcome().or(early_outcome),
         is_settling: !custody.is_over() || facts.state != stored.state,
-        rank: output.wants_slot.then(|| queued::rank(&facts)),
+        rank: output.wants_slot.then(|| queued::rank(&facts, &ties)),
+        ties,
         disruption: output.disruption.unwrap_or(drain::disruption_ahead(&facts)),
         failure: failures::of_present_work(&facts).cloned(),
         is_abandoned,

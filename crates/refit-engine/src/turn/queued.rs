@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::facts::Permit;
 use super::{Effect, Facts, blocker, checks, drain};
-use crate::admission::{Rank, Start};
+use crate::admission::{Rank, Start, Tie};
 use crate::compat::is_claimed;
 use crate::stored::Outcome;
 
@@ -20,7 +20,27 @@ pub(super) fn wants_slot(facts: &Facts) -> bool {
     facts.permit == Permit::None && has_work && can_use_one && !facts.is_leaving && !checks::come_first(facts)
 }
 
-pub(super) fn rank(facts: &Facts) -> Rank {
+/// A control-plane node goes alone, so it has none.
+pub(super) fn ties(facts: &Facts) -> Vec<Tie> {
+    let (rollout, cluster) = (facts.rollout, &facts.view.cluster);
+    if facts.node.is_control_plane() {
+        return Vec::new();
+    }
+    let group = rollout.keep_together().and_then(|key| facts.node.labels.get(key));
+    let mut ties = Vec::from_iter(group.cloned().map(Tie::Group));
+    let pods = if facts.is_disruptive() { cluster.pods_on(&facts.node.name) } else { &[] };
+    for pod in pods.iter().filter(|pod| !pod.terminating) {
+        // The pods of any Job end at about the same time, so the nodes that wait for them do.
+        let awaited = pod.identity.controller.as_ref().filter(|owner| owner.kind == "Job" && rollout.protects(pod));
+        let awaited = awaited.map(|owner| format!("{}/{}", pod.identity.namespace, owner.name).into());
+        ties.extend(pod.job().cloned().or(awaited).map(Tie::Job));
+    }
+    ties.sort();
+    ties.dedup();
+    ties
+}
+
+pub(super) fn rank(facts: &Facts, ties: &[Tie]) -> Rank {
     let (node, turn) = (facts.node, facts.record.turn.as_ref());
     let affinity = facts.rollout.spec.node_affinity.as_ref();
     Rank {
@@ -28,6 +48,8 @@ pub(super) fn rank(facts: &Facts) -> Rank {
         releases: drain::release::last(facts).map_or(0, |release| release.count),
         has_protected_pod: facts.is_disruptive() && drain::would_wait_for_pods(facts),
         weight: Reverse(affinity.map_or(0, |affinity| affinity.weight(&node.name, &node.labels))),
+        has_job: ties.iter().any(|tie| matches!(tie, Tie::Job(_))),
+        group: ties.iter().find_map(Tie::group).cloned(),
         is_inherited: Reverse(facts.record.inherited),
         finished_in: turn.filter(|turn| turn.outcome == Some(Outcome::Succeeded)).map_or(0, |turn| turn.epoch),
         created: node.created,

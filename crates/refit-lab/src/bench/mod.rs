@@ -3,6 +3,7 @@
 pub mod cordon;
 pub mod drift;
 mod fleet;
+pub mod jobs;
 pub mod plan;
 pub mod rollout;
 mod workload;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -14,12 +14,44 @@ use serde_json::{Value, json};
 const PODS_EACH: usize = 30;
 const REPLICAS: usize = 30;
 
-/// Of ten workloads, one spreads over zones, one repels itself, and one selects a zone. Each has a budget.
-fn pod(index: usize, nodes: usize) -> Value {
-    let (workload, node) = (index / REPLICAS, index % nodes);
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(long, default_values = ["500", "5000"])]
+    nodes: Vec<usize>,
+    /// The rollout's maxUnavailable
+    #[arg(long, default_value = "10%")]
+    limit: String,
+    #[arg(long, default_value = "usual")]
+    layout: Vec<Layout>,
+    /// Another build of refit, to measure on the same snapshots
+    #[arg(long)]
+    against: Option<PathBuf>,
+    /// Leave the snapshots and the rollout in this folder, as for a profiler
+    #[arg(long)]
+    keep: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Layout {
+    /// Workloads of 30 replicas. Of ten, one spreads over zones, one repels itself, and one selects a zone
+    Usual,
+    /// The same, and no node has room for another pod
+    Full,
+    /// Each workload repels itself, and is on half the nodes
+    Wide,
+}
+
+impl Layout {
+    fn replicas(self, nodes: usize) -> usize {
+        if self == Self::Wide { nodes.div_ceil(2) } else { REPLICAS }
+    }
+}
+
+fn pod(index: usize, nodes: usize, layout: Layout) -> Value {
+    let (workload, node) = (index / layout.replicas(nodes), index % nodes);
     let app = format!("app-{workload}");
     let own = json!({"matchLabels": {"app": app}});
-    let constraint = match workload % 10 {
+    let constraint = match if layout == Layout::Wide { 1 } else { workload % 10 } {
         0 => {
             json!({"topologySpreadConstraints": [{
                 "maxSkew": 2, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": own,
@@ -33,8 +65,8 @@ fn pod(index: usize, nodes: usize) -> Value {
         2 => json!({"nodeSelector": {ZONE: objects::node(node)["metadata"]["labels"][ZONE]}}),
         _ => json!({}),
     };
-    let requests =
-        json!({"cpu": format!("{}m", 50 + workload % 7 * 30), "memory": format!("{}Mi", 256 + workload % 5 * 128)});
+    let millicores = if layout == Layout::Full { 260 } else { 50 + workload % 7 * 30 };
+    let requests = json!({"cpu": format!("{millicores}m"), "memory": format!("{}Mi", 256 + workload % 5 * 128)});
     let env: Value = (0..5)
         .map(|i| json!({"name": format!("SETTING_{i}"), "value": "some value that a plan does not read"}))
         .collect();
@@ -68,47 +100,56 @@ fn pod(index: usize, nodes: usize) -> Value {
     })
 }
 
-pub fn run(refit: &Path, sizes: &[usize], limit: &str) -> Result<()> {
-    let dir = tempfile::tempdir()?;
-    let (snapshot, manifest) = (dir.path().join("snapshot.json"), dir.path().join("rollout.json"));
-    fs::write(
-        &manifest,
-        objects::skyhook("bench", json!({"updateConfig": {"maxUnavailable": limit}, "packages": objects::rebooting()}))
-            .to_string(),
-    )?;
-    for &nodes in sizes {
-        let pods = nodes * PODS_EACH;
-        let budget = |i| {
-            with(
-                objects::disruption_budget(&format!("app-{i}"), REPLICAS - 3),
-                json!({"metadata": {"namespace": "shop"}, "status": {"disruptionsAllowed": 3}}),
-            )
-        };
-        let items = (0..nodes)
-            .map(objects::node)
-            .chain((0..pods).map(|i| pod(i, nodes)))
-            .chain((0..pods / REPLICAS).map(budget));
-        let mut file = BufWriter::new(File::create(&snapshot)?);
-        for (i, item) in items.enumerate() {
-            write!(file, "{}{item}", if i == 0 { r#"{"apiVersion":"v1","kind":"List","items":["# } else { ",\n" })?;
-        }
-        file.write_all(b"]}")?;
-        file.flush()?;
-
-        let began = Instant::now();
-        let mut command = Command::new(refit);
-        let plan = Process::start(
-            command.arg("plan").arg("-f").arg(&manifest).arg("--snapshot").arg(&snapshot),
-            &dir.path().join(nodes.to_string()),
-        )?;
-        let mut peak = 0.0;
-        while !plan.has_exited() {
-            peak = plan.peak_mib().unwrap_or(peak);
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        let (seconds, size) = (began.elapsed().as_secs_f64(), snapshot.metadata()?.len() >> 20);
-        println!("{nodes} nodes, {pods} pods, {size} MiB of JSON: {seconds:.2} s, {peak:.0} MiB at the peak");
-        println!("  {}", plan.log().lines().next().context("the plan printed nothing")?);
+/// Each workload has a budget that allows a tenth of it to be away.
+fn write_snapshot(path: &Path, nodes: usize, layout: Layout) -> Result<()> {
+    let (pods, replicas) = (nodes * PODS_EACH, layout.replicas(nodes));
+    let budget = |i| {
+        with(
+            objects::disruption_budget(&format!("app-{i}"), replicas - replicas / 10),
+            json!({"metadata": {"namespace": "shop"}, "status": {"disruptionsAllowed": replicas / 10}}),
+        )
+    };
+    let items = (0..nodes).map(objects::node).chain((0..pods).map(|i| pod(i, nodes, layout)));
+    let mut file = BufWriter::new(File::create(path)?);
+    for (i, item) in items.chain((0..pods / replicas).map(budget)).enumerate() {
+        write!(file, "{}{item}", if i == 0 { r#"{"apiVersion":"v1","kind":"List","items":["# } else { ",\n" })?;
     }
+    file.write_all(b"]}")?;
+    Ok(file.flush()?)
+}
+
+pub fn run(refit: &Path, arguments: &Arguments) -> Result<()> {
+    let temporary = tempfile::tempdir()?;
+    let dir = arguments.keep.as_deref().unwrap_or(temporary.path());
+    let manifest = dir.join("rollout.json");
+    let limit = arguments.limit.parse::<u32>().map_or(json!(arguments.limit), Value::from);
+    let spec = json!({"updateConfig": {"maxUnavailable": limit}, "packages": objects::rebooting()});
+    fs::write(&manifest, objects::skyhook("bench", spec).to_string())?;
+    for &layout in &arguments.layout {
+        for &nodes in &arguments.nodes {
+            let snapshot = dir.join(format!("{layout:?}-{nodes}.json"));
+            write_snapshot(&snapshot, nodes, layout)?;
+            let size = snapshot.metadata()?.len() >> 20;
+            println!("{layout:?}, {nodes} nodes, {} pods, {size} MiB of JSON", nodes * PODS_EACH);
+            for program in [refit].into_iter().chain(arguments.against.as_deref()) {
+                let log = tempfile::NamedTempFile::new()?;
+                let mut command = Command::new(program);
+                measure(command.arg("plan").arg("-f").arg(&manifest).arg("--snapshot").arg(&snapshot), log.path())?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn measure(command: &Command, log: &Path) -> Result<()> {
+    let (began, plan) = (Instant::now(), Process::start(command, log)?);
+    let mut peak = 0.0;
+    while !plan.has_exited() {
+        peak = plan.peak_mib().unwrap_or(peak);
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    let (seconds, program) = (began.elapsed().as_secs_f64(), command.get_program().display());
+    println!("  {program}: {seconds:.2} s, {peak:.0} MiB at the peak");
+    println!("    {}", plan.log().lines().next().context("the plan printed nothing")?);
     Ok(())
 }

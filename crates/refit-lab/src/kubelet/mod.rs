@@ -56,6 +56,8 @@ pub struct Journal {
     /// The node of each workload pod that was bound, in order.
     pub bindings: Vec<(String, String)>,
     pub stopped_pods: usize,
+    /// For each Job, the places in `cordoned` at which it has lost pods.
+    pub job_stops: BTreeMap<String, BTreeSet<usize>>,
     /// The `app` labels of the pods that were on a node when it was interrupted.
     pub interrupted_apps: BTreeSet<String>,
     /// Those of the workloads that have been left with no pod running, by an eviction or a reboot.
@@ -131,6 +133,10 @@ fn has_finished(pod: &Pod) -> bool {
     }
     let mut main = status.container_statuses.iter().flatten();
     status.phase.as_deref() == Some("Running") && main.any(|container| container.name == "pause")
+}
+
+fn job_of(pod: &Pod) -> Option<&str> {
+    pod.owner_references().iter().find(|owner| owner.kind == "Job").map(|owner| owner.name.as_str())
 }
 
 fn is_failing(pod: &Pod) -> bool {
@@ -238,6 +244,10 @@ impl Kubelet {
         let kubelet = self.clone();
         if terminating && before != Some(true) {
             state.journal.stopped_pods += usize::from(work.is_none());
+            if let Some(job) = job_of(&pod).filter(|_| work.is_none()) {
+                let batch = state.journal.cordoned.len();
+                state.journal.job_stops.entry(job.into()).or_default().insert(batch);
+            }
             tokio::spawn(async move { kubelet.stop(&pod).await });
         } else if before.is_none() && !has_finished(&pod) {
             tokio::spawn(async move { kubelet.run(&pod, work).await });
@@ -268,6 +278,11 @@ impl Kubelet {
     async fn stop(&self, pod: &Pod) {
         if pod.metadata.deletion_grace_period_seconds != Some(0) {
             self.pause().await;
+            // The Job controller may wait for the phase, and holds the pod with a finalizer until then.
+            if job_of(pod).is_some() && !has_finished(pod) {
+                let failed = json!({"status": {"phase": "Failed"}});
+                self.send(Method::PATCH, &(Self::path(pod) + "/status"), "merge-patch+json", &failed).await;
+            }
             let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid()}});
             self.send(Method::DELETE, &Self::path(pod), "json", &options).await;
         }

@@ -1,5 +1,6 @@
 //! Users' files: manifests and snapshots.
 
+mod json_stream;
 pub mod lines;
 pub mod manifest;
 mod slips;

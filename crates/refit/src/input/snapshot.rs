@@ -1,36 +1,45 @@
-//! Reads a saved cluster one object at a time, so that memory follows what is kept and not the file.
+//! Reads a saved cluster a few objects at a time, so that memory follows what is kept and not the file.
 
-use std::fmt;
-use std::io::{BufReader, Cursor, Read};
+use std::collections::BTreeMap;
+use std::io::{Cursor, Read};
 use std::path::Path;
+use std::sync::mpsc::SyncSender;
+use std::thread::ScopedJoinHandle;
 
-use anyhow::{Result, anyhow, ensure};
-use refit_api::{Flavor, Kind};
+use anyhow::{Result, anyhow, bail, ensure};
+use jiff::Timestamp;
 use refit_engine::{Object, Resource};
 use refit_operator::Seeded;
-use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess};
+use serde::de::{self, DeserializeSeed, Deserializer};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
+
+use super::json_stream::JsonStream;
 
 const LARGEST: u64 = 16 << 30;
-/// YAML must fit; JSON that is larger is streamed, which is slower.
-const IN_MEMORY: u64 = 512 << 20;
-
-const QUEUE: usize = 4096;
+/// YAML is read whole.
+const LARGEST_YAML: u64 = 512 << 20;
+/// Enough to tell JSON from YAML.
+const BEGINNING: u64 = 4096;
+/// How many items are parsed side by side, and by how many threads at most.
+const BATCH: usize = 1024;
+const THREADS: usize = 4;
 
 /// What a snapshot holds.
-pub const RESOURCES: [Resource; 9] = [
-    Resource::Node,
-    Resource::Pod,
-    Resource::Budget,
-    Resource::Volume,
-    Resource::Claim,
-    Resource::Namespace,
-    Resource::Deployment,
-    Resource::Custom(Kind::Policy(Flavor::Skyhook)),
-    Resource::Custom(Kind::Policy(Flavor::NodeWright)),
-];
+pub fn resources() -> impl Iterator<Item = Resource> {
+    Resource::all().filter(|resource| *resource != Resource::ConfigMap)
+}
+
+/// Which cluster a snapshot is of, and when. It is the list's `metadata.annotations`.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origin {
+    #[serde(rename = "refit.dev/cluster")]
+    pub cluster: Option<String>,
+    #[serde(rename = "refit.dev/taken")]
+    pub taken: Option<Timestamp>,
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -39,47 +48,50 @@ struct Head {
     kind: String,
 }
 
-struct Reader<'a> {
-    add: &'a mut dyn FnMut(Object),
-    /// The kind of the items of a `PodList` and the like, which do not say it themselves.
-    item_kind: String,
+struct Reader {
+    objects: SyncSender<Vec<Object>>,
+    /// The items that have yet to be parsed.
+    items: Vec<Box<RawValue>>,
     nodes: usize,
+    origin: Origin,
 }
 
-/// Parses on a thread of its own, while this one hands the objects to `add`.
-pub fn read(path: &Path, add: impl FnMut(Object)) -> Result<()> {
-    let (sender, objects) = std::sync::mpsc::sync_channel(QUEUE);
+/// Parses on other threads, while this one hands the objects to `add` in their order.
+pub fn read(path: &Path, add: impl FnMut(Object)) -> Result<Origin> {
+    let (objects, batches) = std::sync::mpsc::sync_channel(2 * THREADS);
     std::thread::scope(|scope| {
-        let parser = scope.spawn(move || parse(path, &mut |object| _ = sender.send(object)));
-        objects.into_iter().for_each(add);
-        parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let parser = scope.spawn(move || parse(path, objects));
+        batches.into_iter().flatten().for_each(add);
+        join(parser)
     })
 }
 
-fn parse(path: &Path, add: &mut dyn FnMut(Object)) -> Result<()> {
-    let mut reader = Reader { add, item_kind: String::new(), nodes: 0 };
-    let mut source = super::open(path, LARGEST)?;
-    let mut bytes = Vec::with_capacity(path.metadata().map_or(0, |file| file.len().min(IN_MEMORY) as usize + 1));
-    source.by_ref().take(IN_MEMORY + 1).read_to_end(&mut bytes)?;
+fn join<T>(thread: ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn parse(path: &Path, objects: SyncSender<Vec<Object>>) -> Result<Origin> {
+    let mut reader = Reader { objects, items: Vec::new(), nodes: 0, origin: Origin::default() };
+    let (mut source, mut bytes) = (super::open(path, LARGEST)?, Vec::new());
+    source.by_ref().take(BEGINNING).read_to_end(&mut bytes)?;
     let start: Vec<_> = bytes.iter().filter(|byte| !byte.is_ascii_whitespace()).take(2).collect();
-    if !matches!(start[..], [b'{', b'"'] | [b'[', b'{']) {
-        let text = super::text(bytes, IN_MEMORY).map_err(|error| anyhow!("{error}, as YAML; JSON may be larger"))?;
+    if matches!(start[..], [b'{', b'"'] | [b'[', b'{']) {
+        reader.documents(&mut JsonStream::new(Cursor::new(bytes).chain(source)))?;
+    } else {
+        source.take(LARGEST_YAML).read_to_end(&mut bytes)?;
+        let text = super::text(bytes, LARGEST_YAML).map_err(|error| anyhow!("{error}, as YAML; JSON may be larger"))?;
         let documents: Vec<Yaml> =
             serde_saphyr::from_str_multiple_with_options(&text, super::yaml_options(text.len()))?;
         drop(text);
         for document in documents {
-            reader.values(&mut serde_json::Deserializer::from_str(&serde_json::to_string(&document)?))?;
+            reader.documents(&mut JsonStream::new(&serde_json::to_vec(&document)?[..]))?;
         }
-    } else if bytes.len() as u64 <= IN_MEMORY {
-        reader.values(&mut serde_json::Deserializer::from_str(&super::text(bytes, IN_MEMORY)?))?;
-    } else {
-        reader.values(&mut serde_json::Deserializer::from_reader(BufReader::new(Cursor::new(bytes).chain(source))))?;
     }
     ensure!(
         reader.nodes > 0,
         "holds no Node; save it with refit snapshot, or kubectl get nodes,pods,pdb,pv,pvc,ns -A -o json"
     );
-    Ok(())
+    Ok(reader.origin)
 }
 
 /// A YAML document, with each item turned into compact JSON as it is read.
@@ -105,30 +117,84 @@ impl<'de> Deserialize<'de> for Compact {
     }
 }
 
-impl Reader<'_> {
-    fn values<'de, R: serde_json::de::Read<'de>>(&mut self, json: &mut serde_json::Deserializer<R>) -> Result<()> {
-        while json.end().is_err() {
-            (&mut *self).deserialize(&mut *json)?;
+impl Reader {
+    fn documents(&mut self, json: &mut JsonStream<impl Read>) -> Result<()> {
+        while json.peek()?.is_some() {
+            match json.peek()? {
+                Some(b'{') => self.list_or_object(json)?,
+                _ => self.items(json, "")?,
+            }
+            self.parse_items("")?;
         }
         Ok(())
     }
 
-    fn object(&mut self, json: &str) -> Result<(), String> {
-        let head: Head = serde_json::from_str(json).map_err(|_| "an item is not a Kubernetes object")?;
-        let kind = if head.kind.is_empty() { &self.item_kind } else { &head.kind };
-        let group = head.api_version.rsplit_once('/').map_or("", |(group, _)| group);
-        let is_it = |resource: &&Resource| {
-            resource.names()[2] == kind && (resource.names()[0] == group || head.api_version.is_empty())
-        };
-        let Some(&resource) = RESOURCES.iter().find(is_it) else { return Ok(()) };
-        let object = resource.read(json).or_else(|_| read_leniently(resource, json))?;
-        if object.key.is_empty() || object.key.ends_with('/') {
-            return Err(format!("a {kind} has no metadata.name"));
+    fn list_or_object(&mut self, json: &mut JsonStream<impl Read>) -> Result<()> {
+        let (mut fields, mut is_list) = (BTreeMap::<String, Value>::new(), false);
+        json.parts(*b"{}", |json| {
+            let key: String = json.value()?;
+            json.expect(b':')?;
+            if key != "items" {
+                return json.value().map(|value| _ = fields.insert(key, value));
+            }
+            is_list = true;
+            let kind = fields.get("kind").and_then(Value::as_str).unwrap_or_default();
+            self.items(json, kind.trim_end_matches("List"))
+        })?;
+        match fields.get("metadata").filter(|_| is_list) {
+            Some(metadata) => self.origin = Origin::deserialize(&metadata["annotations"]).unwrap_or_default(),
+            None => self.items.push(serde_json::value::to_raw_value(&fields)?),
         }
-        self.nodes += usize::from(resource == Resource::Node);
-        (self.add)(object);
         Ok(())
     }
+
+    /// `kind` is that of the items of a `PodList` and the like, which do not say it themselves.
+    fn items(&mut self, json: &mut JsonStream<impl Read>, kind: &str) -> Result<()> {
+        if json.peek()? != Some(b'[') {
+            ensure!(json.value::<Value>()?.is_null(), "expected a Kubernetes object or a list of them");
+            return Ok(());
+        }
+        json.parts(*b"[]", |json| {
+            self.items.push(json.value()?);
+            if self.items.len() < BATCH { Ok(()) } else { self.parse_items(kind) }
+        })?;
+        self.parse_items(kind)
+    }
+
+    fn parse_items(&mut self, kind: &str) -> Result<()> {
+        let parse = |items: &[Box<RawValue>]| -> Result<Vec<_>> {
+            items.iter().filter_map(|item| object(item.get(), kind).transpose()).collect()
+        };
+        let items = std::mem::take(&mut self.items);
+        let mut shares = items.chunks(BATCH / THREADS);
+        let batches: Vec<_> = std::thread::scope(|scope| {
+            let own = shares.next();
+            let threads: Vec<_> = shares.map(|share| scope.spawn(|| parse(share))).collect();
+            own.map(parse).into_iter().chain(threads.into_iter().map(join)).collect()
+        });
+        for objects in batches {
+            let objects = objects?;
+            self.nodes += objects.iter().filter(|object| object.resource == Resource::Node).count();
+            self.objects.send(objects)?;
+        }
+        Ok(())
+    }
+}
+
+/// `None` for a kind that a plan does not read.
+fn object(json: &str, usual_kind: &str) -> Result<Option<Object>> {
+    let head: Head = serde_json::from_str(json).map_err(|_| anyhow!("an item is not a Kubernetes object"))?;
+    let kind = if head.kind.is_empty() { usual_kind } else { &head.kind };
+    let group = head.api_version.rsplit_once('/').map_or("", |(group, _)| group);
+    let is_it = |resource: &Resource| {
+        resource.names()[2] == kind && (resource.names()[0] == group || head.api_version.is_empty())
+    };
+    let Some(resource) = resources().find(is_it) else { return Ok(None) };
+    let object = resource.read(json).or_else(|_| read_leniently(resource, json)).map_err(|cause| anyhow!(cause))?;
+    if object.key.is_empty() || object.key.ends_with('/') {
+        bail!("a {kind} has no metadata.name");
+    }
+    Ok(Some(object))
 }
 
 /// Takes a null as a field that is left out, and names the field that is still wrong.
@@ -145,46 +211,4 @@ fn read_leniently(resource: Resource, json: &str) -> Result<Object, String> {
     let mut track = serde_path_to_error::Track::new();
     let result = resource.deserialize(serde_path_to_error::Deserializer::new(&value, &mut track));
     result.map_err(|error| format!("{} {}: {}: {error}", resource.names()[2], value["metadata"]["name"], track.path()))
-}
-
-impl<'de> DeserializeSeed<'de> for &mut Reader<'_> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<(), D::Error> {
-        from.deserialize_any(self)
-    }
-}
-
-impl<'de> de::Visitor<'de> for &mut Reader<'_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a Kubernetes object or a list of them")
-    }
-
-    fn visit_unit<E: de::Error>(self) -> Result<(), E> {
-        Ok(())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        while let Some(item) = items.next_element::<Box<RawValue>>()? {
-            self.object(item.get()).map_err(de::Error::custom)?;
-        }
-        Ok(())
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
-        let mut object = Map::new();
-        while let Some(key) = fields.next_key::<String>()? {
-            if key == "items" {
-                let list = object.get("kind").and_then(Value::as_str).unwrap_or_default();
-                self.item_kind = list.trim_end_matches("List").into();
-                fields.next_value_seed(&mut *self)?;
-                self.item_kind.clear();
-            } else {
-                object.insert(key, fields.next_value()?);
-            }
-        }
-        self.object(&Value::Object(object).to_string()).map_err(de::Error::custom)
-    }
 }

@@ -4,3 +4,4 @@ pub mod map;
 pub mod page;
 pub mod plan;
 pub mod status;
+mod timeline;

@@ -3,71 +3,73 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use refit_engine::plan::{Batch, Finding, Plan};
+use refit_engine::plan::{Finding, Plan};
 use refit_engine::some_of;
-use refit_placement::Resources;
 use serde_json::{Value, json};
 
-use super::plan::{grouped, shortfall, summary};
+use super::plan::{difference, fate, grouped, outlook, shortfall, summary, time, worst_first};
+use super::timeline::Timeline;
+use crate::input::snapshot::Origin;
 
-/// The timeline's columns; the engine measures spare room for as many batches.
-const COLUMNS: usize = 200;
-const ROWS: usize = 500;
-const ROWS_OF_A_REASON: usize = 100;
+/// The page is for reading and printing. The JSON has everything.
+const ROWS: usize = 200;
+const ROWS_OF_A_REASON: usize = 20;
+const NODES_OF_A_BATCH: usize = 12;
 
 fn findings(findings: &[Finding]) -> Value {
     let mut rows = Vec::new();
     for (reason, messages) in grouped(findings) {
         let more = messages.len().saturating_sub(ROWS_OF_A_REASON);
         for (message, subjects) in messages.into_iter().take(ROWS_OF_A_REASON) {
-            rows.push(json!({"reason": reason, "message": message, "subjects": some_of(subjects, 20)}));
+            rows.push(json!({"reason": reason, "message": message, "subjects": some_of(subjects, 6)}));
         }
         rows.extend((more > 0).then(|| json!({"reason": reason, "message": format!("and {more} more")})));
     }
     rows.into()
 }
 
-fn spare_row(batches: &[Batch], name: &str) -> Value {
-    let amount = |batch: &Batch| batch.spare.get(name).copied();
-    let most = batches.iter().filter_map(amount).max().unwrap_or(0).max(1);
-    let cells = batches.iter().map(|batch| match amount(batch) {
-        Some(amount) => json!({
-            "text": Resources::show(name, amount.into()), "percent": i128::from(amount) * 100 / i128::from(most),
-            "none": amount == 0,
-        }),
-        None => json!({"text": "", "percent": 0}),
-    });
-    json!({"name": name, "cells": cells.collect::<Value>()})
+/// The first rows, and how many more there are.
+fn table(rows: impl Iterator<Item = Value>) -> Value {
+    let mut rows = rows.fuse();
+    json!({"rows": rows.by_ref().take(ROWS).collect::<Value>(), "more": rows.count()})
 }
 
-pub fn render(plan: &Plan) -> Result<String> {
-    let batches = &plan.batches[..plan.batches.len().min(COLUMNS)];
-    let blocked: BTreeSet<_> = plan.blockers.iter().filter_map(|blocker| blocker.node.as_ref()).collect();
-    let zones: BTreeSet<_> = batches.iter().flat_map(|batch| batch.zones.keys()).collect();
-    let zones = zones.into_iter().take(ROWS).map(
-        |zone| json!({"name": zone, "cells": batches.iter().map(|b| json!(b.zones.get(zone))).collect::<Value>()}),
-    );
-    let resources: BTreeSet<_> = batches.iter().flat_map(|batch| batch.spare.keys()).collect();
-    let resources =
-        resources.into_iter().filter(|name| ["cpu", "memory"].contains(&name.as_str()) || name.contains('/'));
-    let listed = plan.batches.iter().map(|batch| {
+pub fn render(plan: &Plan, origin: &Origin) -> Result<String> {
+    let batches = plan.batches.iter().map(|batch| {
         json!({
-            "rollout": batch.rollout, "nodes": batch.nodes, "holds": batch.holds,
-            "blocked": batch.nodes.iter().any(|n| blocked.contains(n)),
+            "rollout": batch.rollout, "count": batch.nodes.len(), "nodes": some_of(&batch.nodes, NODES_OF_A_BATCH),
+            "holds": batch.holds, "starts": batch.starts.map(time),
         })
     });
+    let changes = plan.changes.iter().map(|change| json!({"of": change, "difference": difference(change)}));
+    let jobs = worst_first(&plan.jobs).map(|job| json!({"of": job, "fate": fate(job)}));
+    let mut namespaces: Vec<_> = plan.namespaces.iter().collect();
+    namespaces.sort_by_key(|namespace| std::cmp::Reverse((namespace.stranded, namespace.evictions)));
+    let namespaces = namespaces.into_iter().map(|namespace| {
+        let prefix = format!("{}/", namespace.namespace);
+        let jobs = plan.jobs.iter().filter(|job| job.job.starts_with(&prefix));
+        let restarts: usize = jobs.clone().filter(|job| !job.fails).map(|job| job.restarts).sum();
+        json!({"of": namespace, "restarts": restarts, "failures": jobs.filter(|job| job.fails).count()})
+    });
+    let rollouts: BTreeSet<_> = plan.changes.iter().map(|change| &change.rollout).collect();
     let context = json!({
-        "title": some_of(plan.batches.iter().map(|batch| &batch.rollout).collect::<BTreeSet<_>>(), 3),
+        "title": some_of(&rollouts, 3),
+        "has_several_rollouts": rollouts.len() > 1,
+        "cluster": origin.cluster,
+        "taken": origin.taken.map(time),
+        "made": time(jiff::Timestamp::now()),
         "summary": summary(plan),
+        "outlook": outlook(plan),
         "advice": plan.advice,
         "blockers": findings(&plan.blockers),
         "warnings": findings(&plan.warnings),
         "skipped": findings(&plan.skipped),
         "shortfall": shortfall(plan),
-        "batches": listed.collect::<Value>(),
-        "columns": batches.len(),
-        "zones": zones.collect::<Value>(),
-        "spare": resources.map(|name| spare_row(batches, name)).collect::<Value>(),
+        "changes": table(changes),
+        "jobs": table(jobs),
+        "namespaces": table(namespaces),
+        "timeline": Timeline::of(plan),
+        "batches": table(batches),
         "moves": plan.moves[..plan.moves.len().min(ROWS)],
         "move_count": plan.moves.len(),
     });

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use refit_engine::plan::{Finding, Plan};
+use jiff::Timestamp;
+use refit_api::Duration;
+use refit_engine::plan::{Change, Finding, Job, Plan};
 use refit_engine::some_of;
 
 use crate::output::{counted, plain};
@@ -17,6 +19,48 @@ pub fn summary(plan: &Plan) -> String {
         counted(plan.warnings.len(), "warning"),
     ];
     format!("{nodes} in {batches}, {} skipped; {moves}; {blockers}, {warnings}", plan.skipped.len())
+}
+
+pub fn time(time: Timestamp) -> String {
+    time.strftime("%a %Y-%m-%d %H:%M UTC").to_string()
+}
+
+/// When it is over, and how fast it could safely go.
+pub fn outlook(plan: &Plan) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let (Some(seconds), Some(end), Some(each)) = (plan.seconds, plan.finishes, plan.seconds_per_node) {
+        let windows = plan.windows.map(|count| format!(" in {}", counted(count, "window"))).unwrap_or_default();
+        let (all, each) = (Duration::from_secs(seconds), Duration::from_secs(each));
+        lines.push(format!("It takes {all}{windows} at {each} a node, and finishes {}.", time(end)));
+    } else if !plan.batches.is_empty() {
+        lines.push("For times, say how long a node takes: --node-time 10m.".into());
+    }
+    lines.extend(
+        plan.largest_limit.map(|limit| format!("The largest limit with no blocker is {}.", counted(limit, "node"))),
+    );
+    lines
+}
+
+/// Such as `2 nodes from 1.0.0, 1 node new`.
+pub fn difference(change: &Change) -> String {
+    let parts: Vec<_> =
+        change.nodes.iter().map(|(what, nodes)| format!("{} {what}", counted(*nodes, "node"))).collect();
+    parts.join(", ")
+}
+
+pub fn worst_first(jobs: &[Job]) -> impl Iterator<Item = &Job> {
+    let mut jobs: Vec<_> = jobs.iter().collect();
+    jobs.sort_by_key(|job| std::cmp::Reverse((job.fails, job.restarts)));
+    jobs.into_iter()
+}
+
+pub fn fate(job: &Job) -> String {
+    match job.restarts {
+        _ if job.fails => "fails".into(),
+        0 => "is waited for".into(),
+        1 => "restarts once".into(),
+        times => format!("restarts {times} times"),
+    }
 }
 
 /// A skipped node that is not finished is no blocker, as the others go on. But the rollout goes on waiting for it.
@@ -59,7 +103,8 @@ pub fn lines(plan: &Plan, everything: bool) -> Vec<String> {
     let batches = plan.batches.iter().zip(1..).flat_map(|(batch, number)| {
         let holds = batch.holds.iter().map(|hold| format!("     waits, {}: {}", hold.reason, hold.message));
         let of = if several { format!("{}: ", batch.rollout) } else { String::new() };
-        [format!("{number:>3}  {of}{}", some_of(&batch.nodes, most(6)))].into_iter().chain(holds)
+        let starts = batch.starts.map(|start| time(start) + "  ").unwrap_or_default();
+        [format!("{number:>3}  {starts}{of}{}", some_of(&batch.nodes, most(6)))].into_iter().chain(holds)
     });
     let moves =
         plan.moves.iter().take(most(21)).map(|m| format!("{}: {} -> {} (batch {})", m.pod, m.from, m.to, m.batch));
@@ -67,15 +112,23 @@ pub fn lines(plan: &Plan, everything: bool) -> Vec<String> {
     if plan.moves.len() > most(21) {
         moves[20] = format!("... and {} more (-v shows all)", plan.moves.len() - 20);
     }
+    let changes = plan.changes.iter().filter(|change| !change.nodes.is_empty()).map(|change| {
+        let interrupt = change.interrupt.as_ref().map(|it| format!("; interrupt: {}", it.kind)).unwrap_or_default();
+        format!("{} {}: {}{interrupt}", change.package, change.version, difference(change))
+    });
+    let jobs =
+        worst_first(&plan.jobs).map(|job| format!("{} on {} {}", job.job, counted(job.nodes, "node"), fate(job)));
     let sections = [
         ("Blockers", findings(&plan.blockers)),
         ("What would clear them", plan.advice.clone()),
+        ("Changes", cut(changes.collect(), 6)),
+        ("Jobs", cut(jobs.collect(), 8)),
         ("Batches", cut(batches.collect(), 24)),
         ("Moves", moves),
         ("Skipped", [findings(&plan.skipped), Vec::from_iter(shortfall(plan))].concat()),
         ("Warnings", findings(&plan.warnings)),
     ];
-    let mut lines = vec![summary(plan)];
+    let mut lines = [vec![summary(plan)], outlook(plan)].concat();
     for (title, section) in sections.into_iter().filter(|(_, section)| !section.is_empty()) {
         lines.push(format!("\n{}", console::style(title).bold()));
         lines.extend(section.iter().map(|line| format!("  {}", plain(line))));

@@ -3,7 +3,7 @@
 use console::style;
 use jiff::Timestamp;
 use refit_api::{CompartmentStatus, Duration, Progress, Reason, Status, Unavailable, Wait};
-use refit_engine::some_of;
+use refit_engine::{Timetable, some_of};
 
 use crate::cluster::Rollout;
 use crate::output::{counted, plain};
@@ -18,7 +18,7 @@ fn roughly(seconds: i64) -> Duration {
     Duration::from_secs(if seconds < 120 { seconds } else { seconds / 60 * 60 })
 }
 
-/// As many rounds as the slowest compartment needs at its ceiling, each as long as a node takes.
+/// By the plan's timetable, with as many batches as the slowest compartment needs at its ceiling.
 fn time_left(rollout: &Rollout) -> Option<Duration> {
     let status = &rollout.status;
     let cap = status.unavailable.as_ref().map_or(usize::MAX, |unavailable| unavailable.limit);
@@ -26,9 +26,12 @@ fn time_left(rollout: &Rollout) -> Option<Duration> {
         .compartment_statuses
         .values()
         .map(|c| c.matched.saturating_sub(c.completed).div_ceil(c.ceiling.min(cap).max(1)));
-    let soak = rollout.spec.gates.as_ref().and_then(|gates| gates.soak).map_or(0, Duration::secs);
-    let rounds = rounds.max().filter(|rounds| *rounds > 0 && status.seconds_per_node > 0)? as i64;
-    Some(roughly(rounds * status.seconds_per_node + (rounds - 1) * soak))
+    let rounds = rounds.max().filter(|rounds| *rounds > 0 && status.seconds_per_node > 0)?;
+    let calendar = rollout.spec.schedule.as_ref().and_then(|schedule| schedule.calendar().ok());
+    let timetable = Timetable::new(&rollout.spec, calendar.as_ref(), Duration::from_secs(status.seconds_per_node));
+    let is_under_way = status.compartment_statuses.values().any(|compartment| compartment.in_progress > 0);
+    let now = Timestamp::now();
+    Some(roughly(timetable.finish(now, rounds, is_under_way)?.duration_since(now).as_secs()))
 }
 
 fn fault(status: &Status) -> Option<String> {

@@ -19,7 +19,7 @@ const CLUSTERS: u64 = 12;
 const PODS_EACH: usize = 35;
 const NAMESPACES: [&str; 2] = ["default", "skyhook"];
 
-fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
+pub fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())].clone()
 }
 
@@ -72,7 +72,11 @@ fn random_pod(rng: &mut Rng, name: &str) -> Value {
                 rng,
                 &[json!({}), json!({}), json!({"namespaces": ["skyhook"]}), json!({"namespaceSelector": {}})],
             );
-            with(scope, json!({"labelSelector": selector(rng), "topologyKey": pick(rng, &[ZONE, HOST])}))
+            let keys = pick(
+                rng,
+                &[json!({}), json!({}), json!({"matchLabelKeys": ["track"]}), json!({"mismatchLabelKeys": ["track"]})],
+            );
+            with(with(scope, keys), json!({"labelSelector": selector(rng), "topologyKey": pick(rng, &[ZONE, HOST])}))
         };
         json!({
             "requiredDuringSchedulingIgnoredDuringExecution":
@@ -137,6 +141,7 @@ fn random_pod(rng: &mut Rng, name: &str) -> Value {
         },
         "spec": {
             "containers": [main], "initContainers": maybe(4, inits), "terminationGracePeriodSeconds": 0,
+            "resources": maybe(8, json!({"requests": {"cpu": "2500m"}})),
             "nodeSelector": maybe(10, json!({ZONE: "a"})), "tolerations": maybe(2, json!([toleration])),
             "affinity": {
                 "nodeAffinity": maybe(2, json!({"requiredDuringSchedulingIgnoredDuringExecution": {
@@ -189,13 +194,17 @@ fn read<W: DeserializeOwned, T: From<W>>(lab: &Lab, plural: &str) -> Vec<T> {
 }
 
 /// The node that the scheduler binds the pod to. A pod that it refuses is deleted.
-fn schedule(lab: &Lab, pod: &Value) -> Result<Option<String>> {
+pub fn schedule(lab: &Lab, pod: &Value) -> Result<Option<String>> {
     let path = Client::path_of(pod);
     loop {
         let stored = lab.get(&path);
+        // Any other verdict is on a claim that the scheduler has yet to see.
+        let verdict = &stored["status"]["conditions"][0];
+        let is_refused =
+            verdict["status"] == "False" && !verdict["message"].to_string().contains("could not find ResourceClaim");
         match stored["spec"]["nodeName"].as_str() {
             Some(node) => return Ok(Some(node.into())),
-            None if stored["status"]["conditions"][0]["status"] == "False" => return lab.delete(&path).map(|()| None),
+            None if is_refused => return lab.delete(&path).map(|()| None),
             None => std::thread::sleep(Duration::from_millis(5)),
         }
     }

@@ -29,4 +29,8 @@ impl Constraint for Budget {
         let limit = format!("the budget of {}", ceiling(situation, compartment).unwrap_or_default());
         used_up(Reason::Budget, limit, situation.others(counts))
     }
+
+    fn limit(&self, situation: &Situation, compartment: usize) -> Option<usize> {
+        ceiling(situation, compartment)
+    }
 }

@@ -37,6 +37,10 @@ pub(crate) trait Constraint {
     fn check(&self, situation: &Situation, candidate: &Candidate) -> Verdict;
     /// Why a candidate that [`Self::check`] has refused must wait.
     fn explain(&self, situation: &Situation, candidate: &Candidate) -> Wait;
+    /// How many of the compartment's nodes it lets start together, when no other node is out.
+    fn limit(&self, _situation: &Situation, _compartment: usize) -> Option<usize> {
+        None
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

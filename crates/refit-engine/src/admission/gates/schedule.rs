@@ -6,8 +6,8 @@ use super::{Closed, Facts, Next};
 use crate::wait::Wait;
 
 pub(in crate::admission) fn check(facts: &Facts) -> Option<Closed> {
-    let needed = Duration::from_secs(facts.account.seconds_per_node());
-    let (reason, why, opening) = match facts.pool.rollout.calendar.as_ref()?.opening(facts.clock.now, needed) {
+    let needed = facts.pool.node_time.unwrap_or_else(|| Duration::from_secs(facts.account.seconds_per_node()));
+    let (reason, why, opening) = match facts.pool.rollout.timetable(needed).opening(facts.clock.now) {
         Opening::Open => return None,
         Opening::Frozen(next) => (Reason::Freeze, "a freeze is in force".into(), next),
         Opening::Shut(next) => (Reason::OutsideWindow, "no window is open".into(), next),

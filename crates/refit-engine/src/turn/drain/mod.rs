@@ -101,7 +101,7 @@ fn quorum_wait(facts: &Facts) -> Option<Wait> {
 }
 
 /// The pods that match `podNonInterruptLabels`, by name.
-fn protected_pods<'a>(facts: &Facts<'a>) -> Vec<&'a str> {
+pub(super) fn protected_pods<'a>(facts: &Facts<'a>) -> Vec<&'a str> {
     let (view, node) = (facts.view, &facts.node.name);
     let pods = view.cluster.pods_on(node).iter().filter(|pod| facts.rollout.protects(pod));
     let mut keys: Vec<_> = pods.map(|pod| pod.key.as_str()).collect();

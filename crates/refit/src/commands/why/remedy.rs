@@ -87,6 +87,7 @@ impl Situation<'_> {
             Reason::EvictionRefused => "have the webhook or policy allow the eviction, or delete the pod".into(),
             Reason::NonInterruptPod => format!("let the pod end, or pass the node over: refit node ignore {node}"),
             Reason::UnmanagedPod | Reason::EmptyDirData => edit("delete the pod, or allow its eviction in drainConfig"),
+            Reason::LocalVolume => edit("mend that replica, or set drainConfig.placement to Ignore"),
             Reason::NoPlacement => edit("add room, or set drainConfig.placement to Prefer"),
             Reason::ApprovalRequired => format!("refit approve {name}"),
             Reason::Soak | Reason::NodeConditionGate | Reason::Batch if let Some(at) = message.find("refit retry") => {

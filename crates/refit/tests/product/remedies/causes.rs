@@ -26,6 +26,7 @@ pub fn bring_about_and_clear(scene: &Scene) -> Result<()> {
         | UnmanagedPod
         | EmptyDirData
         | NoPlacement
+        | LocalVolume
         | LoadBalancerWait
         | DrainRule
         | Surge
@@ -162,6 +163,15 @@ fn in_a_drain(scene: &Scene) -> Result<()> {
             scene.add_pod(json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": scene.node(0)}}}))?;
             drain(json!({"placement": "Require"}))?;
             scene.why(0)?.edit("placement to Prefer", redrain(json!({"placement": "Prefer"})))
+        }
+        LocalVolume => {
+            scene.lab.create_all(objects::local_volume(&scene.name(), &scene.node(0)))?;
+            let volume = json!({"name": "data", "persistentVolumeClaim": {"claimName": scene.name()}});
+            scene.add_pod(json!({"spec": {"volumes": [volume]}}))?;
+            let fellow = json!({"metadata": {"name": scene.name() + "-down"}, "spec": {"nodeName": null}});
+            scene.lab.create(&with(scene.pod(), fellow))?;
+            drain(json!({}))?;
+            scene.why(0)?.edit("placement to Ignore", redrain(json!({"placement": "Ignore"})))
         }
         LoadBalancerWait => {
             drain(json!({"loadBalancerWait": "1h"}))?;

@@ -79,13 +79,17 @@ impl Scene<'_> {
         self.lab.until_status(&self.rollout(json!({})), holds).map(drop)
     }
 
-    /// A running pod of a ReplicaSet on the first node, with the scene's name as its label `app`.
-    pub fn add_pod(&self, more: Value) -> Result<Value> {
+    /// A pod of a ReplicaSet on the first node, with the scene's name as its label `app`.
+    pub fn pod(&self) -> Value {
         let owner = json!({
             "apiVersion": "apps/v1", "kind": "ReplicaSet", "name": self.name() + "-1", "uid": "1", "controller": true,
         });
-        let pod = with(objects::pod(&self.name(), &self.node(0)), json!({"metadata": {"ownerReferences": [owner]}}));
-        let pod = self.lab.create(&with(pod, more))?;
+        with(objects::pod(&self.name(), &self.node(0)), json!({"metadata": {"ownerReferences": [owner]}}))
+    }
+
+    /// Returns once that pod runs.
+    pub fn add_pod(&self, more: Value) -> Result<Value> {
+        let pod = self.lab.create(&with(self.pod(), more))?;
         self.lab.until("the pod runs", || self.lab.get(&Client::path_of(&pod))["status"]["phase"] == "Running")?;
         Ok(pod)
     }

@@ -1,6 +1,10 @@
 //! Drains tried on small clusters. The filters themselves are held against the real scheduler
 //! in the `refit` crate's tests.
 
+mod devices;
+mod indexes;
+mod jobs;
+
 use refit_placement::{Cluster, DrainRules, EvictionHold, Forecast, Pod, Treatment, wire};
 use serde_json::{Value, from_value, json};
 
@@ -40,6 +44,26 @@ fn cluster(gpus: &[u32], pods: impl IntoIterator<Item = Value>) -> Cluster {
         cluster.set_pod(&pod.key.clone(), Some(pod));
     }
     cluster
+}
+
+/// Where the pods of the drained nodes go, as `pod>node`, `pod stranded` or `pod?`.
+fn fates(cluster: &mut Cluster, nodes: &[&str]) -> Vec<String> {
+    let mut forecast = Forecast::new(cluster);
+    nodes.iter().for_each(|node| forecast.cordon(node));
+    let mut fates = Vec::new();
+    for drain in nodes.iter().map(|node| forecast.drain(node, &RULES)) {
+        fates.extend(drain.moves.iter().map(|moved| format!("{}>{}", moved.pod.name(), moved.to)));
+        fates.extend(drain.stranded.iter().map(|stranded| format!("{} stranded", stranded.pod.name())));
+        fates.extend(drain.unpredictable.iter().map(|(pod, _)| format!("{}?", pod.name())));
+    }
+    fates.sort();
+    fates
+}
+
+fn relabel(cluster: &mut Cluster, node: &str, key: &str, value: &str) {
+    let mut changed = refit_placement::Node::clone(cluster.node(node).unwrap());
+    changed.labels.insert(key.into(), value.into());
+    cluster.set_node(node, Some(changed));
 }
 
 fn trainer(name: &str, node: &str) -> Value {

@@ -1,0 +1,126 @@
+//! Keeps the replicas of one workload in different batches.
+//!
+//! For most that is a preference. A replica with a local volume is down for as long as its node is, so for those it
+//! is a rule.
+
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashSet};
+use refit_api::Reason;
+use refit_placement::{Allowance, Identity, Pod};
+
+use crate::admission::room::Room;
+use crate::admission::{Held, Hindsight};
+use crate::wait::{Wait, some_of};
+
+/// For each allowance by its id: how many pods some nodes have, and how many may be away.
+type Shares = HashMap<u64, (usize, usize)>;
+
+#[derive(Default)]
+pub(super) struct Replicas {
+    allowances: HashMap<*const Identity, [Option<Allowance>; 2]>,
+    /// Those of the nodes that are out. They are counted when first needed.
+    taken: Option<Shares>,
+    /// For each controller with local volumes, its replicas that are down or about to be.
+    away: HashMap<u64, BTreeMap<String, String>>,
+}
+
+impl Replicas {
+    /// Whether the nodes would add to those that are out more replicas than a budget allows, or the last ones.
+    pub fn would_crowd(&mut self, room: &Room, held: &Held, nodes: &[&str]) -> bool {
+        if nodes.is_empty() || held.is_empty() {
+            return false;
+        }
+        let shares = self.shares(room, nodes.iter().copied());
+        if self.taken.is_none() {
+            self.taken = Some(self.shares(room, held.keys().map(String::as_str)));
+        }
+        let taken = |id| self.taken.as_ref()?.get(id).map(|(pods, _)| pods);
+        shares.iter().any(|(id, (pods, allowed))| taken(id).is_some_and(|taken| taken + pods > *allowed))
+    }
+
+    /// Those of the nodes that have a workload which must give up replicas in each of the batches that are left.
+    pub fn urgent_nodes<'n>(&mut self, room: &Room, nodes: &[&'n str], batches: usize) -> HashSet<&'n str> {
+        let mut shares = self.shares(room, nodes.iter().copied());
+        shares.retain(|_, (pods, allowed)| pods.div_ceil(*allowed) >= batches.max(2));
+        let is_urgent = |node: &&str| self.shares(room, [*node].into_iter()).keys().any(|id| shares.contains_key(id));
+        if shares.is_empty() { HashSet::default() } else { nodes.iter().copied().filter(is_urgent).collect() }
+    }
+
+    /// Must be told of nodes before they are admitted.
+    pub fn take(&mut self, room: &Room, hindsight: &mut Hindsight, nodes: &[&str]) {
+        if let Some(mut taken) = self.taken.take() {
+            for (id, (pods, allowed)) in self.shares(room, nodes.iter().copied()) {
+                taken.entry(id).or_insert((0, allowed)).0 += pods;
+            }
+            self.taken = Some(taken);
+        }
+        for node in nodes {
+            for (id, pod) in local_replicas(room, node) {
+                hindsight.local_replicas.entry(node.to_string()).or_default().push((id, pod.key.clone()));
+                self.away.entry(id).and_modify(|away| _ = away.insert(pod.key.clone(), node.to_string()));
+            }
+        }
+    }
+
+    /// One replica with a local volume is away at a time, or as many as its budget allows.
+    pub fn wait_for_local_replicas(
+        &mut self,
+        room: &Room,
+        held: &Held,
+        hindsight: &Hindsight,
+        nodes: &[&str],
+    ) -> Option<Wait> {
+        let own: Vec<_> =
+            nodes.iter().flat_map(|node| local_replicas(room, node)).filter(|(_, pod)| pod.ready).collect();
+        own.iter().find_map(|(id, pod)| {
+            let away = self.away.entry(*id).or_insert_with(|| away(room, held, hindsight, *id, pod));
+            let others: Vec<_> =
+                away.iter().filter(|(_, node)| !nodes.contains(&node.as_str())).map(|(key, _)| key).collect();
+            let allowed = room.cluster().budget_allowance(pod).map_or(1, |allowance| allowance.pods);
+            let leaving = own.iter().filter(|(other, _)| other == id).count();
+            (!others.is_empty() && others.len() + leaving > allowed).then(|| {
+                let others = some_of(others, 3);
+                Wait::new(
+                    Reason::LocalVolume,
+                    format!("pod {} has a local volume, and goes once {others} is back", pod.key),
+                )
+            })
+        })
+    }
+
+    /// A job's pods are meant to go together, so they are not counted.
+    fn shares<'n>(&mut self, room: &Room, nodes: impl Iterator<Item = &'n str>) -> Shares {
+        let (cluster, mut shares) = (room.cluster(), Shares::default());
+        let pods = nodes.flat_map(|node| room.pods_on(node));
+        for pod in pods.filter(|pod| pod.is_replaced() && !pod.terminating && pod.job().is_none()) {
+            let allowances = self.allowances.entry(std::sync::Arc::as_ptr(&pod.identity));
+            let allowances =
+                allowances.or_insert_with(|| [cluster.replica_allowance(pod), cluster.budget_allowance(pod)]);
+            for allowance in allowances.iter().flatten() {
+                shares.entry(allowance.id).or_insert((0, allowance.pods)).0 += 1;
+            }
+        }
+        shares
+    }
+}
+
+/// The node's pods that have a local volume, each with the id of its controller.
+fn local_replicas<'r>(room: &'r Room, node: &'r str) -> impl Iterator<Item = (u64, &'r Pod)> {
+    let cluster = room.cluster();
+    let pods = room.pods_on(node).into_iter().filter(|pod| pod.job().is_none() && cluster.has_local_volume(pod));
+    pods.filter_map(|pod| Some((pod.controller_id()?, &**pod)))
+}
+
+/// The fellow replicas that are down or about to be, each with its node.
+fn away(room: &Room, held: &Held, hindsight: &Hindsight, id: u64, pod: &Pod) -> BTreeMap<String, String> {
+    let is_away =
+        |other: &Pod| !other.ready || other.terminating || other.node.is_empty() || held.contains_key(&other.node);
+    let seen = room.cluster().replicas(pod).filter(|other| is_away(other));
+    let mut away: BTreeMap<_, _> = seen.map(|other| (other.key.clone(), other.node.clone())).collect();
+    // Between the end of an evicted pod and the creation of the next, there is none to be seen.
+    for (node, replicas) in &hindsight.local_replicas {
+        away.extend(replicas.iter().filter(|(other, _)| *other == id).map(|(_, key)| (key.clone(), node.clone())));
+    }
+    away
+}

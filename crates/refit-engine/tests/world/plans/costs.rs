@@ -1,0 +1,84 @@
+//! What a plan warns of.
+
+use super::*;
+
+#[test]
+fn a_job_fails_when_its_controller_would_give_it_up() {
+    let rule = |action: &str| json!({"rules": [{"action": action, "onPodConditions": [{"type": "DisruptionTarget"}]}]});
+    let by_code = json!({"rules": [{"action": "Ignore", "onExitCodes": {"operator": "In", "values": [137, 143]}}]});
+    let of_jobset = json!({"ownerReferences": [{"kind": "JobSet", "name": "set", "controller": true}]});
+    let deletes = json!({"drainConfig": {"disableEviction": true}});
+    let table = [
+        (json!({"spec": {"backoffLimit": 0}}), json!({}), true, true),
+        (json!({"spec": {"backoffLimit": 2}}), json!({}), false, false),
+        (json!({"status": {"failed": 5}}), json!({}), true, true),
+        (json!({"spec": {"backoffLimitPerIndex": 1}, "status": {"failed": 9}}), json!({}), false, false),
+        (json!({"spec": {"backoffLimitPerIndex": 0}}), json!({}), true, true),
+        (json!({"spec": {"backoffLimit": 0, "podFailurePolicy": rule("Ignore")}}), json!({}), false, false),
+        (json!({"spec": {"backoffLimit": 0, "podFailurePolicy": rule("Ignore")}}), deletes, true, true),
+        (json!({"spec": {"backoffLimit": 0, "podFailurePolicy": by_code}}), json!({}), false, false),
+        (json!({"spec": {"podFailurePolicy": rule("FailJob")}}), json!({}), true, true),
+        (json!({"metadata": of_jobset, "spec": {"backoffLimit": 0}}), json!({}), false, true),
+    ];
+    for (mut job, spec, fails, warns) in table {
+        job["metadata"]["name"] = "train".into();
+        let plan = Snapshot::new(4).job("train", &[0, 1]).with(Resource::Job, job.clone()).plan(2, spec);
+        assert_eq!(
+            json!(plan.jobs),
+            json!([{"job": "default/train", "nodes": 2, "restarts": 1, "fails": fails}]),
+            "{job}"
+        );
+        assert_eq!(reasons(&plan.warnings), ["JobFails"][..usize::from(warns)], "{job}");
+    }
+}
+
+#[test]
+fn a_job_that_is_waited_for_does_not_restart() {
+    let pool = Snapshot::new(6).job("a", &[0, 2]).job("b", &[1, 3]);
+    for spec in [
+        json!({"podNonInterruptLabels": {"matchLabels": indexed()}}),
+        json!({"drainConfig": {"rules": [{"action": "Wait"}]}}),
+    ] {
+        let plan = pool.plan(2, spec);
+        assert_eq!(batches(&plan), [[4, 5], [0, 2], [1, 3]]);
+        assert_eq!((plan.jobs.len(), restarts(&plan), plan.moves.len()), (2, 0, 0));
+    }
+}
+
+#[test]
+fn the_plan_says_what_is_cut_short_and_what_names_nothing() {
+    let hosts = |names: Value| json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": names}]});
+    let table = [
+        (json!({"drainConfig": {"timeout": "20m"}, "updateConfig": {"failureDomain": "rack"}}), vec![]),
+        (json!({"drainConfig": {"gracePeriod": "1m", "timeout": "5m"}}), vec!["GraceCutShort"]),
+        (json!({"drainConfig": {"timeout": "5m"}}), vec!["DrainTimeout"]),
+        (json!({"drainConfig": {"rules": [{"action": "Wait", "timeout": "1h"}]}}), vec!["WaitCutShort"]),
+        (json!({"updateConfig": {"failureDomain": "rakc"}}), vec!["UnknownLabel"]),
+        (json!({"updateConfig": {"keepTogether": "rakc"}}), vec!["UnknownLabel"]),
+        (json!({"nodeSelectors": hosts(json!(["n00", "n0O"]))}), vec!["UnknownHostname"]),
+        (json!({"gates": {"nodeConditions": [{"type": "GPUHelthy", "status": "True"}]}}), vec!["UnknownCondition"]),
+    ];
+    let pool = Snapshot::new(4).workload(
+        "ReplicaSet",
+        "web",
+        &[0, 1],
+        json!({"spec": {"terminationGracePeriodSeconds": 600}}),
+    );
+    for (spec, warnings) in table {
+        assert_eq!(reasons(&pool.plan(1, spec.clone()).warnings), warnings, "{spec}");
+    }
+    let mut tainted = Snapshot::new(2);
+    tainted.0.iter_mut().for_each(|(_, node)| node["spec"]["taints"] = json!([{"key": "gpu", "effect": "NoSchedule"}]));
+    assert_eq!(reasons(&tainted.plan(1, json!({})).warnings), ["AllSkipped"]);
+}
+
+#[test]
+fn the_largest_limit_is_clear_and_the_next_is_not() {
+    let gpus = json!({"spec": {"containers": [{"resources": {"limits": {"nvidia.com/gpu": 8}}}]}});
+    let pool = Snapshot::new(12).workload("ReplicaSet", "serve", &Vec::from_iter(0..9), gpus);
+    for budget in [1, 3, 4, 12] {
+        let plan = pool.plan(budget, json!({}));
+        assert_eq!((plan.largest_limit, plan.blockers.is_empty()), (Some(3), budget <= 3), "{budget}");
+    }
+    assert_eq!(Snapshot::new(2).job("train", &[0, 1]).plan(2, json!({})).largest_limit, None);
+}
