@@ -1196,6 +1196,13 @@ spec:
                     pattern: >-
                       ^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$
                     type: string
+                  keepTogether:
+                    description: >-
+                      A node label, such as that of a rack. Nodes with one value start together, if
+                      the limit has room for them all.
+                    pattern: >-
+                      ^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$
+                    type: string
                   maxUnavailable:
                     description: "The same limit in Kubernetes' spelling: `2` or `\"25%\"`."
                     minimum: 1
@@ -3224,6 +3231,13 @@ spec:
                     type: boolean
                   failureDomain:
                     description: A node label; nodes of only one of its values are out at a time.
+                    pattern: >-
+                      ^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$
+                    type: string
+                  keepTogether:
+                    description: >-
+                      A node label, such as that of a rack. Nodes with one value start together, if
+                      the limit has room for them all.
                     pattern: >-
                       ^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$
                     type: string

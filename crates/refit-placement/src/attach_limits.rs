@@ -23,7 +23,7 @@ pub(crate) fn volumes_of<'a>(cluster: &'a Cluster, pod: &'a Pod) -> impl Iterato
     claims.filter_map(|claim| cluster.volume_of(claim).ok()?.attachable.as_ref())
 }
 
-/// A volume that the node has already needs no place, even on a node that is over its limit.
+/// A volume that another pod uses there needs no place. One that is only attached counts twice, as in the scheduler.
 pub(crate) fn refusal(cluster: &Cluster, wanted: &HashSet<&Attachable>, slot: &Slot, node: &Node) -> Option<Refusal> {
     if wanted.is_empty() {
         return None;
@@ -31,9 +31,10 @@ pub(crate) fn refusal(cluster: &Cluster, wanted: &HashSet<&Attachable>, slot: &S
     let limits = cluster.attach_limits.get(&node.name)?;
     let attached = cluster.attachments.get(&node.name).into_iter().flatten();
     let attached = attached.filter_map(|volume| cluster.volumes.get(volume)?.attachable.as_ref());
-    let present: HashSet<_> = slot.pods.iter().flat_map(|pod| volumes_of(cluster, pod)).chain(attached).collect();
+    let in_use: HashSet<_> = slot.pods.iter().flat_map(|pod| volumes_of(cluster, pod)).collect();
+    let present: HashSet<_> = in_use.iter().copied().chain(attached).collect();
     limits.0.iter().find_map(|(driver, limit)| {
-        let new = wanted.difference(&present).filter(|volume| volume.driver == *driver).count();
+        let new = wanted.difference(&in_use).filter(|volume| volume.driver == *driver).count();
         let old = present.iter().filter(|volume| volume.driver == *driver).count();
         (new > 0 && old + new > *limit).then(|| Refusal::AttachLimit(driver.clone()))
     })

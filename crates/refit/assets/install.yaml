@@ -53,7 +53,8 @@ rules:
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [namespaces, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
-  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [csinodes, volumeattachments], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices], verbs: [list, watch]}
   # For drainConfig.surge. patch only takes back a replica that an earlier release has added.
   - {apiGroups: [apps], resources: [deployments], verbs: [list, watch, patch]}
   # The upstream operator's lease, in whichever namespace it runs.

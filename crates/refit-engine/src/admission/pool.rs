@@ -218,6 +218,11 @@ impl Pool {
         full.map(|(compartment, _)| 1 << compartment).fold(0, |all, one| all | one)
     }
 
+    /// Nodes that a new ledger admits must not step back for those that it admits with them.
+    pub fn note_ledger(&mut self, account: &Account) {
+        self.signals.free_nodes_wait &= self.where_free_nodes_wait(account);
+    }
+
     /// Works out the signals again. Returns them as they were, and whether overlapping compartments
     /// now claim nodes in another order.
     pub fn refresh(&mut self, account: Option<&Account>) -> (Signals, bool) {

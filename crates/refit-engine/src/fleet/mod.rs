@@ -103,7 +103,9 @@ impl Fleet {
             self.dirty.mark_all_nodes(&self.view);
         }
         for pool in &mut self.pools {
-            pool.is_status_due |= old.accounts.get(&pool.rollout.name) != self.ledger.accounts.get(&pool.rollout.name);
+            let account = self.ledger.accounts.get(&pool.rollout.name);
+            pool.is_status_due |= old.accounts.get(&pool.rollout.name) != account;
+            account.into_iter().for_each(|account| pool.note_ledger(account));
         }
     }
 

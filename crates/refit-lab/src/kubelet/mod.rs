@@ -84,6 +84,8 @@ struct State {
     rebooting: HashSet<String>,
     interrupted: HashSet<(String, String)>,
     pace: Duration,
+    /// The nodes on which pods that are no package's do not start.
+    holding: HashSet<String>,
     /// A package passes its checks once its steps have run.
     matching: Matching,
     fate: Option<Oracle>,
@@ -189,6 +191,12 @@ impl Kubelet {
     /// How long each pod takes to run or to stop, and each node to reboot.
     pub fn set_pace(&self, pace: Duration) {
         self.state().pace = pace;
+    }
+
+    /// Keeps the node's pods from starting, but for those of packages, which have a [`Fate`].
+    pub fn set_holding(&self, node: &str, holds: bool) {
+        let holding = &mut self.state().holding;
+        _ = if holds { holding.insert(node.into()) } else { holding.remove(node) };
     }
 
     pub fn set_fate(&self, fate: impl Fn(&Work) -> Fate + Send + 'static) {
@@ -316,6 +324,14 @@ impl Kubelet {
         self.send(Method::PATCH, &(Self::path(pod) + "/status"), "json-patch+json", &patch).await;
     }
 
+    async fn run_workload(&self, pod: &Pod) {
+        let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default();
+        while self.state().holding.contains(&node) {
+            sleep(Duration::from_millis(100)).await;
+        }
+        self.report(pod, "Running", |_| json!({"running": {}})).await;
+    }
+
     async fn run(&self, pod: &Pod, work: Option<Work>) {
         let exit = |code: i32| {
             json!({"terminated": {
@@ -324,7 +340,7 @@ impl Kubelet {
         };
         let waiting = |reason: &str| json!({"waiting": {"reason": reason}});
         self.pause().await;
-        let Some(work) = work else { return self.report(pod, "Running", |_| json!({"running": {}})).await };
+        let Some(work) = work else { return self.run_workload(pod).await };
         let gives_up = pod.spec.as_ref().is_some_and(|spec| spec.restart_policy.as_deref() == Some("Never"));
         let mut reported = None;
         let mut is_busy = false;

@@ -41,6 +41,16 @@ struct Way<'a> {
     constraints: Vec<(usize, &'a str)>,
 }
 
+impl Way<'_> {
+    /// For a request of all devices that does not, the scheduler fails instead of trying the next node.
+    fn agrees_with_itself(&self) -> bool {
+        self.constraints.iter().all(|(_, name)| {
+            let first = self.candidates[0].attribute(name);
+            first.is_some() && self.candidates.iter().all(|offer| offer.attribute(name) == first)
+        })
+    }
+}
+
 /// One allocation for each claim, or `None` if there is no way.
 pub(super) fn allocate(
     inventory: &Inventory,
@@ -54,7 +64,11 @@ pub(super) fn allocate(
             let mut ways = Vec::new();
             for choice in request.exactly.iter().chain(&request.first_available) {
                 let Some((candidates, count)) = candidates(inventory, &offers, choice)? else { continue };
-                ways.push(Way { claim, candidates, count, constraints: constraints(wanted, request, choice) });
+                let way = Way { claim, candidates, count, constraints: constraints(wanted, request, choice) };
+                if choice.allocation_mode == "All" && !way.agrees_with_itself() {
+                    return Err("it claims all devices of a kind, and some differ in its matchAttribute".into());
+                }
+                ways.push(way);
             }
             if ways.is_empty() {
                 return Ok(None);

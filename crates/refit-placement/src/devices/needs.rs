@@ -96,6 +96,10 @@ fn check(inventory: &Inventory, requests: &Requests) -> Result<(), String> {
         if request.exactly.is_none() && request.first_available.is_empty() {
             return Err("has a request with neither exactly nor firstAvailable".into());
         }
+        if request.first_available.iter().any(|choice| choice.allocation_mode == "All") {
+            // Kubernetes 1.34 applies the selectors of the choice before it, and later releases its own.
+            return Err("has allocationMode All within firstAvailable, on which schedulers differ".into());
+        }
         for choice in request.exactly.iter().chain(&request.first_available) {
             if !inventory.classes.contains_key(&choice.device_class_name) {
                 return Err(format!("names the DeviceClass {}, which is not known", choice.device_class_name));

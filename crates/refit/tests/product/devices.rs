@@ -83,7 +83,7 @@ fn random_cluster(rng: &mut Rng) -> Vec<Value> {
     objects
 }
 
-fn random_choice(rng: &mut Rng) -> Value {
+fn random_choice(rng: &mut Rng, most: Value) -> Value {
     let (class, driver) = pick(rng, &[("gpu", GPU), ("gpu", GPU), ("gpu", GPU), ("nic", NIC)]);
     let selector = pick(
         rng,
@@ -95,10 +95,7 @@ fn random_choice(rng: &mut Rng) -> Value {
             "device.attributes['other.example.com'].?model.orValue('a') == 'a' && device.attributes['DRIVER'].model.lowerAscii().startsWith('a')",
         ],
     );
-    let amount = pick(
-        rng,
-        &[json!({}), json!({}), json!({}), json!({"count": 2}), json!({"count": 3}), json!({"allocationMode": "All"})],
-    );
+    let amount = pick(rng, &[json!({}), json!({}), json!({}), json!({"count": 2}), json!({"count": 3}), most]);
     with(
         amount,
         json!({"deviceClassName": class, "selectors": rng.bool().then(|| cel(&selector.replace("DRIVER", driver)))}),
@@ -111,14 +108,16 @@ fn random_claim(rng: &mut Rng) -> Value {
         names.push(name.to_string());
         requests.push(if rng.u8(..3) == 0 {
             names.push(format!("{name}/best"));
-            json!({"name": name, "firstAvailable": (["best", "else"].map(|name| with(random_choice(rng), json!({"name": name}))))})
+            json!({"name": name, "firstAvailable": (["best", "else"].map(|name| with(random_choice(rng, json!({"count": 4})), json!({"name": name}))))})
         } else {
-            json!({"name": name, "exactly": random_choice(rng)})
+            json!({"name": name, "exactly": random_choice(rng, json!({"allocationMode": "All"}))})
         });
     }
     let attribute = pick(rng, &[NUMA, NUMA, "gpu.example.com/model"]);
     let constraint = json!({"matchAttribute": attribute, "requests": rng.bool().then(|| [pick(rng, &names)])});
-    json!({"devices": {"requests": requests, "constraints": rng.bool().then_some([constraint])}})
+    // `All` against a constraint makes the scheduler fail, which is no verdict.
+    let is_constrained = rng.bool() && !json!(requests).to_string().contains("\"All\"");
+    json!({"devices": {"requests": requests, "constraints": is_constrained.then_some([constraint])}})
 }
 
 /// The pod, after the claim or the template that it names. It may share an earlier pod's claim.
@@ -223,7 +222,8 @@ fn devices_and_attach_limits_are_predicted_as_the_scheduler_decides() -> Result<
                 Some(node) => predicted.as_ref().is_ok_and(|nodes| nodes.contains(&node.as_str())),
                 None => predicted.is_err(),
             };
-            assert!(agrees, "seed {seed}: predicted {predicted:?}, bound to {bound:?}: {}", json!(objects));
+            let state = || json!([objects, lab.list(&others[0]), lab.list(&all_claims)]);
+            assert!(agrees, "seed {seed}: predicted {predicted:?}, bound to {bound:?}: {}", state());
             causes.extend(
                 predicted
                     .err()

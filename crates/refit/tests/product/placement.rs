@@ -204,7 +204,10 @@ pub fn schedule(lab: &Lab, pod: &Value) -> Result<Option<String>> {
             verdict["status"] == "False" && !verdict["message"].to_string().contains("could not find ResourceClaim");
         match stored["spec"]["nodeName"].as_str() {
             Some(node) => return Ok(Some(node.into())),
-            None if is_refused => return lab.delete(&path).map(|()| None),
+            None if is_refused => {
+                println!("{path}: {}", verdict["message"]);
+                return lab.delete(&path).map(|()| None);
+            }
             None => std::thread::sleep(Duration::from_millis(5)),
         }
     }

@@ -81,7 +81,12 @@ fn in_a_turn(scene: &Scene) -> Result<()> {
         }
         PodPending => with_fate(scene, Fate::Stall, plain)?.run("kubectl describe pod"),
         StageRunning => with_fate(scene, Fate::Hang, plain)?.is_to_wait(),
-        PullingImages => with_fate(scene, Fate::Succeed, json!({"prePull": true}))?.is_to_wait(),
+        PullingImages => {
+            scene.kubelet.set_holding(&scene.node(0), true);
+            let remedy = with_fate(scene, Fate::Succeed, json!({"prePull": true}))?;
+            scene.kubelet.set_holding(&scene.node(0), false);
+            remedy.is_to_wait()
+        }
         NodeLost | NodeDeleted => {
             scene.set_fate(0, Fate::NeverReturn);
             scene.start(json!({"rebootTimeout": if scene.reason == NodeLost { "5s" } else { "1h" }}))?;
