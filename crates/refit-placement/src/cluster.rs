@@ -110,17 +110,48 @@ impl Cluster {
         if let Some(slot) = self.slot_of.get(node) {
             self.devices.apply(self.claims_on(*slot, pod));
         }
-        for claim in pod.claims.iter().chain(&pod.ephemeral_claims) {
-            if let Some(volume) = self.claims.get(claim).and_then(|claim| claim.volume.clone()) {
-                self.set_attached(&pod.node, &volume, false);
-            }
-        }
+        self.detach_volumes(pod);
         let mut replacement = pod.clone();
         (replacement.node, replacement.terminating) = (node.into(), false);
         self.replace_pod(&pod.key, Some(Arc::new(replacement)));
     }
 
-    /// The same for a replacement that is told apart from the pod before it.
+    /// The same for a pod that a trial has put on a slot, or on none. Its room and devices have been counted already.
+    pub(crate) fn settle(&mut self, pod: &Arc<Pod>, slot: Option<usize>) {
+        let node = slot.and_then(|slot| self.slots[slot].node.as_ref()).map(|node| node.name.clone());
+        let mut replacement = Pod::clone(pod);
+        (replacement.node, replacement.terminating) = (node.unwrap_or_default(), false);
+        let replacement = Arc::new(replacement);
+        match slot {
+            // Topology spread does not count a terminating pod, and does count its replacement.
+            Some(slot) if pod.terminating => {
+                self.take_off(slot, pod);
+                self.put_on(slot, replacement.clone());
+            }
+            Some(slot) => {
+                let place = self.slots[slot].pods.iter_mut().rfind(|other| Arc::ptr_eq(other, pod));
+                *place.expect("the trial has put it there") = replacement.clone();
+            }
+            None => _ = self.pending.insert(pod.key.clone()),
+        }
+        if pod.node.is_empty() && slot.is_some() {
+            self.pending.remove(&pod.key);
+        }
+        self.detach_volumes(pod);
+        self.groups.remove(pod);
+        self.groups.insert(&replacement);
+        put(&mut self.pods, &pod.key, Some(replacement));
+    }
+
+    fn detach_volumes(&mut self, pod: &Pod) {
+        for claim in pod.claims.iter().chain(&pod.ephemeral_claims) {
+            if let Some(volume) = self.claims.get(claim).and_then(|claim| claim.volume.clone()) {
+                self.set_attached(&pod.node, &volume, false);
+            }
+        }
+    }
+
+    /// Like [`Self::rebind`], for a replacement that is told apart from the pod before it.
     pub fn rebind_as_new(&mut self, pod: &Pod, node: &str, now: jiff::Timestamp) {
         self.rebind(&pod.successor(now), node);
     }

@@ -1,6 +1,6 @@
 //! How many pods of some kind each topology domain has, for pod affinity and topology spread.
 //!
-//! A few pods are counted anew for each question. The counts of a workload on many nodes are kept, and follow
+//! A few pods are counted anew for each question. The counts of a larger workload are kept, and follow
 //! each pod that comes or goes, so that placing one of its replicas does not cost a pass over all the others.
 
 use std::borrow::Cow;
@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::cluster::Slot;
 use crate::sharing::fingerprint;
@@ -18,8 +18,8 @@ use crate::wire::PodTerm;
 use crate::{Cluster, Identity, LabelSelector, Node, Pod};
 
 /// Counts are kept for pods on more nodes than this.
-const WIDE: usize = 64;
-const MOST_KEPT: usize = 1024;
+const WIDE: usize = 8;
+const MOST_KEPT: usize = 8192;
 
 /// A value of a topology label.
 pub(crate) type Domain = u64;
@@ -130,12 +130,15 @@ struct Cache {
     by_selector: BySelector<u64>,
     /// How many domains each spread scope has.
     sizes: HashMap<SpreadScope, usize>,
+    /// The topology keys of the kept counts. With the scopes above, they tell quickly that a change outdates none.
+    keys: HashSet<String>,
 }
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Domains(RefCell<Cache>);
 
 impl Domains {
+    /// For a spread, [`Self::size`] must have been asked before.
     pub fn count(&self, cluster: &Cluster, query: Query) -> Arc<Counts> {
         let (id, mut cache) = (fingerprint(&query), self.0.borrow_mut());
         if let Some(kept) = cache.kept.get(&id) {
@@ -164,7 +167,7 @@ impl Domains {
     pub fn size(&self, cluster: &Cluster, spreading: &Spreading) -> usize {
         *self.0.borrow_mut().sizes.entry(spreading.scope()).or_insert_with(|| {
             let domains = cluster.slots.iter().filter_map(|slot| spreading.domain_of(slot));
-            domains.collect::<foldhash::HashSet<_>>().len()
+            domains.collect::<HashSet<_>>().len()
         })
     }
 
@@ -201,8 +204,9 @@ impl Domains {
 impl Cache {
     fn keep(&mut self, id: u64, query: Query<'static>, counts: Arc<Counts>) {
         if self.kept.len() >= MOST_KEPT {
-            *self = Self::default();
+            (self.kept, self.by_selector) = Default::default();
         }
+        self.keys.insert(query.key().into());
         if let Some(selector) = query.selector() {
             self.by_selector.insert(selector, id);
         }
@@ -211,7 +215,10 @@ impl Cache {
     }
 
     fn forget(&mut self, is_stale: impl Fn(&SpreadScope) -> bool, is_relabelled: impl Fn(&str) -> bool) {
-        self.sizes.retain(|scope, _| !is_stale(scope));
+        let stale_scopes = self.sizes.extract_if(|scope, _| is_stale(scope)).count();
+        if stale_scopes == 0 && !self.keys.iter().any(|key| is_relabelled(key)) {
+            return;
+        }
         let is_outdated = |kept: &Kept| kept.scope.as_ref().is_some_and(&is_stale) || is_relabelled(kept.query.key());
         for (id, kept) in self.kept.extract_if(|_, kept| is_outdated(kept)) {
             if let Some(selector) = kept.query.selector() {

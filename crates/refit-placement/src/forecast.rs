@@ -133,6 +133,11 @@ impl<'a> Forecast<'a> {
         Some(stranded)
     }
 
+    /// Makes the forecast come true, for a cluster that is only imagined. A pod that has no node is left pending.
+    pub fn commit(mut self) {
+        self.trial.commit();
+    }
+
     /// In a large cluster, pods that ask for the same share one explanation.
     fn explain(&mut self, pod: &Pod) -> Arc<Refusals> {
         let cluster = &*self.trial.cluster;

@@ -50,7 +50,7 @@ impl<'a> NodeFit<'a> {
     /// In the scheduler's order of filters.
     fn first_failure<'n>(self, slot: &Slot, node: &'n Node) -> Option<Failure<'n>> {
         let demands = self.demands;
-        if (node.unschedulable || slot.closed) && !demands.tolerates_cordon() {
+        if (node.unschedulable || slot.closed) && !demands.tolerates_cordon {
             Some(Failure::Cordoned)
         } else if let Some(taint) = demands.untolerated(node) {
             Some(Failure::Taint(taint))

@@ -63,6 +63,9 @@ pub(crate) struct Demands {
     pub spread: Vec<Spread>,
     pub unpredictable: Option<Unpredictable>,
     pub is_critical: bool,
+    /// What the tolerations say of a cordon, which every drain asks of every pod.
+    pub tolerates_cordon: bool,
+    pub names_cordon: bool,
     pub job: Option<Job>,
     pub grace_seconds: Option<i64>,
 }
@@ -79,10 +82,6 @@ impl Demands {
 
     pub fn untolerated<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
         node.taints.iter().find(|taint| taint.is_hard() && !self.tolerates(taint))
-    }
-
-    pub fn tolerates_cordon(&self) -> bool {
-        self.tolerations.iter().any(Toleration::tolerates_cordon)
     }
 }
 
@@ -201,12 +200,12 @@ impl Pod {
 
     /// Whether the scheduler would put it on a cordoned node.
     pub fn tolerates_cordon(&self) -> bool {
-        self.demands.tolerates_cordon()
+        self.demands.tolerates_cordon
     }
 
     /// Whether a toleration names the cordon's taint, rather than covering it among all others.
     pub fn names_cordon(&self) -> bool {
-        self.demands.tolerations.iter().any(|toleration| toleration.key == UNSCHEDULABLE_TAINT)
+        self.demands.names_cordon
     }
 
     /// Whether something starts a replacement elsewhere once this pod is evicted.
@@ -272,6 +271,8 @@ fn demands(mut spec: wire::PodSpec, status: &wire::PodStatus, namespace: &str, d
         occupied: if may_be_resized { total(&spec, |container| occupied(container, status)) } else { requests.clone() },
         requests,
         job: None,
+        tolerates_cordon: spec.tolerations.iter().any(Toleration::tolerates_cordon),
+        names_cordon: spec.tolerations.iter().any(|toleration| toleration.key == UNSCHEDULABLE_TAINT),
         grace_seconds: spec.termination_grace_period_seconds,
         ports: host_ports(&spec),
         is_critical: spec.priority.is_some_and(|priority| priority >= CRITICAL_PRIORITY),
@@ -327,7 +328,7 @@ fn total(spec: &wire::PodSpec, of: impl Fn(&Container) -> Amounts) -> Resources 
         }
     }
     for container in &spec.containers {
-        add(&mut sum, &of(container));
+        if sum.is_empty() { sum = of(container) } else { add(&mut sum, &of(container)) }
     }
     raise(&mut sum, &peak);
     let pod_level = spec.resources.requests.clone().into_iter();

@@ -49,7 +49,7 @@ impl Spreading {
     pub fn domain_of(&self, slot: &Slot) -> Option<Domain> {
         let (node, spread, demands) = (slot.node.as_ref()?, self.constraint(), &self.demands);
         // A cordon that is still to come will bring its taint.
-        let is_tainted = || demands.untolerated(node).is_some() || slot.closed && !demands.tolerates_cordon();
+        let is_tainted = || demands.untolerated(node).is_some() || slot.closed && !demands.tolerates_cordon;
         let is_counted = demands.spread.iter().all(|spread| node.labels.contains_key(&spread.topology_key))
             && (!honours_affinity(spread) || demands.selects(node))
             && !(honours_taints(spread) && is_tainted());

@@ -86,12 +86,13 @@ impl Topology {
     pub fn count(&mut self, slot: usize, pod: &Pod, change: i64) {
         let identity = Shared(pod.identity.clone());
         let pairs = || pod.identity.labels.iter().map(|(key, value)| pair(key, value));
-        let census = self.replicas.entry(identity.clone()).or_insert_with(|| {
-            for pair in pairs() {
-                self.by_label.entry(pair).or_default().insert(identity.clone());
+        let census = match self.replicas.get_mut(&identity) {
+            Some(census) => census,
+            None => {
+                pairs().for_each(|pair| _ = self.by_label.entry(pair).or_default().insert(identity.clone()));
+                self.replicas.entry(identity.clone()).or_default()
             }
-            Census::default()
-        });
+        };
         if tally(census, slot, pod, change) {
             self.replicas.remove(&identity);
             pairs().for_each(|pair| unfile(&mut self.by_label, &pair, &identity));

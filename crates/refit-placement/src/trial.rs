@@ -111,6 +111,28 @@ impl<'a> Trial<'a> {
         }
     }
 
+    /// Keeps what has been done: each pod that has been moved is replaced by one on its new node, and each that has
+    /// been left over by a pending one.
+    pub fn commit(&mut self) {
+        let mut places = HashMap::default();
+        let mut moved = Vec::new();
+        for change in std::mem::take(&mut self.changes) {
+            let (pod, slot) = match change {
+                Change::Left(_, pod) => (pod, None),
+                Change::Arrived(slot, pod) => (pod, Some(slot)),
+                Change::Claims(_) => continue,
+                Change::Closed(slot) => {
+                    self.cluster.set_closed(slot, false);
+                    continue;
+                }
+            };
+            if places.insert(Arc::as_ptr(&pod), slot).is_none() {
+                moved.push(pod);
+            }
+        }
+        moved.iter().for_each(|pod| self.cluster.settle(pod, places[&Arc::as_ptr(pod)]));
+    }
+
     pub fn mark(&self) -> usize {
         self.changes.len()
     }

@@ -54,6 +54,8 @@ pub(crate) struct Checks<'a> {
     pub constraints: &'a [&'a dyn Constraint],
     /// Without that, no finished node passes the gates: it may have been deleted.
     pub is_view_current: bool,
+    /// Evicted pods are taken to fit somewhere. That is for a plan, which finds out when it moves them.
+    pub assumes_room: bool,
 }
 
 pub(crate) struct Context<'a> {
@@ -127,7 +129,7 @@ pub(crate) fn propose(cx: &Context, stored: &Ledger, view: &mut View) -> Proposa
     pass_control_plane_turn(cx, &mut ledger, &held);
 
     let quorum = Quorum::of(view);
-    let mut room = Room::new(&mut view.cluster);
+    let mut room = Room::new(&mut view.cluster, cx.checks.assumes_room);
     for (node, holder) in &held {
         let pool = cx.pools.iter().find(|pool| pool.rollout.name == *holder);
         if let Some(pool) = pool.filter(|pool| pool.members.get(node).is_some_and(Member::is_disruptive)) {

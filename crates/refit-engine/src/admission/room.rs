@@ -13,11 +13,12 @@ pub(super) struct Room<'a> {
     cluster: Option<&'a mut Cluster>,
     forecast: Option<Forecast<'a>>,
     under_way: Vec<(String, Arc<Rollout>)>,
+    is_assumed: bool,
 }
 
 impl<'a> Room<'a> {
-    pub fn new(cluster: &'a mut Cluster) -> Self {
-        Self { cluster: Some(cluster), forecast: None, under_way: Vec::new() }
+    pub fn new(cluster: &'a mut Cluster, is_assumed: bool) -> Self {
+        Self { cluster: Some(cluster), forecast: None, under_way: Vec::new(), is_assumed }
     }
 
     /// For all but the pods on each node, which [`Self::pods_on`] gives.
@@ -61,7 +62,7 @@ impl<'a> Room<'a> {
     }
 
     fn forecast(&mut self) -> Option<&mut Forecast<'a>> {
-        if let Some(cluster) = self.cluster.take() {
+        if let Some(cluster) = self.cluster.take_if(|_| !self.is_assumed) {
             let forecast = self.forecast.insert(Forecast::new(cluster));
             self.under_way.iter().for_each(|(node, _)| forecast.cordon(node));
             self.under_way.iter().for_each(|(node, rollout)| _ = forecast.drain_where(node, rollout.evicts()));

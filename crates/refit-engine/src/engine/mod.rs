@@ -181,7 +181,8 @@ impl Engine {
 
     /// The next ledger, which starts no node unless the view is current; and the write that would show that it is.
     fn propose(&mut self, clock: &Clock) -> (Proposal, Vec<Task>) {
-        let checks = Checks { gates: gates::ALL, constraints: constraints::ALL, is_view_current: true };
+        let checks =
+            Checks { gates: gates::ALL, constraints: constraints::ALL, is_view_current: true, assumes_room: false };
         let proposal = self.fleet.propose(checks, &self.memory.probes, clock);
         let currency = &mut self.memory.currency;
         if !proposal.starts.is_empty() {

@@ -17,6 +17,7 @@ use crate::rollout::Handling;
 use crate::{Resource, Rollout};
 
 pub(super) struct Evictions<'a> {
+    pub has_stranded: bool,
     batch: usize,
     judge: Judge,
     jobs: Jobs<'a>,
@@ -40,6 +41,7 @@ fn end(fleet: &mut Fleet, pod: &Pod) {
 impl<'a> Evictions<'a> {
     pub fn new(cluster: &Cluster, jobs: &'a BTreeMap<String, cluster::Job>) -> Self {
         Self {
+            has_stranded: false,
             batch: 0,
             judge: Judge::new(cluster),
             jobs: Jobs::new(cluster, jobs),
@@ -51,8 +53,9 @@ impl<'a> Evictions<'a> {
 
     /// Pods that were stranded, or wait for their node, find a place once the batch's nodes are back.
     pub fn schedule_pending(&self, fleet: &mut Fleet) {
-        let moves = std::mem::take(&mut Forecast::new(&mut fleet.view.cluster).pending_moves);
-        moves.iter().for_each(|placed| fleet.view.cluster.rebind(&placed.pod, &placed.to));
+        let mut forecast = Forecast::new(&mut fleet.view.cluster);
+        let moves = std::mem::take(&mut forecast.pending_moves);
+        forecast.commit();
         let with_jobs = moves.iter().filter(|placed| placed.pod.job().is_some());
         fleet.dirty.nodes.extend(with_jobs.map(|placed| placed.to.clone()));
     }
@@ -75,19 +78,18 @@ impl<'a> Evictions<'a> {
         let mut forecast = Forecast::new(&mut fleet.view.cluster);
         nodes.iter().for_each(|(node, _)| forecast.cordon(node));
         let drains: Vec<_> = nodes.iter().map(|(node, rollout)| forecast.drain_where(node, rollout.evicts())).collect();
-        drop(forecast);
+        forecast.commit();
         for pod in unplaced {
             if pod.is_replaced() && fleet.view.cluster.has_local_volume(&pod) {
                 self.judge.warn(plan, &pod, "WaitsForNode", || {
                     "its volume is local, so it is down until its node is back".into()
                 });
                 self.namespace(&pod).waiting += 1;
-                fleet.view.cluster.rebind(&pod, "");
-            } else {
-                end(fleet, &pod);
+            } else if fleet.view.cluster.pod(&pod.key).is_some_and(|now| now.node.is_empty()) {
+                fleet.forget(Resource::Pod, &pod.key);
             }
         }
-        drains.iter().for_each(|drain| self.carry_out(fleet, drain, now, plan));
+        drains.iter().for_each(|drain| self.report(fleet, drain, now, plan));
     }
 
     /// Notes what it costs, if the pod leaves. Returns whether it leaves with no other node to look for.
@@ -111,16 +113,12 @@ impl<'a> Evictions<'a> {
         }
     }
 
-    fn carry_out(&mut self, fleet: &mut Fleet, drain: &Drain, now: Timestamp, plan: &mut Plan) {
-        // The forecast has also moved pending pods, which keep waiting here.
-        let moves = drain.moves.iter().filter(|moved| !moved.pod.node.is_empty());
-        // A job's pods may take each other's devices.
-        for moved in moves.clone().filter(|moved| moved.pod.job().is_some()) {
-            fleet.view.cluster.rebind(&moved.pod, "");
-            fleet.dirty.nodes.extend([moved.pod.node.clone(), moved.to.clone()]);
-        }
-        for moved in moves {
+    fn report(&mut self, fleet: &mut Fleet, drain: &Drain, now: Timestamp, plan: &mut Plan) {
+        for moved in drain.moves.iter().filter(|moved| !moved.pod.node.is_empty()) {
             let (pod, to) = (&moved.pod, &moved.to);
+            if pod.job().is_some() {
+                fleet.dirty.nodes.extend([pod.node.clone(), to.clone()]);
+            }
             // It tolerates the cordon. The engine must see it come back, to stop evicting it.
             if pod.tolerates_cordon() && fleet.view.nodes.get(to).is_some_and(|to| to.unschedulable) {
                 fleet.view.cluster.rebind_as_new(pod, to, now);
@@ -131,7 +129,6 @@ impl<'a> Evictions<'a> {
                 continue;
             }
             plan.moves.push(Move { pod: pod.key.clone(), from: pod.node.clone(), to: to.clone(), batch: self.batch });
-            fleet.view.cluster.rebind(pod, to);
         }
         for Stranded { pod, refusals } in drain.stranded.iter().filter(|stranded| !stranded.pod.node.is_empty()) {
             let message = match pod.job() {
@@ -143,20 +140,21 @@ impl<'a> Evictions<'a> {
                 self.missing.add(pod.requests(), 1);
             }
             self.namespace(pod).stranded += 1;
-            fleet.view.cluster.rebind(pod, "");
+            self.has_stranded = true;
         }
         for (pod, cause) in drain.unpredictable.iter().filter(|(pod, _)| !pod.node.is_empty()) {
             self.judge.warn(plan, pod, "Unpredictable", || format!("where it can go cannot be told: {cause}"));
             self.namespace(pod).unpredictable += 1;
-            end(fleet, pod);
+            fleet.forget(Resource::Pod, &pod.key);
         }
     }
 
     fn namespace(&mut self, pod: &Pod) -> &mut Namespace {
         let name = &pod.identity.namespace;
-        self.namespaces
-            .entry(name.clone())
-            .or_insert_with(|| Namespace { namespace: name.clone(), ..Namespace::default() })
+        if !self.namespaces.contains_key(name) {
+            self.namespaces.insert(name.clone(), Namespace { namespace: name.clone(), ..Namespace::default() });
+        }
+        self.namespaces.get_mut(name).expect("it is there")
     }
 
     /// Reports the pods that a drain would wait for, and takes them as ended. Returns whether there were any.

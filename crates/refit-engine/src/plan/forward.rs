@@ -32,6 +32,7 @@ pub(super) struct Forward<'a> {
     now: Timestamp,
     times: Times<'a>,
     gates: &'static [Gate],
+    assumes_room: bool,
     /// The blockers that have been reported and taken out of the way.
     cleared: BTreeSet<Obstacle>,
     plan: Plan,
@@ -58,6 +59,7 @@ impl<'a> Forward<'a> {
             now: premises.start,
             times: Times::new(premises),
             gates: gates::FORESEEABLE,
+            assumes_room: false,
             cleared: BTreeSet::new(),
             plan: Plan::default(),
             placed: BTreeSet::new(),
@@ -76,10 +78,26 @@ impl<'a> Forward<'a> {
         Ok(forward)
     }
 
+    /// Places each pod once, when it is evicted, and not a second time when its node is admitted. Gives up at the
+    /// first pod that has nowhere to go, since the operator might have chosen other nodes then.
+    pub fn finish_if_there_is_room(mut self) -> Option<Plan> {
+        self.assumes_room = true;
+        self.describe();
+        (!self.strands_a_pod()).then(|| self.sum_up())
+    }
+
     pub fn finish(mut self) -> Plan {
+        self.describe();
+        while self.next_batch() || self.clear_obstacle() {}
+        self.sum_up()
+    }
+
+    fn describe(&mut self) {
         self.plan.warnings.extend(findings::warnings(&self.fleet));
         self.plan.changes = changes::of(&self.fleet);
-        while self.next_batch() || self.clear_obstacle() {}
+    }
+
+    fn sum_up(mut self) -> Plan {
         findings::note_the_rest(&self.fleet, &self.placed, &mut self.plan);
         self.times.finish(&mut self.plan);
         self.evictions.finish(&mut self.plan);
@@ -88,9 +106,9 @@ impl<'a> Forward<'a> {
     }
 
     /// It stops at the first pod that has nowhere to go.
-    pub fn strands_a_pod(mut self) -> bool {
-        while !self.plan.strands_a_pod() && (self.next_batch() || self.clear_obstacle()) {}
-        self.plan.strands_a_pod()
+    pub fn strands_a_pod(&mut self) -> bool {
+        while !self.evictions.has_stranded && (self.next_batch() || self.clear_obstacle()) {}
+        self.evictions.has_stranded
     }
 
     fn admit(&mut self) {
@@ -100,7 +118,12 @@ impl<'a> Forward<'a> {
         for pool in &mut self.fleet.pools {
             pool.node_time = self.times.node_time(&pool.rollout.name);
         }
-        let checks = Checks { gates: self.gates, constraints: constraints::ALL, is_view_current: true };
+        let checks = Checks {
+            gates: self.gates,
+            constraints: constraints::ALL,
+            is_view_current: true,
+            assumes_room: self.assumes_room,
+        };
         let proposal = self.fleet.propose(checks, &HashMap::new(), &Clock::at(self.now));
         self.fleet.keep_reports(proposal.reports);
         self.fleet.set_ledger(proposal.ledger);
@@ -163,11 +186,12 @@ impl<'a> Forward<'a> {
             if decided.is_empty() {
                 return;
             }
-            let (mut draining, mut has_stepped) = (BTreeSet::new(), false);
+            let (mut draining, mut cordoned, mut has_stepped) = (BTreeSet::new(), Vec::new(), false);
             for (node, actions) in decided {
                 for action in actions {
                     match action {
                         Action::PatchNode(patch) => {
+                            cordoned.extend((patch.unschedulable == Some(true)).then(|| node.clone()));
                             rehearsal::change_node(&mut self.fleet, &node, self.now, |n| patch.apply(n))
                         }
                         Action::CreatePod(order) => {
@@ -189,6 +213,9 @@ impl<'a> Forward<'a> {
                     }
                 }
             }
+            if !cordoned.is_empty() && self.is_about_to_evict() {
+                draining.extend(cordoned);
+            }
             self.evictions.drain(&mut self.fleet, &draining, self.now, &mut self.plan);
             self.fleet.dirty.nodes.extend(draining);
             let measures = has_stepped && self.plan.batches.len() <= BATCHES_WITH_SPARE;
@@ -196,6 +223,19 @@ impl<'a> Forward<'a> {
                 batch.note_spare(&self.fleet.view.cluster.spare());
             }
         }
+    }
+
+    /// Whether every node at work is cordoned, and has nothing before it but its evictions. Then the engine need not
+    /// be asked for each of them.
+    fn is_about_to_evict(&self) -> bool {
+        self.fleet.pools.iter().all(|pool| {
+            let drain = &pool.rollout.drain;
+            let is_plain = drain.rules.is_empty() && drain.load_balancer_wait.is_none();
+            self.fleet.ledger.accounts[&pool.rollout.name].active_slots().all(|(name, _)| {
+                let is_cordoned = self.fleet.view.nodes.get(name).is_some_and(|node| node.unschedulable);
+                is_plain && is_cordoned
+            })
+        })
     }
 
     /// The nodes that are in their turn and do nothing, each with its rollout and its wait.

@@ -21,7 +21,7 @@ pub(super) fn find(fleet: &Fleet, premises: &Premises, plan: &mut Plan) {
     // The two ends often settle it in one run.
     let mut next = if is_stranding { 1 } else { blocked - 1 };
     while clear + 1 < blocked {
-        let strands = Forward::begin(with_limit(fleet, next), premises).map_or(true, Forward::strands_a_pod);
+        let strands = Forward::begin(with_limit(fleet, next), premises).map_or(true, |mut trial| trial.strands_a_pod());
         if strands {
             blocked = next
         } else {

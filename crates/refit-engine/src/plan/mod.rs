@@ -24,8 +24,8 @@ use crate::cluster::{self, Body};
 use crate::fleet::Fleet;
 use crate::{Object, Resource, Settings};
 
-/// Up to this many nodes, the search for the largest limit is quick enough to be made unasked.
-const QUICK_TO_SEARCH: usize = 200;
+/// Up to this many nodes a plan takes no shortcut, and looks for the largest limit unasked.
+const SMALL: usize = 200;
 
 pub struct Planner {
     fleet: Fleet,
@@ -100,11 +100,20 @@ impl Planner {
 
     /// Fails if a rollout cannot run at all.
     pub fn run(self) -> Result<Plan, String> {
-        let untouched = self.fleet.copy();
-        let mut plan = Forward::begin(self.fleet, &self.premises)?.finish();
-        let is_quick = untouched.view.nodes.len() <= QUICK_TO_SEARCH;
-        if plan.strands_a_pod() || self.finds_limit || is_quick && plan.blockers.is_empty() {
-            limit::find(&untouched, &self.premises, &mut plan);
+        self.plan()
+    }
+
+    /// The same, for a caller that would rather exit than wait for a large cluster to be freed.
+    pub fn plan(&self) -> Result<Plan, String> {
+        let begin = || Forward::begin(self.fleet.copy(), &self.premises);
+        let is_small = self.fleet.view.nodes.len() <= SMALL;
+        let quick = if is_small { None } else { begin()?.finish_if_there_is_room() };
+        let mut plan = match quick {
+            Some(plan) => plan,
+            None => begin()?.finish(),
+        };
+        if plan.strands_a_pod() || self.finds_limit || is_small && plan.blockers.is_empty() {
+            limit::find(&self.fleet, &self.premises, &mut plan);
         }
         Ok(plan)
     }

@@ -60,7 +60,8 @@ pub async fn run(global: &Global, arguments: &PlanArgs) -> Result<ExitCode> {
     for (kind, object) in &manifests.objects {
         planner.add(Resource::Custom(*kind).read(&object.to_string())?);
     }
-    let mut plan = planner.run().map_err(|fault| anyhow!(fault))?;
+    let mut plan = planner.plan().map_err(|fault| anyhow!(fault))?;
+    std::mem::forget(planner);
     plan.warnings.extend(warnings);
     if global.output == Format::Html {
         say!("{}", view::page::render(&plan, &origin)?);

@@ -91,12 +91,13 @@ impl Replicas {
 
     /// A job's pods are meant to go together, so they are not counted.
     fn shares<'n>(&mut self, room: &Room, nodes: impl Iterator<Item = &'n str>) -> Shares {
-        let (cluster, mut shares) = (room.cluster(), Shares::default());
+        let (cluster, mut shares) = (room.cluster(), Shares::with_capacity_and_hasher(64, Default::default()));
         let pods = nodes.flat_map(|node| room.pods_on(node));
-        for pod in pods.filter(|pod| pod.is_replaced() && !pod.terminating && pod.job().is_none()) {
-            let allowances = self.allowances.entry(std::sync::Arc::as_ptr(&pod.identity));
-            let allowances =
-                allowances.or_insert_with(|| [cluster.replica_allowance(pod), cluster.budget_allowance(pod)]);
+        for pod in pods.filter(|pod| !pod.terminating && !pod.daemon) {
+            let allowances = self.allowances.entry(std::sync::Arc::as_ptr(&pod.identity)).or_insert_with(|| {
+                let counts = pod.is_replaced() && pod.job().is_none();
+                if counts { [cluster.replica_allowance(pod), cluster.budget_allowance(pod)] } else { [None, None] }
+            });
             for allowance in allowances.iter().flatten() {
                 shares.entry(allowance.id).or_insert((0, allowance.pods)).0 += 1;
             }
@@ -108,7 +109,7 @@ impl Replicas {
 /// The node's pods that have a local volume, each with the id of its controller.
 fn local_replicas<'r>(room: &'r Room, node: &'r str) -> impl Iterator<Item = (u64, &'r Pod)> {
     let cluster = room.cluster();
-    let pods = room.pods_on(node).into_iter().filter(|pod| pod.job().is_none() && cluster.has_local_volume(pod));
+    let pods = room.pods_on(node).into_iter().filter(|pod| cluster.has_local_volume(pod) && pod.job().is_none());
     pods.filter_map(|pod| Some((pod.controller_id()?, &**pod)))
 }
 
