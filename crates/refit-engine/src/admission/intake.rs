@@ -58,6 +58,14 @@ impl<'a> Intake<'a> {
         self.usage.compartments[compartment].beyond(Level::Held)
     }
 
+    /// Whether some node is at work that counts against a limit of the pool.
+    pub fn will_get_places_back(&self, pool: &Pool) -> bool {
+        let shares_a_limit =
+            |rollout: &String| *rollout == pool.rollout.name || self.cx.settings.max_unavailable.is_some();
+        let mut accounts = self.ledger.accounts.iter().filter(|(rollout, _)| shares_a_limit(rollout));
+        accounts.any(|(_, account)| account.active_slots().next().is_some())
+    }
+
     /// How many of the compartment's nodes can start together, when no other node is out.
     pub fn limit(&self, pool: &Pool, compartment: usize) -> usize {
         let situation = self.situation(pool);

@@ -66,6 +66,8 @@ pub(crate) struct Group {
     pub matches: Matches,
     pub compartment: usize,
     pub domain: String,
+    /// Its value of the `keepTogether` label.
+    pub together: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -272,6 +274,7 @@ impl Group {
             matches,
             compartment: rollout::claimant(&rollout.compartments, pool.precedence(), matches),
             domain: rollout.failure_domain().and_then(|key| labels.get(key)).cloned().unwrap_or_default(),
+            together: rollout.keep_together().and_then(|key| labels.get(key)).cloned(),
         };
         // The change itself may cost the node its labels. It counts where it was admitted until it is given back.
         let turn = decision.facts.record.turn.as_ref().filter(|_| !decision.custody.is_over());
@@ -281,6 +284,7 @@ impl Group {
             matches,
             compartment: admitted_to.unwrap_or(by_labels.compartment),
             domain: if by_labels.domain.is_empty() { turn.domain.clone() } else { by_labels.domain },
+            together: by_labels.together,
         }
     }
 }

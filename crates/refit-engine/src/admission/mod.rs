@@ -86,7 +86,7 @@ pub(crate) struct QueueReport {
 pub(crate) struct Hindsight {
     /// The last search did not find enough nodes whose pods fit elsewhere.
     pub is_short_of_room: bool,
-    /// The nodes without protected pods that were left in the queue when one with such pods last started.
+    /// The nodes without protected pods that were left in the queue when one with such pods started.
     pub passed_over: BTreeSet<String>,
     /// For each node at work, its pods that have local volumes, each with the id of its controller.
     pub local_replicas: BTreeMap<String, Vec<(u64, String)>>,

@@ -130,6 +130,18 @@ impl Pool {
         self.tallies.iter().flat_map(|tally| &tally.queue)
     }
 
+    /// The queued nodes whose drains would wait for no pod, and neither would those of their groups.
+    pub(super) fn free_nodes(&self) -> impl Iterator<Item = &Rank> {
+        self.tallies.iter().flat_map(|tally| self.free_nodes_of(tally))
+    }
+
+    fn free_nodes_of<'a>(&'a self, tally: &'a Tally) -> impl Iterator<Item = &'a Rank> {
+        tally.queue.iter().filter(|rank| rank.is_free()).filter(|rank| {
+            let group = rank.group.clone().and_then(|value| tally.tied.get(&Tie::Group(value)));
+            group.into_iter().flatten().all(|node| self.members[node].rank.as_ref().is_some_and(Rank::is_free))
+        })
+    }
+
     pub(super) fn progress(&self, compartment: usize, account: &Account) -> Progress {
         let tally = &self.tallies[compartment];
         let lost =
@@ -208,12 +220,11 @@ impl Pool {
         if self.rollout.spec.pod_non_interrupt_labels.is_none() {
             return Matches::default();
         }
-        let waits = |rank: &Rank| {
-            !account.has_active_slot(&rank.node) && !self.report.hindsight.passed_over.contains(&rank.node)
-        };
+        let passed_over = &self.report.hindsight.passed_over;
+        let waits = |rank: &Rank| !account.has_active_slot(&rank.node) && !passed_over.contains(&rank.node);
         let full = self.report.waits.iter().filter(|(compartment, wait)| {
             matches!(wait.reason, Reason::Batch | Reason::Budget | Reason::MaxUnavailable)
-                && self.tallies[**compartment].queue.iter().any(|rank| rank.is_free() && waits(rank))
+                && self.free_nodes_of(&self.tallies[**compartment]).any(waits)
         });
         full.map(|(compartment, _)| 1 << compartment).fold(0, |all, one| all | one)
     }

@@ -31,6 +31,7 @@ pub(super) fn warnings(fleet: &Fleet) -> Vec<Finding> {
         warnings.extend(unknown_labels(fleet, pool));
         warnings.extend(unknown_hostnames(fleet, pool));
         warnings.extend(unknown_to_gates(fleet, pool));
+        warnings.extend(nothing_protected(fleet, pool));
         warnings.extend(edits::warnings(fleet, pool));
         warnings.extend(
             rollout.rollback_warning().map(|warning| Finding::new("NoFailureThreshold", format!("{name}: {warning}"))),
@@ -86,6 +87,13 @@ fn unknown_hostnames(fleet: &Fleet, pool: &Pool) -> Option<Finding> {
     let unknown = some_of(named.filter(|name| !known.contains(name)).collect::<BTreeSet<_>>(), 5);
     let message = format!("{} names nodes that the cluster does not have: {unknown}", pool.rollout.name);
     (!unknown.is_empty()).then(|| Finding::new("UnknownHostname", message))
+}
+
+fn nothing_protected(fleet: &Fleet, pool: &Pool) -> Option<Finding> {
+    let rollout = &pool.rollout;
+    rollout.spec.pod_non_interrupt_labels.as_ref().filter(|selector| !selector.is_empty())?;
+    let message = format!("{}: podNonInterruptLabels matches no pod now", rollout.name);
+    (!fleet.view.cluster.pods().any(|pod| rollout.protects(pod))).then(|| Finding::new("NothingProtected", message))
 }
 
 fn unknown_to_gates(fleet: &Fleet, pool: &Pool) -> Option<Finding> {
@@ -156,6 +164,7 @@ pub(super) fn advise(plan: &mut Plan) {
         ),
         (Reason::MultipleDisruptionBudgets, "Change the selectors so that one PodDisruptionBudget covers each pod."),
         (Reason::MaxUnavailable, "Bring the unavailable nodes back, or raise the limit above their number."),
+        (Reason::OutsideWindow, "Give the schedule a window that comes, and that is as long as a node takes."),
         (Reason::LocalVolume, "Mend the replica that is down, or set drainConfig.placement: Ignore."),
     ];
     for (reason, remedy) in remedies {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use refit_api::{Placement, Reason, Stage};
+use refit_api::{Duration, Placement, Reason, Stage};
 use serde_json::json;
 
 use super::evictions::Evictions;
@@ -25,6 +25,8 @@ use crate::{Action, Resource, Rollout, Verb};
 /// Spare room costs a pass over the nodes, so only this many batches show it.
 const BATCHES_WITH_SPARE: usize = 200;
 const ZONE: &str = "topology.kubernetes.io/zone";
+/// Early in the year 9000. The clock stops here, so that no timeout runs past the last time there is.
+const END_OF_TIME: Timestamp = Timestamp::constant(221_845_392_000, 0);
 const SECOND: SignedDuration = SignedDuration::from_secs(1);
 
 pub(super) struct Forward<'a> {
@@ -41,6 +43,8 @@ pub(super) struct Forward<'a> {
     placed: BTreeSet<(String, String)>,
     /// What the next batch has waited for.
     holds: Vec<Hold>,
+    /// The rollouts whose windows have been waited for since the last batch.
+    awaited: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,7 +60,7 @@ impl<'a> Forward<'a> {
         let mut forward = Self {
             evictions: Evictions::new(&fleet.view.cluster, &premises.jobs),
             fleet,
-            now: premises.start,
+            now: premises.start.min(END_OF_TIME),
             times: Times::new(premises),
             gates: gates::FORESEEABLE,
             assumes_room: false,
@@ -64,6 +68,7 @@ impl<'a> Forward<'a> {
             plan: Plan::default(),
             placed: BTreeSet::new(),
             holds: Vec::new(),
+            awaited: BTreeSet::new(),
         };
         forward.work();
         for Pool { rollout, .. } in &forward.fleet.pools {
@@ -99,7 +104,13 @@ impl<'a> Forward<'a> {
 
     fn sum_up(mut self) -> Plan {
         findings::note_the_rest(&self.fleet, &self.placed, &mut self.plan);
-        self.times.finish(&mut self.plan);
+        let node_time = self.plan.batches.first().and_then(|batch| self.times.node_time(&batch.rollout));
+        self.plan.seconds_per_node = node_time.map(Duration::secs);
+        // Times outside every window would mislead.
+        match self.cleared.contains(&Obstacle::Schedule) {
+            true => self.plan.batches.iter_mut().for_each(|batch| (batch.starts, batch.ends) = (None, None)),
+            false => self.times.finish(&mut self.plan),
+        }
         self.evictions.finish(&mut self.plan);
         findings::advise(&mut self.plan);
         self.plan
@@ -109,6 +120,10 @@ impl<'a> Forward<'a> {
     pub fn strands_a_pod(&mut self) -> bool {
         while !self.evictions.has_stranded && (self.next_batch() || self.clear_obstacle()) {}
         self.evictions.has_stranded
+    }
+
+    pub fn has_blockers(self) -> bool {
+        !self.sum_up().blockers.is_empty()
     }
 
     fn admit(&mut self) {
@@ -131,7 +146,7 @@ impl<'a> Forward<'a> {
 
     /// Admits nodes and takes them through their turns. Returns whether there were any.
     fn next_batch(&mut self) -> bool {
-        self.now = self.times.after_soaks(&self.fleet.pools, self.now);
+        self.now = self.times.after_soaks(&self.fleet.pools, self.now).min(END_OF_TIME);
         self.evictions.schedule_pending(&mut self.fleet);
         self.work();
         self.admit();
@@ -140,6 +155,7 @@ impl<'a> Forward<'a> {
         if started.is_empty() {
             return false;
         }
+        self.awaited.clear();
         self.evictions.begin_batch(first + 1);
         loop {
             self.work();
@@ -308,11 +324,7 @@ impl<'a> Forward<'a> {
         for pool in &self.fleet.pools {
             for (compartment, wait) in &pool.report.waits {
                 let obstacle = match wait.reason {
-                    Reason::Freeze | Reason::OutsideWindow if let Some(opening) = pool.report.next_window => {
-                        self.holds.push(Hold { reason: wait.reason.to_string(), message: wait.message.clone() });
-                        self.now = opening;
-                        return true;
-                    }
+                    Reason::Freeze | Reason::OutsideWindow if pool.report.next_window.is_some() => continue,
                     Reason::Freeze | Reason::OutsideWindow => Obstacle::Schedule,
                     _ if !pool.report.unplaced.is_empty() && !self.cleared.contains(&Obstacle::Placement) => {
                         Obstacle::Placement
@@ -337,7 +349,20 @@ impl<'a> Forward<'a> {
                 return true;
             }
         }
-        false
+        self.wait_for_a_window()
+    }
+
+    /// Goes to the earliest opening. A rollout that has started nothing in its last one is held by something else.
+    fn wait_for_a_window(&mut self) -> bool {
+        let pools = self.fleet.pools.iter().filter(|pool| !self.awaited.contains(&pool.rollout.name));
+        let openings = pools.filter_map(|pool| Some((pool.report.next_window?, pool)));
+        let Some((opening, pool)) = openings.min_by_key(|(opening, _)| *opening) else { return false };
+        let wait =
+            pool.report.waits.values().find(|wait| matches!(wait.reason, Reason::Freeze | Reason::OutsideWindow));
+        self.holds.extend(wait.map(|wait| Hold { reason: wait.reason.to_string(), message: wait.message.clone() }));
+        self.awaited.insert(pool.rollout.name.clone());
+        self.now = opening;
+        true
     }
 
     /// Edits the rollouts that require placement, so that their nodes are drained all the same.

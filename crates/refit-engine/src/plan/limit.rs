@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use refit_api::{Kind, Reason};
+use refit_api::Kind;
 use serde_json::json;
 
 use super::forward::Forward;
@@ -16,24 +16,30 @@ pub(super) fn find(fleet: &Fleet, premises: &Premises, plan: &mut Plan) {
     plan.batches.iter().for_each(|batch| *nodes.entry(&batch.rollout).or_default() += batch.nodes.len());
     let largest_batch = plan.batches.iter().map(|batch| batch.nodes.len()).max().unwrap_or(0);
     let is_stranding = plan.strands_a_pod();
-    let (mut clear, mut blocked) =
-        (0, if is_stranding { largest_batch } else { nodes.into_values().max().unwrap_or(0) + 1 });
+    let has_policy = fleet.view.customs.values().any(|custom| custom.spec["deploymentPolicy"].is_string());
+    let most = match () {
+        () if is_stranding => largest_batch.saturating_sub(1),
+        // A cap cannot make a policy's batches larger.
+        () if has_policy => largest_batch,
+        () => nodes.into_values().max().unwrap_or(0),
+    };
+    let (mut clear, mut blocked) = (0, most + 1);
     // The two ends often settle it in one run.
     let mut next = if is_stranding { 1 } else { blocked - 1 };
+    let mut has_other_blockers = false;
     while clear + 1 < blocked {
-        let strands = Forward::begin(with_limit(fleet, next), premises).map_or(true, |mut trial| trial.strands_a_pod());
-        if strands {
-            blocked = next
+        let Ok(mut trial) = Forward::begin(with_limit(fleet, next), premises) else { return };
+        if trial.strands_a_pod() {
+            blocked = next;
         } else {
-            clear = next
+            (clear, has_other_blockers) = (next, trial.has_blockers());
         }
         next = (clear + blocked) / 2;
     }
     if clear == 0 {
         return;
     }
-    let no_placement: &str = Reason::NoPlacement.into();
-    plan.largest_limit = plan.blockers.iter().all(|blocker| blocker.reason == no_placement).then_some(clear);
+    plan.largest_limit = (!has_other_blockers).then_some(clear);
     if is_stranding {
         let remedy = format!("try a smaller budget of {clear}, or drainConfig.placement: Require");
         plan.advice.insert(0, format!("Every pod fits when fewer nodes are out: {remedy}."));

@@ -67,7 +67,5 @@ impl<'a> Times<'a> {
         plan.finishes = plan.batches.iter().filter_map(|batch| batch.ends).max();
         plan.seconds = start.zip(plan.finishes).map(|(start, end)| end.duration_since(start).as_secs());
         plan.windows = self.windows.values().max().copied();
-        plan.seconds_per_node =
-            plan.batches.first().and_then(|batch| self.node_time(&batch.rollout)).map(Duration::secs);
     }
 }

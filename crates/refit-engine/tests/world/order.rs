@@ -117,3 +117,40 @@ fn the_next_replica_with_a_local_volume_goes_once_the_last_is_ready_again() {
     world.settle();
     assert_eq!(world.status("r").complete_nodes, "2/2");
 }
+
+#[test]
+fn a_group_waits_for_the_checks_of_all_its_nodes() {
+    let mut world = World::new(2);
+    (0..2).for_each(|node| world.label(node, "rack", "x"));
+    world.fate = Box::new(|node, _| if node == "n01" { Fate::Hang } else { Fate::Succeed });
+    let [mut spec, _] = limits(2);
+    spec["updateConfig"]["keepTogether"] = "rack".into();
+    spec["packages"]
+        .as_object_mut()
+        .unwrap()
+        .values_mut()
+        .for_each(|package| package["skipIfChecksPass"] = true.into());
+    world.apply("r", spec);
+    assert!(!world.run_until(60, |world| !world.cordoned().is_empty()));
+    world.fate = Box::new(|_, _| Fate::Succeed);
+    world.settle();
+    assert_eq!(world.take_batch_sizes(), [2]);
+}
+
+#[test]
+fn a_protected_group_stays_while_the_next_is_only_partly_free() {
+    let mut world = World::new(4);
+    (0..4).for_each(|node| world.label(node, "rack", if node < 2 { "x" } else { "y" }));
+    add_job(&mut world, "a", &[0, 1]);
+    add_job(&mut world, "b", &[2, 3]);
+    let [mut spec, _] = limits(2);
+    spec["podNonInterruptLabels"] = json!({"matchLabels": {"protected": "yes"}});
+    spec["updateConfig"]["keepTogether"] = "rack".into();
+    world.apply("r", spec);
+    world.run(600);
+    end_job(&mut world, "b", &[2]);
+    assert!(!world.run_until(600, |world| world.cordoned() != ["n00", "n01"]));
+    end_job(&mut world, "b", &[3]);
+    world.run(600);
+    assert_eq!(world.status("r").complete_nodes, "2/4");
+}

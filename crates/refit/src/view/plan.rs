@@ -32,7 +32,7 @@ pub fn outlook(plan: &Plan) -> Vec<String> {
         let windows = plan.windows.map(|count| format!(" in {}", counted(count, "window"))).unwrap_or_default();
         let (all, each) = (Duration::from_secs(seconds), Duration::from_secs(each));
         lines.push(format!("It takes {all}{windows} at {each} a node, and finishes {}.", time(end)));
-    } else if !plan.batches.is_empty() {
+    } else if !plan.batches.is_empty() && plan.seconds_per_node.is_none() {
         lines.push("For times, say how long a node takes: --node-time 10m.".into());
     }
     lines.extend(
@@ -41,10 +41,10 @@ pub fn outlook(plan: &Plan) -> Vec<String> {
     lines
 }
 
-/// Such as `2 nodes from 1.0.0, 1 node new`.
+/// Such as `from 1.0.0 on 2 nodes, new on 1 node`.
 pub fn difference(change: &Change) -> String {
     let parts: Vec<_> =
-        change.nodes.iter().map(|(what, nodes)| format!("{} {what}", counted(*nodes, "node"))).collect();
+        change.nodes.iter().map(|(what, nodes)| format!("{what} on {}", counted(*nodes, "node"))).collect();
     parts.join(", ")
 }
 

@@ -160,3 +160,28 @@ fn an_object_gate_says_what_holds_it() -> Result<()> {
     lab.merge("/api/v1/namespaces/default/configmaps/west", &health("west", "OK"))?;
     lab.until_complete(&rollout).map(drop)
 }
+
+#[test]
+fn a_gate_on_a_metric_that_does_not_exist_is_warned_of() -> Result<()> {
+    let Some(prometheus) = on_path("prometheus") else { return skip("needs prometheus") };
+    let (_operator, _kubelet, lab) = cluster(Parts::ApiServer, 2)?;
+    let rules = json!({"groups": [{"name": "g", "rules": [{"record": "gpu_errors", "expr": "vector(0)"}]}]});
+    let config = json!({"global": {"evaluation_interval": "1s"}, "rule_files": ["rules.yml"]});
+    std::fs::write(lab.dir().join("rules.yml"), rules.to_string())?;
+    std::fs::write(lab.dir().join("prometheus.yml"), config.to_string())?;
+    let (port, mut server) = (free_port(), Command::new(prometheus));
+    let paths = [("config.file", "prometheus.yml"), ("storage.tsdb.path", "tsdb")];
+    server.args(paths.map(|(flag, name)| format!("--{flag}={}", lab.dir().join(name).display())));
+    let _server =
+        Process::start(server.arg(format!("--web.listen-address=127.0.0.1:{port}")), &lab.dir().join("p.log"))?;
+
+    let gate = json!({"url": format!("http://127.0.0.1:{port}"), "query": "gpu_errors > 0 or gpu_erorrs > 0"});
+    let spec = json!({"interruptionBudget": {"count": 1}, "packages": rebooting(), "gates": {"prometheus": [gate]}});
+    let (rollout, warning) = (skyhook("r", spec), "Prometheus has no metric gpu_erorrs, so");
+    let plan = || run(lab.command(REFIT).args(["plan", "-f", "-"]), rollout.to_string().as_bytes()).1;
+    lab.until("the plan warns of that metric alone", || plan().contains(warning))?;
+    lab.create(&rollout)?;
+    lab.until_complete(&rollout)?;
+    let events = || json!(lab.list("/api/v1/namespaces/default/events?fieldSelector=reason%3DUnknownMetric"));
+    lab.until("the operator warns", || events().to_string().contains(warning))
+}

@@ -50,7 +50,7 @@ fn each_job_stops_once_and_fails_only_if_the_plan_has_said_so() -> Result<()> {
     next["spec"]["packages"]["kernel"]["version"] = "2.0.0".into();
     let (_, text) = run(lab.command(REFIT).args(["plan", "-f", "-"]), next.to_string().as_bytes());
     let expected =
-        ["kernel 2.0.0: 12 nodes from 1.0.0; interrupt: reboot".into(), format!("at {seconds_per_node}s a node")];
+        ["kernel 2.0.0: from 1.0.0 on 12 nodes; interrupt: reboot".into(), format!("at {seconds_per_node}s a node")];
     assert!(expected.iter().all(|part| text.contains(part)), "{text}");
     Ok(())
 }

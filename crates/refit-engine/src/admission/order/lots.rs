@@ -30,7 +30,7 @@ impl Tie {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Jobs {
     Whole,
-    /// Each unit is a lot. Those of one job still follow each other.
+    /// Each unit is a lot, as is each node of a group that exceeds the limit. Those of one job still follow each other.
     Split,
 }
 
@@ -142,14 +142,15 @@ impl<'a> Lots<'a> {
     fn gather(&mut self, leader: &'a Rank) {
         let own = self.unit(leader);
         self.seen.extend(own.iter().map(|rank| rank.node.as_str()));
-        let is_oversized = own.len() > self.limit;
+        let is_oversized =
+            own.len() > self.limit || self.jobs == Jobs::Split && self.size_of_group(leader) > self.limit;
         let mut units =
             if is_oversized { own.into_iter().map(|rank| vec![rank]).collect() } else { self.joined(own, leader) };
         let ties: HashSet<_> = units.iter().flatten().flat_map(|rank| self.ties(rank)).collect();
         let tied = ties.into_iter().flat_map(|tie| &self.tally.tied[tie]);
         let awaits = tied.filter(|node| self.pool.members[*node].rank.is_none()).min().map(String::as_str);
 
-        if self.jobs == Jobs::Split && !is_oversized {
+        if self.jobs == Jobs::Split {
             return self.ready.extend(units.into_iter().map(|ranks| Lot { ranks, awaits, leader }));
         }
         if units.iter().map(Vec::len).sum::<usize>() > self.limit {
@@ -157,6 +158,18 @@ impl<'a> Lots<'a> {
             units = part.into_iter().map(|index| std::mem::take(&mut units[index])).collect();
         }
         self.ready.push_back(Lot { ranks: units.concat(), awaits, leader });
+    }
+
+    /// With its finished nodes, so that the rest of a group which had to be split does not wait to go whole.
+    fn size_of_group(&self, rank: &Rank) -> usize {
+        if rank.group.is_none() {
+            return 1;
+        }
+        let own = &self.pool.members[&rank.node].group;
+        let groups = self.pool.nodes().map(|(_, member)| &member.group);
+        groups
+            .filter(|it| (&it.together, it.compartment, &it.domain) == (&own.together, own.compartment, &own.domain))
+            .count()
     }
 
     /// The unit, and all those of the leader's tier that jobs lead to from there.

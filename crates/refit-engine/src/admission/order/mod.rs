@@ -62,6 +62,7 @@ struct Filling<'f, 'a> {
     replicas: Replicas,
     picked: Vec<&'a Rank>,
     /// The rest are of one walk along the queue.
+    jobs: Jobs,
     misfit: Misfit,
     unplaced: BTreeMap<String, Wait>,
     objection: Option<Objection<'a>>,
@@ -89,6 +90,7 @@ pub(super) fn fill<'a>(
         size,
         replicas: Replicas::default(),
         picked: Vec::new(),
+        jobs: Jobs::Whole,
         misfit: Misfit::Skip,
         unplaced: BTreeMap::new(),
         objection: None,
@@ -96,9 +98,9 @@ pub(super) fn fill<'a>(
         unready: None,
     };
     filling.take(Jobs::Whole);
-    // Waiting would bring neither places nor room, and a job that stops twice is better than a rollout that stops.
-    let has_jobs = pool.tallies[compartment].tied.keys().any(|tie| tie.group().is_none());
-    if has_jobs && filling.intake.at_work(compartment) == 0 {
+    // A job that stops twice is better than a rollout that stops for good.
+    let may_end_by_itself = filling.intake.will_get_places_back(pool) || filling.replicas.has_waited;
+    if !pool.tallies[compartment].tied.is_empty() && !may_end_by_itself {
         filling.take(Jobs::Split);
     }
     filling.finish()
@@ -124,7 +126,8 @@ impl<'a> Filling<'_, 'a> {
     }
 
     fn walk(&mut self, jobs: Jobs, misfit: Misfit) -> Option<End> {
-        (self.misfit, self.objection, self.too_large, self.unready) = (misfit, None, 0, None);
+        (self.jobs, self.misfit) = (jobs, misfit);
+        (self.objection, self.too_large, self.unready) = (None, 0, None);
         self.unplaced.clear();
         let (pool, index) = (self.pool, self.compartment);
         let busy = self.intake.account(pool).active_slots().map(|(node, _)| node.clone()).collect();
@@ -203,6 +206,7 @@ impl<'a> Filling<'_, 'a> {
         if self.is_allowed(lot)? { self.admit(lot) } else { ControlFlow::Continue(()) }
     }
 
+    /// Whether the lot is ready and has its places. It notes why not, and ends the walk where no later lot could do.
     fn is_allowed(&mut self, lot: &Lot<'a>) -> ControlFlow<End, bool> {
         if self.picked.len() >= self.size || self.too_large > self.patience() {
             return ControlFlow::Break(End::Done);
@@ -231,15 +235,11 @@ impl<'a> Filling<'_, 'a> {
     /// Admits a lot that the constraints allow, unless its pods stand against it.
     fn admit(&mut self, lot: &Lot<'a>) -> ControlFlow<End> {
         let (nodes, rollout) = (self.drained(lot), &self.pool.rollout);
-        let wait = match self.misfit {
-            Misfit::DoNotLook => None,
-            _ => self.replicas.wait_for_local_replicas(self.room, &self.intake.held, self.hindsight, &nodes),
-        };
-        let wait = match self.misfit {
-            Misfit::Skip => wait.or_else(|| self.room.reserve_if_all_fit(&nodes, rollout)),
-            _ => wait,
-        };
-        if let Some(wait) = wait {
+        if let Some(wait) = self.wait_of_pods(&nodes) {
+            let is_its_own_doing = wait.reason == Reason::LocalVolume && !self.replicas.has_waited;
+            if self.jobs == Jobs::Split && is_its_own_doing {
+                return lot.ranks.iter().try_for_each(|rank| self.offer(&Lot::of(rank)));
+            }
             self.unplaced.extend(lot.ranks.iter().map(|rank| (rank.node.clone(), wait.clone())));
             return if self.has_searched_enough() { ControlFlow::Break(End::Done) } else { ControlFlow::Continue(()) };
         }
@@ -256,6 +256,19 @@ impl<'a> Filling<'_, 'a> {
             }
         }
         ControlFlow::Continue(())
+    }
+
+    /// Why the lot's pods hold it back. If they do not, and misfits are skipped, their room has been set aside.
+    fn wait_of_pods(&mut self, nodes: &[&str]) -> Option<Wait> {
+        if self.misfit == Misfit::DoNotLook {
+            return None;
+        }
+        let held = &self.intake.held;
+        let wait = self.replicas.wait_for_local_replicas(self.room, held, self.hindsight, nodes);
+        if wait.is_some() || self.misfit == Misfit::Take {
+            return wait;
+        }
+        self.room.reserve_if_all_fit(nodes, &self.pool.rollout)
     }
 
     /// The search goes on to the end of the queue if nothing else would start.
@@ -285,8 +298,8 @@ impl<'a> Filling<'_, 'a> {
     fn finish(self) -> Filled {
         if self.picked.iter().any(|rank| rank.has_protected_pod) {
             let account = self.intake.account(self.pool);
-            let free = self.pool.queued().filter(|rank| rank.is_free() && !account.has_active_slot(&rank.node));
-            self.hindsight.passed_over = free.map(|rank| rank.node.clone()).collect();
+            let left = self.pool.free_nodes().filter(|rank| !account.has_active_slot(&rank.node));
+            self.hindsight.passed_over.extend(left.map(|rank| rank.node.clone()));
         }
         let unready =
             self.unready.map(|node| Wait::new(Reason::Batch, format!("they start with {node}, once it is checked")));

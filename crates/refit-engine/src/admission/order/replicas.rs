@@ -18,6 +18,8 @@ type Shares = HashMap<u64, (usize, usize)>;
 
 #[derive(Default)]
 pub(super) struct Replicas {
+    /// Some node has had to wait for a replica that is away.
+    pub has_waited: bool,
     allowances: HashMap<*const Identity, [Option<Allowance>; 2]>,
     /// Those of the nodes that are out. They are counted when first needed.
     taken: Option<Shares>,
@@ -63,7 +65,8 @@ impl Replicas {
         }
     }
 
-    /// One replica with a local volume is away at a time, or as many as its budget allows.
+    /// One replica with a local volume is away at a time, or as many as its budget allows. Those on one node
+    /// cannot but go together.
     pub fn wait_for_local_replicas(
         &mut self,
         room: &Room,
@@ -71,22 +74,26 @@ impl Replicas {
         hindsight: &Hindsight,
         nodes: &[&str],
     ) -> Option<Wait> {
-        let own: Vec<_> =
-            nodes.iter().flat_map(|node| local_replicas(room, node)).filter(|(_, pod)| pod.ready).collect();
-        own.iter().find_map(|(id, pod)| {
+        let own = nodes.iter().flat_map(|node| local_replicas(room, node));
+        let own: Vec<_> = own.filter(|(_, pod)| pod.ready).collect();
+        for (id, pod) in &own {
             let away = self.away.entry(*id).or_insert_with(|| away(room, held, hindsight, *id, pod));
-            let others: Vec<_> =
+            let away: Vec<_> =
                 away.iter().filter(|(_, node)| !nodes.contains(&node.as_str())).map(|(key, _)| key).collect();
-            let allowed = room.cluster().budget_allowance(pod).map_or(1, |allowance| allowance.pods);
-            let leaving = own.iter().filter(|(other, _)| other == id).count();
-            (!others.is_empty() && others.len() + leaving > allowed).then(|| {
-                let others = some_of(others, 3);
-                Wait::new(
-                    Reason::LocalVolume,
-                    format!("pod {} has a local volume, and goes once {others} is back", pod.key),
-                )
-            })
-        })
+            let leaving: Vec<_> = own.iter().filter(|(other, _)| other == id).map(|(_, other)| other).collect();
+            if away.len() + leaving.len() <= room.cluster().budget_allowance(pod).map_or(1, |allowance| allowance.pods)
+            {
+                continue;
+            }
+            self.has_waited |= !away.is_empty();
+            let message = match leaving.iter().find(|other| other.node != pod.node) {
+                _ if !away.is_empty() => format!("goes once {} is back", some_of(away, 3)),
+                Some(other) => format!("does not go together with {}", other.key),
+                None => continue,
+            };
+            return Some(Wait::new(Reason::LocalVolume, format!("pod {} has a local volume, and {message}", pod.key)));
+        }
+        None
     }
 
     /// A job's pods are meant to go together, so they are not counted.

@@ -48,7 +48,15 @@ fn the_clock_runs_through_soaks_windows_and_freezes_as_it_does_in_a_status() {
 #[test]
 fn a_window_that_is_too_short_for_a_node_is_a_blocker() {
     let spec = json!({"schedule": {"windows": [{"start": "0 22 * * *", "duration": "20m"}]}});
-    assert_eq!(reasons(&timed(&spec, Snapshot::new(8), Some("30m")).blockers), ["OutsideWindow"]);
+    let plan = timed(&spec, Snapshot::new(8), Some("30m"));
+    assert_eq!((reasons(&plan.blockers), plan.finishes, plan.batches[0].starts), (vec!["OutsideWindow"], None, None));
+}
+
+#[test]
+fn a_clock_that_runs_out_of_years_still_gives_the_batches() {
+    let ages = "2000000h";
+    let plan = timed(&json!({"gates": {"soak": ages}}), Snapshot::new(60), Some(ages));
+    assert_eq!(plan.batches.len(), 30);
 }
 
 #[test]
@@ -60,4 +68,20 @@ fn a_node_takes_what_the_cluster_has_measured() {
     assert_eq!(timed(&json!({}), others.clone(), None).seconds, Some(400));
     assert_eq!(timed(&json!({}), others.clone().with(ROLLOUT, measured("r", 50)), None).seconds, Some(200));
     assert_eq!(timed(&json!({}), others, Some("1s")).seconds, Some(4));
+}
+
+#[test]
+fn each_of_two_rollouts_uses_its_own_windows() {
+    let spec = |rack: &str, day: &str| {
+        json!({
+            "nodeSelectors": {"matchLabels": {"rack": rack}}, "interruptionBudget": {"count": 1}, "packages": rebooting(),
+            "schedule": {"windows": [{"start": format!("0 0 * * {day}"), "duration": "1h"}]},
+        })
+    };
+    let mut planner = Snapshot::new(6).planner(spec("r0", "TUE"));
+    planner.add(ROLLOUT.deserialize(json!({"metadata": {"name": "s"}, "spec": spec("r1", "SAT")})).unwrap());
+    planner.set_node_time("45m".parse().unwrap());
+    let plan = planner.run().unwrap();
+    let starts = plan.batches.iter().map(|batch| format!("{} {}", batch.rollout, batch.starts.unwrap().strftime("%d")));
+    assert_eq!(Vec::from_iter(starts), ["s 09", "r 12", "s 16", "r 19"]);
 }

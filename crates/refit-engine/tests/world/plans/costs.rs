@@ -55,6 +55,7 @@ fn the_plan_says_what_is_cut_short_and_what_names_nothing() {
         (json!({"drainConfig": {"rules": [{"action": "Wait", "timeout": "1h"}]}}), vec!["WaitCutShort"]),
         (json!({"updateConfig": {"failureDomain": "rakc"}}), vec!["UnknownLabel"]),
         (json!({"updateConfig": {"keepTogether": "rakc"}}), vec!["UnknownLabel"]),
+        (json!({"podNonInterruptLabels": {"matchLabels": {"app": "wbe"}}}), vec!["NothingProtected"]),
         (json!({"nodeSelectors": hosts(json!(["n00", "n0O"]))}), vec!["UnknownHostname"]),
         (json!({"gates": {"nodeConditions": [{"type": "GPUHelthy", "status": "True"}]}}), vec!["UnknownCondition"]),
     ];

@@ -17,7 +17,8 @@ fn idle_nodes_go_first_and_then_each_job_at_once() {
 
 #[test]
 fn jobs_are_packed_whole_and_split_only_when_they_must_be() {
-    let table: [(&[&[usize]], Value, &[&[usize]]); 4] = [
+    type NodeSets<'a> = &'a [&'a [usize]];
+    let table: [(NodeSets, Value, NodeSets); 4] = [
         (&[&[0, 3], &[1, 4, 5], &[2]], json!({}), &[&[6, 7, 8], &[1, 4, 5], &[0, 2, 3]]),
         (&[&[0, 2, 4, 6], &[1, 3]], json!({}), &[&[5, 7, 8], &[0, 2, 4], &[1, 3, 6]]),
         // Two spare nodes have no room for a job of three.
@@ -127,7 +128,22 @@ fn replicas_with_local_volumes_wait_for_their_nodes_one_at_a_time() {
         assert_eq!((reasons(&plan.blockers), reasons(&plan.warnings)), (vec![], vec!["WaitsForNode"]));
         assert_eq!((plan.advice.len(), plan.namespaces[0].waiting), (0, 3));
     }
+    let under_a_job = pool.clone().job("train", &[0, 1]).plan(3, json!({}));
+    assert_eq!(batches(&under_a_job), [vec![2, 3], vec![0], vec![1]], "the job is split for them");
+    let mut in_one_rack = pool.clone();
+    in_one_rack.0[..4].iter_mut().for_each(|(_, node)| node["metadata"]["labels"]["rack"] = "x".into());
+    let plan = in_one_rack.plan(4, json!({"updateConfig": {"keepTogether": "rack"}}));
+    assert_eq!(batches(&plan), [vec![0, 3], vec![1], vec![2]], "and so is a group");
     let budget =
         json!({"metadata": {"name": "db"}, "spec": {"maxUnavailable": 2, "selector": {"matchLabels": {"app": "db"}}}});
     assert_eq!(batches(&pool.with(Resource::Budget, budget).plan(4, json!({}))), [vec![0, 1, 3], vec![2]]);
+}
+
+#[test]
+fn a_group_that_exceeds_the_limit_makes_do_with_the_places_that_are_left() {
+    let mut pool = Snapshot::new(12);
+    pool.0[11].1["status"]["conditions"][0]["status"] = "False".into();
+    let plan = pool.planner(json!({"updateConfig": {"keepTogether": "rack", "maxUnavailable": 2}})).run().unwrap();
+    assert_eq!((batches(&plan).concat(), plan.batches.len()), (vec![0, 3, 6, 9, 1, 4, 7, 10, 2, 5, 8], 11));
+    assert_eq!(reasons(&plan.blockers), [""; 0]);
 }
