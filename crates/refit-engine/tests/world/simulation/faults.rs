@@ -9,7 +9,7 @@ use super::history::History;
 use super::setup::host;
 use crate::cluster::machines::Power;
 use crate::cluster::server::{is_terminating, merge};
-use crate::cluster::{Fate, LEDGER, commands, machines, name, operator, workloads};
+use crate::cluster::{Fate, LEDGER, World, commands, machines, name, operator, workloads};
 use crate::safety::{self, Event, has_claim};
 
 const MOST_EDITS: usize = 3;
@@ -39,6 +39,8 @@ pub enum Fault {
     PodLands,
     /// A webhook refuses to evict it, until someone mends the node.
     PodRefusesEviction,
+    /// The jobs on one node end, which may free it while others wait for theirs.
+    JobsEnd,
     StepsMisbehave,
     PackagePodIsDeleted,
     StaticPodFails,
@@ -140,6 +142,7 @@ fn strike_node(history: &mut History, fault: Fault, node: &str) {
     let History { world, rng, .. } = history;
     let is_up = world.machines[node].power == Power::Up;
     match fault {
+        Fault::JobsEnd => end_pods(world, node, "shop/job"),
         Fault::NodeDies => world.set_condition(node, "Ready", false),
         Fault::NodeIsDeleted => {
             machines::delete_node(world, node);
@@ -304,9 +307,8 @@ pub fn mend_node(history: &mut History, node: &str) {
     let History { world, rng, .. } = history;
     world.say(format_args!("{node} is mended"));
     commands::release(world, node);
-    let stubborn: Vec<_> =
-        world.server.pods_on(node).map(|(key, _)| key.clone()).filter(|key| key.starts_with("shop/stubborn")).collect();
-    stubborn.iter().for_each(|key| world.server.remove(Resource::Pod, key));
+    end_pods(world, node, "shop/stubborn");
+    end_pods(world, node, "shop/job0");
     let is_up = world.machines[node].power == Power::Up;
     match world.server.nodes.get(node) {
         None if is_up && rng.u8(..4) > 0 => machines::register(world, node),
@@ -348,4 +350,10 @@ pub fn mend_surroundings(history: &mut History) {
             world.apply(rollout, json!({"autoTaintNewNodes": null}));
         }
     }
+}
+
+fn end_pods(world: &mut World, node: &str, prefix: &str) {
+    let keys: Vec<_> =
+        world.server.pods_on(node).map(|(key, _)| key.clone()).filter(|key| key.starts_with(prefix)).collect();
+    keys.iter().for_each(|key| world.server.remove(Resource::Pod, key));
 }

@@ -47,7 +47,7 @@ pub fn choose(rng: &mut Rng, traces: bool) -> Setup {
     merge(&mut common, &gates(&mut world, rng));
     merge(&mut common, &drains(&mut world, rng));
     merge(&mut common, &unattended(rng));
-    merge(&mut common, &ties(&mut world, &mut rng.clone(), nodes));
+    merge(&mut common, &ties(&mut world, rng, nodes));
     let names = &["first", "second"][..if rng.u8(..3) == 0 { 2 } else { 1 }];
     let rollouts: Vec<_> = names.iter().map(|name| (*name, Flavor::ALL[rng.usize(..2)], spec(rng, &common))).collect();
     for (name, flavor, spec) in &rollouts {
@@ -141,7 +141,7 @@ fn gates(world: &mut World, rng: &mut Rng) -> Value {
     spec
 }
 
-/// Jobs that overlap, and zones that start together.
+/// Jobs that overlap and may be protected, and zones that start together.
 fn ties(world: &mut World, rng: &mut Rng, nodes: usize) -> Value {
     for job in 0..rng.choice([0, 0, 1, 2]).unwrap() {
         for node in (0..nodes).filter(|_| rng.bool()) {
@@ -149,7 +149,14 @@ fn ties(world: &mut World, rng: &mut Rng, nodes: usize) -> Value {
             world.add_pod(&format!("job{job}-{node}"), &name(node), json!({"metadata": {"labels": labels}}));
         }
     }
-    if rng.u8(..4) == 0 { json!({"updateConfig": {"keepTogether": "zone"}}) } else { json!({}) }
+    let mut spec = json!({});
+    if rng.u8(..4) == 0 {
+        spec["updateConfig"]["keepTogether"] = "zone".into();
+    }
+    if rng.u8(..3) == 0 {
+        spec["podNonInterruptLabels"] = json!({"matchLabels": {"jobset.sigs.k8s.io/jobset-name": "job0"}});
+    }
+    spec
 }
 
 fn unattended(rng: &mut Rng) -> Value {
