@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::domains::{Domain, domain};
 use crate::filters::{Confinement, Filters};
 use crate::groups::job_id;
-use crate::trial::{Seeker, Trial};
+use crate::trial::{Placed, Seeker, Trial};
 use crate::{Cluster, Drain, Pod, Refusals, Stranded, Unpredictable};
 
 enum Failure {
@@ -53,20 +53,22 @@ fn place_anywhere(trial: &mut Trial, pods: &[Seeker], drain: &mut Drain) -> Resu
     }
     let required = pods.iter().find_map(|(pod, _)| pod.demands.job.as_ref()?.required_topology.as_deref());
     let attracted = pods.iter().find_map(|(pod, _)| Some(pod.demands.affinity.first()?.topology_key.as_str()));
-    let Some(key) = required.or(attracted) else { return place(trial, pods, None, drain) };
+    let key = required.or(attracted);
+    let domains = key.map(|key| domains(trial.cluster, key, &pods[0].0)).unwrap_or_default();
+    let confined = domains.iter().filter_map(|(domain, slots)| Some(Confinement { key: key?, domain: *domain, slots }));
+    let anywhere = (required.is_none() || domains.is_empty()).then_some(None);
 
-    let domains = domains(trial.cluster, key, &pods[0].0);
-    let mut attempts: Vec<_> =
-        domains.iter().map(|(domain, slots)| Some(Confinement { key, domain: *domain, slots })).collect();
-    if required.is_none() || attempts.is_empty() {
-        attempts.insert(0, None);
+    let (mark, mut first_failure) = (trial.mark(), None);
+    for confinement in anywhere.into_iter().chain(confined.map(Some)) {
+        let placed = trial.place_all(pods.to_vec(), confinement);
+        if placed.left_over.is_empty() && placed.unpredictable.is_empty() {
+            drain.moves.extend(placed.moves);
+            return Ok(());
+        }
+        first_failure.get_or_insert_with(|| explain(trial.cluster, placed, confinement));
+        trial.undo_to(mark);
     }
-    let failure = place(trial, pods, attempts[0], drain);
-    if failure.is_err() && attempts[1..].iter().any(|attempt| fits(trial, pods, *attempt, drain)) {
-        Ok(())
-    } else {
-        failure
-    }
+    Err(first_failure.expect("there is always an attempt"))
 }
 
 /// The slots of each value of the label, beginning with that of the pod's node.
@@ -81,35 +83,12 @@ fn domains(cluster: &Cluster, key: &str, pod: &Pod) -> Vec<(Domain, Vec<usize>)>
     own.into_iter().chain(domains).collect()
 }
 
-/// Places all the pods or none, and says why not.
-fn place(trial: &mut Trial, pods: &[Seeker], within: Option<Confinement>, drain: &mut Drain) -> Result<(), Failure> {
-    let mark = trial.mark();
-    let mut placed = trial.place_all(pods.to_vec(), within);
-    let failure = match (placed.unpredictable.pop(), placed.left_over.first()) {
-        (Some((_, cause)), _) => Failure::Unpredictable(cause),
-        (None, Some(pod)) => {
-            let mut filters = Filters::new(trial.cluster, pod);
-            filters.confinement = within;
-            Failure::NoRoom(Arc::new(filters.total()))
-        }
-        (None, None) => {
-            drain.moves.extend(placed.moves);
-            return Ok(());
-        }
-    };
-    trial.undo_to(mark);
-    Err(failure)
-}
-
-/// The same without the cause, which takes a pass over the cluster.
-fn fits(trial: &mut Trial, pods: &[Seeker], within: Option<Confinement>, drain: &mut Drain) -> bool {
-    let mark = trial.mark();
-    let placed = trial.place_all(pods.to_vec(), within);
-    let fits = placed.left_over.is_empty() && placed.unpredictable.is_empty();
-    if fits {
-        drain.moves.extend(placed.moves);
-    } else {
-        trial.undo_to(mark);
+/// For an attempt that has failed, and has yet to be undone.
+fn explain(cluster: &Cluster, mut placed: Placed, confinement: Option<Confinement>) -> Failure {
+    if let Some((_, cause)) = placed.unpredictable.pop() {
+        return Failure::Unpredictable(cause);
     }
-    fits
+    let mut filters = Filters::new(cluster, &placed.left_over[0]);
+    filters.confinement = confinement;
+    Failure::NoRoom(Arc::new(filters.total()))
 }

@@ -160,11 +160,19 @@ pub(crate) struct Rank {
 }
 
 /// The first fields of a [`Rank`]. Within a tier, the order is Refit's to choose.
-pub(super) type Tier = (Start, u32, bool, Reverse<i64>, bool);
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Tier {
+    start: Start,
+    releases: u32,
+    has_protected_pod: bool,
+    weight: Reverse<i64>,
+    has_job: bool,
+}
 
 impl Rank {
     pub(super) fn tier(&self) -> Tier {
-        (self.start, self.releases, self.has_protected_pod, self.weight, self.has_job)
+        let Self { start, releases, has_protected_pod, weight, has_job, .. } = *self;
+        Tier { start, releases, has_protected_pod, weight, has_job }
     }
 
     /// Whether it waits for a batch, and its drain for no pod.

@@ -14,6 +14,16 @@ pub(super) fn of(fleet: &Fleet) -> Vec<Change> {
     fleet.pools.iter().flat_map(|pool| of_pool(fleet, pool)).collect()
 }
 
+/// Each of the pool's nodes, with what the rollout has stored on it. A part that does not parse is empty.
+pub(super) fn stored<'a>(fleet: &'a Fleet, pool: &'a Pool) -> impl Iterator<Item = (&'a String, NodeState, Record)> {
+    pool.nodes().filter_map(|(name, _)| {
+        let node = fleet.view.nodes.get(name)?;
+        let state =
+            node.annotations.get(pool.rollout.key(NodeKey::NodeState)).and_then(|text| NodeState::parse(text).ok());
+        Some((name, state.unwrap_or_default(), Record::of(node, &pool.rollout.name).unwrap_or_default()))
+    })
+}
+
 fn of_pool(fleet: &Fleet, pool: &Pool) -> Vec<Change> {
     let rollout = &pool.rollout;
     let changes = rollout.packages.iter().map(|package| Change {
@@ -25,9 +35,7 @@ fn of_pool(fleet: &Fleet, pool: &Pool) -> Vec<Change> {
         nodes: BTreeMap::new(),
     });
     let mut changes: Vec<_> = changes.collect();
-    for node in pool.nodes().filter_map(|(node, _)| fleet.view.nodes.get(node)) {
-        let state = node.annotations.get(rollout.key(NodeKey::NodeState)).and_then(|text| NodeState::parse(text).ok());
-        let (state, record) = (state.unwrap_or_default(), Record::of(node, &rollout.name).unwrap_or_default());
+    for (_, state, record) in stored(fleet, pool) {
         let needs = needs(rollout, &state, &record);
         for change in &mut changes {
             let need = needs.iter().find(|need| need.package.name == change.package);

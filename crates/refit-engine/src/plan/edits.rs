@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use refit_api::{NodeKey, NodeState, is_install_script};
+use refit_api::{NodeState, is_install_script};
 
-use super::Finding;
+use super::{Finding, changes};
 use crate::admission::Pool;
 use crate::digests::changed_keys;
 use crate::fleet::Fleet;
@@ -14,10 +14,9 @@ use crate::{Rollout, some_of};
 pub(super) fn warnings(fleet: &Fleet, pool: &Pool) -> Vec<Finding> {
     let (rollout, name) = (&pool.rollout, &pool.rollout.name);
     let mut nodes_by_edit = BTreeMap::<_, Vec<_>>::new();
-    for node in pool.nodes().filter_map(|(node, _)| fleet.view.nodes.get(node)) {
-        let state = node.annotations.get(rollout.key(NodeKey::NodeState)).and_then(|text| NodeState::parse(text).ok());
-        for edit in lost_edits(rollout, &state.unwrap_or_default(), &Record::of(node, name).unwrap_or_default()) {
-            nodes_by_edit.entry(edit).or_default().push(&node.name);
+    for (node, state, record) in changes::stored(fleet, pool) {
+        for edit in lost_edits(rollout, &state, &record) {
+            nodes_by_edit.entry(edit).or_default().push(node);
         }
     }
     let lost = nodes_by_edit.into_iter().map(|((what, remedy), nodes)| {
