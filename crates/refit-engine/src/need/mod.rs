@@ -9,7 +9,7 @@ use refit_api::{Interrupt, NodeState, Stage};
 
 pub(crate) use self::stages::has_nothing_to_undo;
 use crate::rollout::{Package, Rollout};
-use crate::stored::Record;
+use crate::stored::{PackageRecord, Record};
 
 /// The next stage of an unfinished package.
 #[derive(Clone)]
@@ -36,7 +36,10 @@ impl Need<'_> {
 pub(crate) fn needs<'a>(rollout: &'a Rollout, state: &NodeState, record: &Record) -> Vec<Need<'a>> {
     let mut needs = Vec::new();
     for package in &rollout.packages {
-        let next = stages::next_stage(rollout, package, state, record.packages.get(&package.name));
+        // A reboot can make the node forget a package that is half installed. It must still be taken off.
+        let forgotten = (package.uninstall && record.unchecked.contains(&package.name)).then(PackageRecord::default);
+        let next =
+            stages::next_stage(rollout, package, state, record.packages.get(&package.name).or(forgotten.as_ref()));
         let is_repair = next.is_none() && needs_repair(rollout, package, record);
         let repair = is_repair.then(|| (Stage::Apply, package.spec.interrupt.clone()));
         if let Some((stage, interrupt)) = next.or(repair) {

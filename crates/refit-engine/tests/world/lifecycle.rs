@@ -467,3 +467,24 @@ fn a_node_that_is_let_go_after_its_reboot_is_not_rebooted_again() {
     world.settle();
     assert_eq!(world.take_done(0), ["kernel post-interrupt"]);
 }
+
+#[test]
+fn a_half_installed_package_is_uninstalled_although_a_reboot_has_made_the_node_forget_it() {
+    let mut world = World::with(1, Settings { reapply_on_reboot: true, ..Settings::default() });
+    let kernel =
+        json!({"interrupt": {"type": "reboot"}, "dependsOn": {"tuning": "1.0.0"}, "uninstall": {"enabled": true}});
+    world.apply("r", json!({"packages": {"tuning": package(json!({})), "kernel": package(kernel)}}));
+    let hang = |package: &'static str| -> Oracle {
+        Box::new(move |_, step| if step.contains(package) { Fate::Hang } else { Fate::Succeed })
+    };
+    world.fate = hang("kernel");
+    world.run(60);
+    boot(&mut world, "n00");
+    world.fate = hang("tuning");
+    assert!(world.run_until(60, |world| !world.node(0).annotations["refit.dev/record_r"].contains(r#""kernel":"#)));
+    world.apply("r", json!({"packages": {"kernel": {"uninstall": {"apply": true}}}}));
+    world.fate = hang("nothing");
+    world.settle();
+    let done = world.take_done(0);
+    assert!(done.iter().any(|step| step.contains("uninstall")) && world.cordoned().is_empty(), "{done:?}");
+}
