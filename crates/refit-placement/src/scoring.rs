@@ -48,11 +48,15 @@ fn sample(filters: &Filters, pod: &Pod) -> Vec<usize> {
     let size = if pod.job().is_some() { SAMPLE_FOR_JOBS } else { SAMPLE };
     let start = fingerprint((&pod.key, &pod.node)) as usize % slots.len();
     let probes = (0..PROBES).map(|step| (start + step * STRIDE) % slots.len());
-    let found: Vec<_> = probes.filter(fits).take(size).collect();
+    let surveys = &filters.cluster.surveys;
+    // A survey that is there already spares the probes their look at most nodes.
+    let survey = surveys.has(filters.node_fit).then(|| surveys.current(filters.node_fit, slots));
+    let may_fit = |index: &usize| survey.as_ref().is_none_or(|survey| survey.passing.contains(&(*index as u32)));
+    let found: Vec<_> = probes.filter(may_fit).filter(fits).take(size).collect();
     if !found.is_empty() {
         return found;
     }
-    let survey = filters.cluster.surveys.current(filters.node_fit, slots);
+    let survey = survey.unwrap_or_else(|| surveys.current(filters.node_fit, slots));
     let passing = survey.passing.range(start as u32..).chain(survey.passing.range(..start as u32));
     passing.map(|index| *index as usize).filter(fits).take(size).collect()
 }

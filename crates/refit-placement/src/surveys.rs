@@ -45,6 +45,11 @@ impl Surveys {
         }
     }
 
+    pub fn has(&self, fit: NodeFit) -> bool {
+        let by_fit = self.by_fit.borrow();
+        !by_fit.is_empty() && by_fit.contains_key(&fit.id())
+    }
+
     pub fn current(&self, fit: NodeFit, slots: &[Slot]) -> RefMut<'_, Survey> {
         let mut by_fit = self.by_fit.borrow_mut();
         if by_fit.len() > MOST_SURVEYS {
