@@ -131,14 +131,18 @@ impl Pool {
     }
 
     /// The queued nodes whose drains would wait for no pod, and neither would those of their groups.
-    pub(super) fn free_nodes(&self) -> impl Iterator<Item = &Rank> {
-        self.tallies.iter().flat_map(|tally| self.free_nodes_of(tally))
+    pub(super) fn free_nodes<'a>(&'a self, account: &'a Account) -> impl Iterator<Item = &'a Rank> {
+        self.tallies.iter().flat_map(|tally| self.free_nodes_of(tally, account))
     }
 
-    fn free_nodes_of<'a>(&'a self, tally: &'a Tally) -> impl Iterator<Item = &'a Rank> {
-        tally.queue.iter().filter(|rank| rank.is_free()).filter(|rank| {
+    /// Nodes in their turn are left out. Their decisions follow from this, and must not change it in return.
+    fn free_nodes_of<'a>(&'a self, tally: &'a Tally, account: &'a Account) -> impl Iterator<Item = &'a Rank> {
+        let is_in_its_turn = |node: &String| account.has_active_slot(node) || self.members[node].has_open_turn();
+        let is_free = |node: &String| self.members[node].rank.as_ref().is_some_and(Rank::is_free);
+        tally.queue.iter().filter(move |rank| {
             let group = rank.group.clone().and_then(|value| tally.tied.get(&Tie::Group(value)));
-            group.into_iter().flatten().all(|node| self.members[node].rank.as_ref().is_some_and(Rank::is_free))
+            let mut waiting = group.into_iter().flatten().filter(|node| !is_in_its_turn(node));
+            rank.is_free() && !is_in_its_turn(&rank.node) && waiting.all(is_free)
         })
     }
 
@@ -221,10 +225,10 @@ impl Pool {
             return Matches::default();
         }
         let passed_over = &self.report.hindsight.passed_over;
-        let waits = |rank: &Rank| !account.has_active_slot(&rank.node) && !passed_over.contains(&rank.node);
+        let waits = |rank: &Rank| !passed_over.contains(&rank.node);
         let full = self.report.waits.iter().filter(|(compartment, wait)| {
             matches!(wait.reason, Reason::Batch | Reason::Budget | Reason::MaxUnavailable)
-                && self.free_nodes_of(&self.tallies[**compartment]).any(waits)
+                && self.free_nodes_of(&self.tallies[**compartment], account).any(waits)
         });
         full.map(|(compartment, _)| 1 << compartment).fold(0, |all, one| all | one)
     }

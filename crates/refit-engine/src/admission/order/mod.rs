@@ -298,7 +298,7 @@ impl<'a> Filling<'_, 'a> {
     fn finish(self) -> Filled {
         if self.picked.iter().any(|rank| rank.has_protected_pod) {
             let account = self.intake.account(self.pool);
-            let left = self.pool.free_nodes().filter(|rank| !account.has_active_slot(&rank.node));
+            let left = self.pool.free_nodes(account);
             self.hindsight.passed_over.extend(left.map(|rank| rank.node.clone()));
         }
         let unready =
