@@ -101,12 +101,19 @@ fn a_package_that_cannot_fit_is_a_blocker_and_one_that_can_has_an_interrupt_that
     lab.create(&rollout)?;
     until_waiting(&lab, &rollout, "PackageDoesNotFit")?;
     assert!(kubelet.journal().cordoned.is_empty());
+
+    // The interrupt's pod is looked at while it runs, as a quick reboot has it deleted before it ends.
+    let is_interrupting = hang_steps(&kubelet, |work| work.payload.is_some());
     edit(&lab, &rollout, packages("50m"))?;
-    lab.until_complete(&rollout)?;
+    lab.until("the interrupt runs", is_interrupting)?;
     let pods = lab.list("/api/v1/namespaces/skyhook/pods");
-    let asks_little = |pod: &Value| pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] == "50m";
-    assert!(pods.len() == 3 && pods.iter().all(|pod| asks_little(pod) && pod["spec"]["priority"] == 9));
-    Ok(())
+    assert_eq!(pods.len(), 2, "that of apply and config, and that of the interrupt");
+    for pod in pods {
+        assert_eq!(pod["spec"]["containers"][0]["resources"]["requests"]["cpu"], "50m");
+        assert_eq!(pod["spec"]["priority"], 9);
+    }
+    kubelet.set_fate(|_| Fate::Succeed);
+    lab.until_complete(&rollout).map(drop)
 }
 
 #[test]
