@@ -7,7 +7,7 @@ mod changes;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use refit_api::{Sequencing, digest};
 use refit_placement::Labels;
 
@@ -21,6 +21,10 @@ use crate::rollout::served;
 use crate::stored::{History, history_name};
 use crate::turn::Requests;
 use crate::{Action, LEDGER_KEY, LEDGER_NAME, Ledger, Object, Resource, Rollout, Settings};
+
+/// How often in a row the nodes' decisions may change each other. They settle in a few rounds, unless there is a bug.
+const MOST_ECHOES: usize = 100;
+const UNSETTLED_REST: SignedDuration = SignedDuration::from_secs(10);
 
 pub(crate) struct Fleet {
     pub settings: Arc<Settings>,
@@ -160,7 +164,7 @@ impl Fleet {
         while self.next_alarm().is_some_and(|at| at <= now) {
             self.dirty.nodes.extend(self.alarms.pop_first().map(|(_, node)| node));
         }
-        let mut decided = BTreeMap::new();
+        let (mut decided, mut echoes) = (BTreeMap::new(), 0);
         loop {
             let was_behind = admission::is_behind(&self.ledger, &self.pools);
             for name in std::mem::take(&mut self.dirty.nodes) {
@@ -171,6 +175,16 @@ impl Fleet {
                 self.dirty.mark_all_nodes(&self.view);
             }
             self.spread_signals();
+            echoes += usize::from(!self.dirty.nodes.is_empty());
+            if echoes > MOST_ECHOES {
+                debug_assert!(false, "decisions do not settle: those of {:?}", self.dirty.nodes);
+                // These nodes do nothing for now, and the other rollouts go on.
+                for name in std::mem::take(&mut self.dirty.nodes) {
+                    decided.remove(&name);
+                    self.wake_node_at(&name, now + UNSETTLED_REST);
+                }
+                return decided;
+            }
             self.dirty.nodes.extend(self.pools.iter().flat_map(|pool| pool.checks.next()).cloned());
             if self.dirty.nodes.is_empty() {
                 return decided;

@@ -28,7 +28,7 @@ fn owned_by(rollout: &Rollout) -> Option<Vec<OwnerReference>> {
         name: rollout.name.clone(),
         uid: rollout.uid.clone(),
         controller: Some(true),
-        ..OwnerReference::default()
+        block_owner_deletion: Some(true),
     }])
 }
 

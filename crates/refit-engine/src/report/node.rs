@@ -60,7 +60,8 @@ fn progress(decision: &Decision) -> Progress {
     let blocker = facts.blocker.as_ref().map(|blocker| blocker.wait.reason);
     let has_turn = facts.record.has_open_turn();
     let is_at_work = facts.attempts().next().is_some() || facts.phase.order().is_some() || facts.has_upstream_work();
-    let has_begun = facts.needs.iter().any(|need| facts.record.packages.contains_key(&need.package.name));
+    // As in Skyhook, a node that waits for a protected pod is `waiting` only if no package has ever run on it.
+    let has_begun = !facts.record.packages.is_empty();
     let is_left_alone = blocker == Some(Reason::NodeIgnored) && (!has_turn || !facts.is_usable());
     match decision.activity {
         _ if facts.rollout.paused => Progress::Paused,

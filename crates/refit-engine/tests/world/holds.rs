@@ -76,6 +76,19 @@ fn a_node_with_a_protected_pod_goes_last() {
 }
 
 #[test]
+fn a_node_that_waits_for_a_protected_pod_after_a_package_has_run_is_in_progress() {
+    let mut world = World::new(1);
+    world.add_pod("job", "n00", json!({}));
+    let packages = json!({
+        "first": {"image": "i", "version": "1.0.0"},
+        "then": {"image": "i", "version": "1.0.0", "dependsOn": {"first": "1.0.0"}, "interrupt": {"type": "reboot"}},
+    });
+    world.apply("r", json!({"podNonInterruptLabels": {"matchLabels": {"app": "job"}}, "packages": packages}));
+    assert_eq!(after(&mut world, 600), "in_progress 0/1 NonInterruptPod");
+    assert_eq!(world.cordoned(), ["n00"]);
+}
+
+#[test]
 fn placement_orders_or_holds_the_nodes_whose_pods_do_not_fit() {
     for (placement, order) in [("Ignore", vec!["n00", "n01"]), ("Prefer", vec!["n01", "n00"]), ("Require", vec!["n01"])]
     {
