@@ -3,10 +3,10 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
+use crate::config::Step;
 use anyhow::Result;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use refit_agent::Step;
 use refit_api::agent::Mode;
 
 use crate::interrupt::Trace;

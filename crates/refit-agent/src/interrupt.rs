@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::SystemTime;
 
@@ -50,7 +50,11 @@ fn commands(payload: &Payload) -> Vec<Vec<&str>> {
             });
             [vec!["systemctl", "daemon-reload"]].into_iter().chain(restarts).collect()
         }
-        PayloadAction::RestartAllServices => vec![vec!["service", "procps", "force-reload"]],
+        PayloadAction::RestartAllServices if Path::new("/etc/init.d/procps").exists() => {
+            vec![vec!["service", "procps", "force-reload"]]
+        }
+        // Only Debian's family has that service, and this is what it does.
+        PayloadAction::RestartAllServices => vec![vec!["sysctl", "--system"]],
         PayloadAction::NoOp | PayloadAction::ScriptInterrupt => Vec::new(),
     }
 }

@@ -1,12 +1,13 @@
 //! The modes that run a package's steps and checks.
 
 use std::fs;
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
+use crate::config::{Config, Step};
 use anyhow::{Context, Result, anyhow, ensure};
-use refit_agent::{Config, Step};
 use refit_api::Report;
 use refit_api::agent::Mode;
 
@@ -140,7 +141,7 @@ impl Run<'_> {
         let stem = logs.join(step.path.trim_start_matches('/'));
         let log = if settings.write_logs { Log::create(&stem)? } else { Log::default() };
         let outcome = self.command(step).and_then(|mut command| {
-            let status = log.run(&mut command, settings.buffer_limit).context("cannot start it; has it a #! line?")?;
+            let status = log.run(&mut command, settings.buffer_limit).map_err(|error| not_started(settings, error))?;
             ensure!(status.code().is_some_and(|code| step.returncodes.contains(&code.into())), "{status}");
             Ok(())
         });
@@ -164,6 +165,18 @@ impl Run<'_> {
         }
         Ok(command)
     }
+}
+
+/// The step has just been made executable, so a refusal is likely its mount's.
+fn not_started(settings: &Settings, error: io::Error) -> anyhow::Error {
+    let hint = match error.kind() {
+        io::ErrorKind::PermissionDenied => format!(
+            "if {} is mounted noexec, set the operator's COPY_DIR_ROOT to a folder that is not",
+            settings.copy_dir.display()
+        ),
+        _ => "has it a #! line?".into(),
+    };
+    anyhow::Error::new(error).context(format!("cannot start it; {hint}"))
 }
 
 fn command(settings: &Settings, step: &Step) -> Result<Command> {

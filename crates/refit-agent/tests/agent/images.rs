@@ -171,6 +171,17 @@ fn a_reboot_is_asked_for_until_the_boot_id_changes_and_never_after() {
 }
 
 #[test]
+fn a_copy_on_a_noexec_mount_names_the_setting_that_moves_it() {
+    let host = host!();
+    host.package("1.0.0", "", json!({}));
+    let noexec = r#"mount --bind "$0" "$0"; mount -o remount,bind,noexec "$0"; exec "$@""#;
+    let wrapper = ["sh", "-ec", noexec, &host.path("/state").display().to_string()];
+    let output = host.command_under(&wrapper, "apply", Path::new(COPY)).output().unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    assert!(!output.status.success() && text.contains("noexec, set the operator's COPY_DIR_ROOT"), "{text}");
+}
+
+#[test]
 fn a_boot_since_the_order_stands_in_for_the_reboot() {
     let host = host!();
     host.write("/proc/sys/kernel/random/boot_id", "second");
@@ -185,12 +196,20 @@ fn service_restarts_resume_at_the_one_that_failed() {
     fs::remove_file(host.path("/broken-b")).unwrap();
     assert!(host.interrupt(PayloadAction::ServiceRestart, &["a", "b"]));
     host.id = "sh-uid-2_tune_1.0.0".into();
-    assert!(
-        host.interrupt(PayloadAction::ServiceRestart, &[]) && host.interrupt(PayloadAction::RestartAllServices, &[])
-    );
+    assert!(host.interrupt(PayloadAction::ServiceRestart, &[]));
     let calls = "systemctl daemon-reload|systemctl restart a|systemctl restart b|systemctl restart b|\
-        systemctl daemon-reload|service procps force-reload|";
+        systemctl daemon-reload|";
     assert_eq!(host.read("/calls").replace('\n', "|"), calls);
+}
+
+#[test]
+fn sysctls_are_reloaded_with_or_without_debians_service() {
+    let mut host = host!();
+    assert!(host.interrupt(PayloadAction::RestartAllServices, &[]));
+    host.write("/etc/init.d/procps", "");
+    host.id = "sh-uid-2_tune_1.0.0".into();
+    assert!(host.interrupt(PayloadAction::RestartAllServices, &[]));
+    assert_eq!(host.read("/calls"), "sysctl --system\nservice procps force-reload\n");
 }
 
 #[test]

@@ -37,7 +37,7 @@ impl Host {
             fs::create_dir_all(host.path(file).parent().unwrap()).unwrap();
             fs::copy(file, host.path(file)).unwrap();
         }
-        for name in ["reboot", "systemctl", "service", "modprobe"] {
+        for name in ["reboot", "systemctl", "service", "sysctl", "modprobe"] {
             let path = format!("/sbin/{name}");
             host.write(&path, &format!("#!/bin/sh\necho {name} \"$@\" >>/calls\n[ ! -e \"/broken-$2\" ]"));
             fs::set_permissions(host.path(&path), fs::Permissions::from_mode(0o755)).unwrap();
@@ -66,8 +66,13 @@ impl Host {
 
     /// The agent, which writes its report to `/report`. Killing the command ends all that it has started.
     pub fn command(&self, mode: &str, copy_dir: &Path) -> Command {
+        self.command_under(&[], mode, copy_dir)
+    }
+
+    /// `wrapper` runs in the agent's namespaces, and starts it.
+    pub fn command_under(&self, wrapper: &[&str], mode: &str, copy_dir: &Path) -> Command {
         let mut command = Command::new("unshare");
-        command.args(NAMESPACES).arg("--kill-child").arg(env!("CARGO_BIN_EXE_refit-agent"));
+        command.args(NAMESPACES).arg("--kill-child").args(wrapper).arg(env!("CARGO_BIN_EXE_refit-agent"));
         command.arg(mode).arg(self.root.path()).arg(copy_dir);
         command.env("SKYHOOK_RESOURCE_ID", &self.id).env("SKYHOOK_ROOT_DIR", "/state").env("SKYHOOK_LOG_DIR", "/logs");
         command.env("COPY_RESOLV", "false").env("REFIT_REPORT", self.path("/report"));
