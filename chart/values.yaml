@@ -1,6 +1,12 @@
 # The names are those of Skyhook's chart, so that its values file can be used with other images.
+
+# The name of the Deployment, its ServiceAccount and its roles.
+fullnameOverride: refit
+
 controllerManager:
   replicas: 2
+  serviceAccount:
+    annotations: {}
   podDisruptionBudget:
     minAvailable: 1
   tolerations: []
@@ -46,6 +52,10 @@ metricsService:
 monitoring:
   # A PrometheusRule with files/alerts.yaml; needs the Prometheus operator's CRDs.
   alerts: false
+  # A ServiceMonitor. Unset, it follows `alerts`, of which one fires for as long as nothing scrapes the operator.
+  serviceMonitor: null
+  # For both, if your Prometheus selects them by label, such as {release: kube-prometheus-stack}.
+  labels: {}
   # A ConfigMap with files/dashboard.json, labelled for Grafana's sidecar.
   dashboard: false
 

@@ -201,6 +201,7 @@ spec:
                               type: array
                             matchLabels:
                               additionalProperties:
+                                nullable: true
                                 pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
                                 type: string
                               description: Labels that must all be present, with these values.
@@ -212,6 +213,8 @@ spec:
                                 rule: >-
                                   self.all(key,
                                   key.matches('^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
+                              - message: a label has no value; write "" for an empty one
+                                rule: self.all(key, type(self[key]) == string)
                           type: object
                         order:
                           description: They are evicted once the pods of lower orders are gone. Default 0.
@@ -255,6 +258,7 @@ spec:
                               type: array
                             matchLabels:
                               additionalProperties:
+                                nullable: true
                                 pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
                                 type: string
                               description: Labels that must all be present, with these values.
@@ -266,6 +270,8 @@ spec:
                                 rule: >-
                                   self.all(key,
                                   key.matches('^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
+                              - message: a label has no value; write "" for an empty one
+                                rule: self.all(key, type(self[key]) == string)
                           type: object
                         timeout:
                           description: "With `Wait`: how long after the cordon they are evicted. Default never."
@@ -403,6 +409,7 @@ spec:
                               type: array
                             matchLabels:
                               additionalProperties:
+                                nullable: true
                                 pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
                                 type: string
                               description: Labels that must all be present, with these values.
@@ -413,6 +420,8 @@ spec:
                                 rule: >-
                                   self.all(key,
                                   key.matches('^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
+                              - message: a label has no value; write "" for an empty one
+                                rule: self.all(key, type(self[key]) == string)
                           type: object
                         name:
                           description: Give this or `labelSelector`.
@@ -715,6 +724,7 @@ spec:
                     type: array
                   matchLabels:
                     additionalProperties:
+                      nullable: true
                       pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
                       type: string
                     description: Labels that must all be present, with these values.
@@ -725,6 +735,8 @@ spec:
                       rule: >-
                         self.all(key,
                         key.matches('^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
+                    - message: a label has no value; write "" for an empty one
+                      rule: self.all(key, type(self[key]) == string)
                 type: object
               notifications:
                 description: Where to report the start, holds, failures and completion.
@@ -1100,6 +1112,7 @@ spec:
                     type: array
                   matchLabels:
                     additionalProperties:
+                      nullable: true
                       pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
                       type: string
                     description: Labels that must all be present, with these values.
@@ -1110,6 +1123,8 @@ spec:
                       rule: >-
                         self.all(key,
                         key.matches('^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
+                    - message: a label has no value; write "" for an empty one
+                      rule: self.all(key, type(self[key]) == string)
                 type: object
               prePull:
                 description: Pull the packages' images before a node is cordoned.
@@ -1741,6 +1756,7 @@ spec:
                           type: array
                         matchLabels:
                           additionalProperties:
+                            nullable: true
                             pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
                             type: string
                           description: Labels that must all be present, with these values.
@@ -1751,6 +1767,8 @@ spec:
                             rule: >-
                               self.all(key,
                               key.matches('^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
+                          - message: a label has no value; write "" for an empty one
+                            rule: self.all(key, type(self[key]) == string)
                       type: object
                     strategy:
                       description: How batches grow; without one, each is as large as the ceiling.
@@ -2233,6 +2251,7 @@ spec:
                               type: array
                             matchLabels:
                               additionalProperties:
+                                nullable: true
                                 pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
                                 type: string
                               description: Labels that must all be present, with these values.
@@ -2244,6 +2263,8 @@ spec:
                                 rule: >-
                                   self.all(key,
                                   key.matches('^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
+                              - message: a label has no value; write "" for an empty one
+                                rule: self.all(key, type(self[key]) == string)
                           type: object
                         order:
                           description: They are evicted once the pods of lower orders are gone. Default 0.
@@ -2287,6 +2308,7 @@ spec:
                               type: array
                             matchLabels:
                               additionalProperties:
+                                nullable: true
                                 pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
                                 type: string
                               description: Labels that must all be present, with these values.
@@ -2298,6 +2320,8 @@ spec:
                                 rule: >-
                                   self.all(key,
                                   key.matches('^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
+                              - message: a label has no value; write "" for an empty one
+                                rule: self.all(key, type(self[key]) == string)
                           type: object
                         timeout:
                           description: "With `Wait`: how long after the cordon they are evicted. Default never."
@@ -2435,6 +2459,7 @@ spec:
                               type: array
                             matchLabels:
                               additionalProperties:
+                                nullable: true
                                 pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
                                 type: string
                               description: Labels that must all be present, with these values.
@@ -2445,6 +2470,8 @@ spec:
                                 rule: >-
                                   self.all(key,
                                   key.matches('^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
+                              - message: a label has no value; write "" for an empty one
+                                rule: self.all(key, type(self[key]) == string)
                           type: object
                         name:
                           description: Give this or `labelSelector`.
@@ -2747,6 +2774,7 @@ spec:
                     type: array
                   matchLabels:
                     additionalProperties:
+                      nullable: true
                       pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
                       type: string
                     description: Labels that must all be present, with these values.
@@ -2757,6 +2785,8 @@ spec:
                       rule: >-
                         self.all(key,
                         key.matches('^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
+                    - message: a label has no value; write "" for an empty one
+                      rule: self.all(key, type(self[key]) == string)
                 type: object
               notifications:
                 description: Where to report the start, holds, failures and completion.
@@ -3138,6 +3168,7 @@ spec:
                     type: array
                   matchLabels:
                     additionalProperties:
+                      nullable: true
                       pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
                       type: string
                     description: Labels that must all be present, with these values.
@@ -3148,6 +3179,8 @@ spec:
                       rule: >-
                         self.all(key,
                         key.matches('^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
+                    - message: a label has no value; write "" for an empty one
+                      rule: self.all(key, type(self[key]) == string)
                 type: object
               prePull:
                 description: Pull the packages' images before a node is cordoned.
@@ -3779,6 +3812,7 @@ spec:
                           type: array
                         matchLabels:
                           additionalProperties:
+                            nullable: true
                             pattern: ^([A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
                             type: string
                           description: Labels that must all be present, with these values.
@@ -3789,6 +3823,8 @@ spec:
                             rule: >-
                               self.all(key,
                               key.matches('^([a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
+                          - message: a label has no value; write "" for an empty one
+                            rule: self.all(key, type(self[key]) == string)
                       type: object
                     strategy:
                       description: How batches grow; without one, each is as large as the ceiling.

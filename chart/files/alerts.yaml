@@ -76,7 +76,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: No replica of the operator is acting
+          summary: No replica of the operator is acting, or Prometheus does not scrape it (see monitoring.serviceMonitor)
       - alert: RefitUnableToAct
         expr: refit_unable_to_act == 1
         for: 5m

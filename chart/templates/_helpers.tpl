@@ -1,3 +1,7 @@
+{{- define "refit.name" -}}
+{{ .Values.fullnameOverride | default "refit" | trunc 48 | trimSuffix "-" }}
+{{- end }}
+
 {{- define "refit.selector" -}}
 app.kubernetes.io/name: refit
 {{- end }}
@@ -8,10 +12,17 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
 {{- define "refit.metadata" -}}
-name: refit
+name: {{ include "refit.name" . }}
 namespace: {{ .Release.Namespace }}
 labels:
   {{- include "refit.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "refit.monitoringMetadata" -}}
+{{ include "refit.metadata" . }}
+{{- with .Values.monitoring.labels }}
+  {{- toYaml . | nindent 2 }}
+{{- end }}
 {{- end }}
 
 {{/* Takes an image's values and the default tag. */}}

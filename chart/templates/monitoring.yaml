@@ -17,9 +17,22 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "refit.metadata" . | nindent 2 }}
+  {{- include "refit.monitoringMetadata" . | nindent 2 }}
 spec:
   {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- end }}
+{{- $scrapes := .Values.monitoring.serviceMonitor }}
+{{- if ternary $scrapes .Values.monitoring.alerts (kindIs "bool" $scrapes) }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  {{- include "refit.monitoringMetadata" . | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "refit.selector" . | nindent 6 }}
+  endpoints: [{port: metrics}]
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 ---

@@ -26,8 +26,11 @@ spec:
       labels:
         {{- include "refit.labels" . | nindent 8 }}
     spec:
-      serviceAccountName: refit
+      serviceAccountName: {{ include "refit.name" . }}
       hostNetwork: {{ .Values.useHostNetwork }}
+      {{- if .Values.useHostNetwork }}
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       {{- with .Values.imagePullSecret }}
       imagePullSecrets: [{name: {{ quote . }}}]
       {{- end }}
@@ -63,6 +66,8 @@ spec:
           image: {{ include "refit.image" (list $manager.image .Chart.AppVersion) | quote }}
           imagePullPolicy: {{ $manager.image.pullPolicy }}
           args: [operator]
+          # refit status shows why it has exited.
+          terminationMessagePolicy: FallbackToLogsOnError
           env:
             - name: NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}

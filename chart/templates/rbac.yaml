@@ -1,18 +1,24 @@
 {{- $groups := "[skyhook.nvidia.com, nodewright.nvidia.com]" }}
+{{- $name := include "refit.name" . }}
 {{- $kinds := "[skyhooks, nodewrights, deploymentpolicies]" }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "refit.metadata" . | nindent 2 }}
+  {{- with (.Values.controllerManager.serviceAccount).annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: refit}
+metadata: {name: {{ $name }} }
 rules:
   - {apiGroups: {{ $groups }}, resources: {{ $kinds }}, verbs: [list, watch, patch]}
   # For the rollouts of refit run, reboot and drain, once they are complete.
   - {apiGroups: {{ $groups }}, resources: [skyhooks, nodewrights], verbs: [delete]}
   - {apiGroups: {{ $groups }}, resources: [skyhooks/status, nodewrights/status], verbs: [patch]}
+  # Some clusters ask for this before they take an owner reference with blockOwnerDeletion.
+  - {apiGroups: {{ $groups }}, resources: [skyhooks/finalizers, nodewrights/finalizers], verbs: [update]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   # patch is for drainConfig.surge, and delete for drainConfig.disableEviction.
@@ -34,7 +40,7 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: refit, namespace: {{ .Release.Namespace }}}
+metadata: {name: {{ $name }}, namespace: {{ .Release.Namespace }}}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create]}
   - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, update, patch, delete]}
@@ -46,7 +52,7 @@ rules:
 # Events of cluster-scoped objects live in `default`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: refit, namespace: default}
+metadata: {name: {{ $name }}, namespace: default}
 rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
 {{- range $namespace := list "" .Release.Namespace "default" }}
@@ -54,15 +60,15 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $role }}Binding
-metadata: {name: refit{{ with $namespace }}, namespace: {{ . }}{{ end }}}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $role }}, name: refit}
-subjects: [{kind: ServiceAccount, name: refit, namespace: {{ $.Release.Namespace }}}]
+metadata: {name: {{ $name }}{{ with $namespace }}, namespace: {{ . }}{{ end }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $role }}, name: {{ $name }} }
+subjects: [{kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace }}}]
 {{- end }}
 {{- if .Values.rbac.createSkyhookViewerRole }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: refit-viewer}
+metadata: {name: {{ $name }}-viewer}
 rules:
   - {apiGroups: {{ $groups }}, resources: {{ $kinds }}, verbs: [get, list, watch]}
 {{- end }}
@@ -71,7 +77,7 @@ rules:
 # Whoever has this role is root on every node.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: refit-editor}
+metadata: {name: {{ $name }}-editor}
 rules:
   - {apiGroups: {{ $groups }}, resources: {{ $kinds }}, verbs: [get, list, watch, create, update, patch, delete]}
 {{- end }}

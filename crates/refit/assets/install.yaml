@@ -40,12 +40,14 @@ metadata:
 # Source: refit/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: refit}
+metadata: {name: refit }
 rules:
   - {apiGroups: [skyhook.nvidia.com, nodewright.nvidia.com], resources: [skyhooks, nodewrights, deploymentpolicies], verbs: [list, watch, patch]}
   # For the rollouts of refit run, reboot and drain, once they are complete.
   - {apiGroups: [skyhook.nvidia.com, nodewright.nvidia.com], resources: [skyhooks, nodewrights], verbs: [delete]}
   - {apiGroups: [skyhook.nvidia.com, nodewright.nvidia.com], resources: [skyhooks/status, nodewrights/status], verbs: [patch]}
+  # Some clusters ask for this before they take an owner reference with blockOwnerDeletion.
+  - {apiGroups: [skyhook.nvidia.com, nodewright.nvidia.com], resources: [skyhooks/finalizers, nodewrights/finalizers], verbs: [update]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   # patch is for drainConfig.surge, and delete for drainConfig.disableEviction.
@@ -66,7 +68,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: refit}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: refit}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: refit }
 subjects: [{kind: ServiceAccount, name: refit, namespace: the-namespace}]
 ---
 # Source: refit/templates/rbac.yaml
@@ -93,14 +95,14 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {name: refit, namespace: the-namespace}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: refit}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: refit }
 subjects: [{kind: ServiceAccount, name: refit, namespace: the-namespace}]
 ---
 # Source: refit/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {name: refit, namespace: default}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: refit}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: refit }
 subjects: [{kind: ServiceAccount, name: refit, namespace: the-namespace}]
 ---
 # Source: refit/templates/monitoring.yaml
@@ -166,6 +168,8 @@ spec:
           image: "the-operator:image"
           imagePullPolicy: IfNotPresent
           args: [operator]
+          # refit status shows why it has exited.
+          terminationMessagePolicy: FallbackToLogsOnError
           env:
             - name: NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
