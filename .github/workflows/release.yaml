@@ -5,47 +5,35 @@ on:
 permissions:
   contents: read
 jobs:
-  archives:
+  build:
     strategy:
       matrix:
-        include:
-          - {runner: ubuntu-22.04, platform: linux-amd64}
-          - {runner: ubuntu-22.04-arm, platform: linux-arm64}
-          - {runner: macos-14, platform: darwin-arm64}
+        # The command line runs on a C library as new as its runner's, so these are the oldest.
+        runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-15]
     runs-on: ${{ matrix.runner }}
+    env:
+      RUSTUP_TOOLCHAIN: 1.95.0
     steps:
-      - uses: actions/checkout@v4
-      - run: rustup toolchain install 1.95.0 --profile minimal
-      - run: cargo +1.95.0 build --locked --profile dist --bin refit
-      - run: deploy/archive target/dist/refit refit-${{ matrix.platform }}.tar.gz
-      - uses: actions/upload-artifact@v4
-        with: {name: "${{ matrix.platform }}", path: "refit-*.tar.gz"}
+      - uses: actions/checkout@v5
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - run: deploy/build builds
+      - uses: actions/upload-artifact@v5
+        with: {name: "${{ matrix.runner }}", path: builds}
   publish:
-    needs: archives
+    needs: build
     runs-on: ubuntu-24.04
     permissions: {contents: write, packages: write}
     env:
       GH_TOKEN: ${{ github.token }}
-      # A repository variable: the registry and path that images and the chart go to.
+      # A repository variable: the registry and path that the images and the chart go to. Without it, none is pushed.
       REGISTRY: ${{ vars.REGISTRY }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/download-artifact@v4
-        with: {merge-multiple: true}
-      - uses: docker/setup-qemu-action@v3
-      - uses: docker/setup-buildx-action@v3
-      - name: Push the images and the chart
-        run: |
-          version=${GITHUB_REF_NAME#v}
-          echo "$GH_TOKEN" | docker login "${REGISTRY%%/*}" --username "$GITHUB_ACTOR" --password-stdin
-          for pair in operator=refit agent=refit-agent; do
-            docker buildx build --push --platform linux/amd64,linux/arm64 -f deploy/Dockerfile \
-              --target "${pair%=*}" --tag "$REGISTRY/${pair#*=}:$version" .
-          done
-          sed -i "s|repository: refit|repository: $REGISTRY/refit|" chart/values.yaml
-          helm package chart --version "$version" --app-version "$version"
-          helm push "refit-$version.tgz" "oci://$REGISTRY/charts"
-      - name: Publish the release
-        run: |
-          deploy/krew "$GITHUB_REF_NAME" "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" refit-*.tar.gz >refit.yaml
-          gh release create "$GITHUB_REF_NAME" --generate-notes refit-*.tar.gz refit.yaml
+      - uses: actions/checkout@v5
+      - uses: actions/download-artifact@v6
+        with: {merge-multiple: true, path: builds}
+      - if: env.REGISTRY
+        run: docker login "${REGISTRY%%/*}" --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+      - run: deploy/release "$GITHUB_REF_NAME" "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" builds release
+      - if: env.REGISTRY
+        run: helm push release/refit-*.tgz "oci://$REGISTRY/charts"
+      - run: gh release create "$GITHUB_REF_NAME" --generate-notes release/*

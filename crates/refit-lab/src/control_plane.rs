@@ -10,7 +10,6 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use crate::process::{Process, free_port};
-use crate::tools::kubernetes;
 
 /// The node lifecycle controller is left out: simulated nodes send no heartbeats.
 const CONTROLLERS: &str = "deployment,replicaset,statefulset,job,resource-claim-controller,disruption,garbagecollector";
@@ -23,7 +22,11 @@ pub enum Parts {
     Controllers,
 }
 
+/// Gives the path of each program by its name.
+pub(crate) type Programs = fn(&str) -> Result<PathBuf>;
+
 pub struct ControlPlane {
+    programs: Programs,
     clients: Vec<Process>,
     servers: Vec<Process>,
     dir: PathBuf,
@@ -32,9 +35,14 @@ pub struct ControlPlane {
 
 impl ControlPlane {
     /// Writes a kubeconfig for each of the users `admin` and `operator`, under that name.
-    pub(crate) fn start(dir: &Path, parts: Parts) -> Result<Self> {
-        let mut plane =
-            Self { clients: Vec::new(), servers: Vec::new(), dir: dir.into(), ports: [(); 3].map(|()| free_port()) };
+    pub(crate) fn start(dir: &Path, parts: Parts, programs: Programs) -> Result<Self> {
+        let mut plane = Self {
+            programs,
+            clients: Vec::new(),
+            servers: Vec::new(),
+            dir: dir.into(),
+            ports: [(); 3].map(|()| free_port()),
+        };
         let key = rcgen::KeyPair::generate()?;
         fs::write(dir.join("accounts.key"), key.serialize_pem())?;
         fs::write(dir.join("accounts.pub"), key.public_key_pem())?;
@@ -77,7 +85,7 @@ impl ControlPlane {
 
     fn spawn(&self, name: &str, flags: &str) -> Result<Process> {
         let flags = flags.split(" --").map(|flag| format!("--{}", flag.trim().trim_start_matches("--")));
-        Process::start(Command::new(kubernetes(name)?).args(flags), &self.dir.join(format!("{name}.log")))
+        Process::start(Command::new((self.programs)(name)?).args(flags), &self.dir.join(format!("{name}.log")))
     }
 
     fn start_servers(&mut self) -> Result<()> {

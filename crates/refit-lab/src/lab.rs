@@ -8,6 +8,8 @@ use http::Method;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::control_plane::Programs;
+use crate::tools::{kubernetes, oldest_kubernetes};
 use crate::{AGENT_IMAGE, Client, ControlPlane, Kubelet, Parts, Process, RealNodes, objects};
 
 pub const NAMESPACE: &str = "skyhook";
@@ -31,8 +33,17 @@ impl std::ops::Deref for Lab {
 impl Lab {
     /// A control plane with no nodes and no CRDs.
     pub fn bare(parts: Parts) -> Result<Self> {
+        Self::start(parts, kubernetes)
+    }
+
+    /// The same, of the oldest Kubernetes that Refit runs on.
+    pub fn oldest(parts: Parts) -> Result<Self> {
+        Self::start(parts, oldest_kubernetes)
+    }
+
+    fn start(parts: Parts, programs: Programs) -> Result<Self> {
         let dir = tempfile::Builder::new().prefix("refit-lab-").tempdir()?;
-        let control_plane = Some(ControlPlane::start(dir.path(), parts)?);
+        let control_plane = Some(ControlPlane::start(dir.path(), parts, programs)?);
         let lab = Self { client: Client::new(&dir.path().join("admin"))?, control_plane, real_nodes: None, dir };
         lab.until("the API server is ready", || lab.send(Method::GET, "/readyz", None).is_ok())?;
         let group = "rbac.authorization.k8s.io";
@@ -86,7 +97,7 @@ impl Lab {
     }
 
     pub fn kubectl(&self) -> Result<Command> {
-        Ok(self.command(crate::tools::kubernetes("kubectl")?))
+        Ok(self.command(kubernetes("kubectl")?))
     }
 
     /// Starts any operator that takes Skyhook's variables.

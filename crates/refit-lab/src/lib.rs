@@ -20,5 +20,5 @@ pub use kubelet::{Fate, Journal, Kubelet, Work};
 pub use lab::{Lab, NAMESPACE};
 pub use process::{Process, free_port, output};
 pub use real_nodes::{AGENT_IMAGE, RealNodes};
-pub use tools::{conda_tool, on_path, repository};
+pub use tools::{conda_tool, kubernetes, on_path, repository};
 pub use webhook::move_pods_on_eviction;

@@ -25,7 +25,7 @@ pub enum Operator {
 impl Operator {
     pub fn crds(&self, lab: &Lab) -> Result<Vec<Value>> {
         match self {
-            Self::Refit(refit) => Ok(serde_saphyr::from_str_multiple(&output(lab.command(refit).arg("crds"))?)?),
+            Self::Refit(refit) => Ok(serde_saphyr::from_multiple(&output(lab.command(refit).arg("crds"))?)?),
             Self::Upstream(upstream) => read_crds(&upstream.crds),
         }
     }

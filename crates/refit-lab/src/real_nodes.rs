@@ -144,6 +144,18 @@ impl RealNodes {
         output(script(&self.dir, &[])?.arg("load").arg(tarball)).map(drop)
     }
 
+    /// Starts a registry that the nodes pull from, and returns its name on their network.
+    pub fn start_registry(&self) -> Result<&'static str> {
+        output(script(&self.dir, &[])?.arg("registry")).map(|_| "localhost:5000")
+    }
+
+    /// The program on the nodes' network, with kubectl at hand and the administrator's kubeconfig.
+    pub fn on_network(&self, program: impl AsRef<Path>) -> Result<Command> {
+        let mut command = script(&self.dir, &[])?;
+        command.arg("run").arg(program.as_ref());
+        Ok(command)
+    }
+
     /// Runs a shell script as root on a node.
     pub fn shell(&self, node: &str, text: &str) -> Result<String> {
         output(script(&self.dir, &[])?.args(["exec", node, "sh", "-ec", text]))

@@ -9,6 +9,8 @@ use anyhow::{Context, Result, ensure};
 use crate::process::output;
 
 const KUBERNETES: &str = "1.34.3";
+/// The oldest that the manual claims.
+const OLDEST_KUBERNETES: &str = "1.30.3";
 const ETCD: &str = "v3.6.5";
 pub(crate) const PROGRAMS: [&str; 6] =
     ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubelet", "kubectl"];
@@ -29,17 +31,26 @@ pub fn on_path(name: &str) -> Option<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH")?).map(|dir| dir.join(name)).find(|path| path.is_file())
 }
 
-pub(crate) fn kubernetes(name: &str) -> Result<PathBuf> {
+/// One of the Kubernetes programs, or etcd.
+pub fn kubernetes(name: &str) -> Result<PathBuf> {
     let given =
         std::env::var_os("KUBEBUILDER_ASSETS").map(|dir| Path::new(&dir).join(name)).filter(|path| path.is_file());
     if let Some(path) = given.or_else(|| on_path(name)) {
         return Ok(path);
     }
-    let bin = installed(&format!("kubernetes-{KUBERNETES}"), |prefix| {
-        let packages = ["server", "node", "client"].map(|part| format!("kubernetes-{part}={KUBERNETES}"));
+    of_release(KUBERNETES, name)
+}
+
+pub(crate) fn oldest_kubernetes(name: &str) -> Result<PathBuf> {
+    of_release(OLDEST_KUBERNETES, name)
+}
+
+fn of_release(version: &str, name: &str) -> Result<PathBuf> {
+    let bin = installed(&format!("kubernetes-{version}"), |prefix| {
+        let packages = ["server", "node", "client"].map(|part| format!("kubernetes-{part}={version}"));
         conda(prefix, &[&packages[..], &["etcd".into()]].concat()).or_else(|error| {
             eprintln!("{error:#}; downloading the official releases");
-            let kubernetes = format!("https://dl.k8s.io/release/v{KUBERNETES}/bin");
+            let kubernetes = format!("https://dl.k8s.io/release/v{version}/bin");
             download(
                 &prefix.join("bin"),
                 &kubernetes,

@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use http::{Method, Request, header};
+use kube::client::ConfigExt;
 use kube::core::{ApiResource, GroupVersionKind, Status};
 use refit_api::Kind;
 use refit_engine::{Object, Resource, is_budgets_refusal};
 use serde::de::DeserializeSeed;
 use serde_json::{Value, json};
+use tower::Layer;
 
 use crate::fence::Fence;
 use crate::throttle::Throttle;
@@ -81,6 +83,21 @@ impl Seeded for Resource {
     }
 }
 
+/// kube would run a credential plugin three times, and some ask the user each time. So a plugin's token is got once,
+/// by a layer of its own that also renews it. A plugin that gives a certificate is left to kube.
+fn client(mut config: kube::Config) -> Result<kube::Client> {
+    let login = if config.auth_info.exec.is_some() { config.auth_layer()? } else { None };
+    let Some(login) = login else { return Ok(config.try_into()?) };
+    config.auth_info.exec = None;
+    let anonymous = kube::Client::try_from(config)?;
+    let namespace = anonymous.default_namespace().to_owned();
+    let send = tower::service_fn(move |request| {
+        let client = anonymous.clone();
+        async move { client.send(request).await.map_err(tower::BoxError::from) }
+    });
+    Ok(kube::Client::new(login.layer(send), namespace))
+}
+
 impl Api {
     pub fn new(mut config: kube::Config, most_in_flight: u16) -> Result<Self> {
         // The client would repeat a refused eviction for minutes, and a write after the lease is lost.
@@ -90,7 +107,7 @@ impl Api {
         // Without any user name or password that the URL may hold.
         let server =
             config.cluster_url.authority().and_then(|at| at.as_str().rsplit('@').next()).unwrap_or_default().into();
-        let client = kube::Client::try_from(config).context("cannot set up the API client")?;
+        let client = client(config).context("cannot set up the API client")?;
         Ok(Self { client, server, throttle: Arc::new(Throttle::new(most_in_flight.into())), fence: None })
     }
 

@@ -15,9 +15,7 @@ use crate::output::Format;
 pub struct Persona(pub Option<Flavor>);
 
 impl Persona {
-    pub fn of_program() -> Self {
-        let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
-        let name = program.file_stem().unwrap_or_default().to_string_lossy();
+    pub fn of_program(name: &str) -> Self {
         Self(Flavor::ALL.into_iter().find(|flavor| name.ends_with(flavor.singular())))
     }
 
@@ -134,15 +132,8 @@ pub enum Command {
     DeploymentPolicy(PolicyCommand),
     /// Print the CRDs
     Crds,
-    /// Print the CRDs and the operator's manifests
-    Install {
-        /// The operator's image
-        #[arg(long, default_value = concat!("refit:", env!("CARGO_PKG_VERSION")))]
-        image: String,
-        /// The agent's image
-        #[arg(long, default_value = concat!("refit-agent:", env!("CARGO_PKG_VERSION")))]
-        agent_image: String,
-    },
+    /// Print the CRDs and the operator's manifests, for kubectl apply --server-side -f -
+    Install(InstallArgs),
     /// Run the operator
     Operator(Box<refit_operator::Options>),
     /// Print the versions of this program and of the operator
@@ -173,6 +164,22 @@ impl Files {
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.filename.iter().chain(&self.files).map(PathBuf::as_path)
     }
+}
+
+#[derive(Args)]
+pub struct InstallArgs {
+    /// Build both images and push them here, with your Docker credentials, such as registry.example.com/ops
+    #[arg(long, value_name = "REGISTRY", conflicts_with_all = ["image", "agent_image"])]
+    pub push: Option<String>,
+    /// The operator's image
+    #[arg(long, default_value = concat!("refit:", env!("CARGO_PKG_VERSION")))]
+    pub image: String,
+    /// The agent's image
+    #[arg(long, default_value = concat!("refit-agent:", env!("CARGO_PKG_VERSION")))]
+    pub agent_image: String,
+    /// A Secret in the operator's namespace, with which nodes pull these images and the packages'
+    #[arg(long, value_name = "NAME")]
+    pub pull_secret: Option<String>,
 }
 
 #[derive(Args)]

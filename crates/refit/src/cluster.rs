@@ -60,7 +60,7 @@ impl Rollout {
 
 impl<'a> Cluster<'a> {
     pub async fn connect(global: &'a Global) -> Result<Self> {
-        let config = global.connection.config().await?;
+        let config = global.connection.config()?;
         let server = config.cluster_url.host().unwrap_or_default().to_owned();
         let api = Api::new(config, IN_FLIGHT)?;
         if global.persona.0 == Some(Flavor::NodeWright) {

@@ -1,4 +1,5 @@
-//! The command line. It also runs as `kubectl-refit`, `kubectl-skyhook` and `kubectl-nodewright`.
+//! The command line. It also runs as `kubectl-refit`, `kubectl-skyhook` and `kubectl-nodewright`, and is the agent
+//! under the name `refit-agent`.
 
 mod annotations;
 mod cli;
@@ -6,13 +7,16 @@ mod cluster;
 mod commands;
 mod connection;
 mod history;
+mod image;
 mod input;
+mod installation;
 mod ledger;
 mod output;
 mod patterns;
 mod view;
 mod waiting;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::cli::{Cli, Persona};
@@ -22,7 +26,12 @@ use crate::cli::{Cli, Persona};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let result = Cli::read(Persona::of_program()).and_then(|cli| {
+    let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let name = program.file_stem().unwrap_or_default().to_string_lossy();
+    if name == "refit-agent" {
+        return refit_agent::main();
+    }
+    let result = Cli::read(Persona::of_program(&name)).and_then(|cli| {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(commands::run(cli))
     });

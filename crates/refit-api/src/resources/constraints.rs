@@ -47,6 +47,9 @@ fn constrain_selector(selector: &mut Value) {
     at(selector, "matchExpressions")["maxItems"] = 128.into();
     keys_match(selector, "matchLabels", &LABEL_KEY);
     pattern(selector, "matchLabels.*", &LABEL_VALUE);
+    // The server would drop a label whose value a template has left out, and the selector would match more.
+    at(selector, "matchLabels.*")["nullable"] = true.into();
+    rule(selector, "matchLabels", "self.all(key, type(self[key]) == string)", UNSET_LABEL);
     constrain_requirement(at(selector, "matchExpressions.*"), &SET_OPERATORS);
 }
 
@@ -153,7 +156,7 @@ fn constrain_drain(drain: &mut Value) {
     rule(drain, "rules.*", "!has(self.order) || self.action != 'Leave'", LEAVE_HAS_NO_ORDER);
     for selector in ["rules.*.podSelector", "rules.*.namespaceSelector"] {
         constrain_selector(at(drain, selector));
-        // The server drops a label whose value a template has left out, and the rule would then match every pod.
+        // A template that has left out every label would make a rule for every pod.
         at(at(drain, selector), "matchLabels")["minProperties"] = 1.into();
     }
 }

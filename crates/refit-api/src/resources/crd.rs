@@ -70,7 +70,7 @@ fn generate<T: schemars::JsonSchema>() -> Value {
     schema
 }
 
-/// Nothing is nullable, so that the API server drops a null as if the field were left out.
+/// No field is nullable, so that the API server drops a null as if the field were left out.
 fn make_structural(schema: &mut Value) {
     let Some(keywords) = schema.as_object_mut() else { return };
     if let Some(Value::Array(mut choices)) = keywords.remove("anyOf")

@@ -3,9 +3,11 @@
 use refit_placement::{Fault, is_label_key};
 use serde_json::Value;
 
-use super::wording::{NAME_LENGTH, PATTERNS};
+use super::wording::{NAME_LENGTH, PATTERNS, UNSET_LABEL};
 use super::{Kind, PolicySpec, Spec};
 
+/// That of a label, with its prefix.
+const LONGEST_KEY: usize = 317;
 const METADATA: [&str; 15] = [
     "name",
     "generateName",
@@ -96,8 +98,10 @@ fn unknown_field<'a>(path: &str, field: &str, known: impl Iterator<Item = &'a st
     Fault::new(child(path, field), cause)
 }
 
+/// A key that is longer than any valid one is cut, as each fault below it repeats it.
 fn child(path: &str, field: &str) -> String {
-    if path.is_empty() { field.into() } else { format!("{path}.{field}") }
+    let dot = if path.is_empty() { "" } else { "." };
+    format!("{path}{dot}{field:.LONGEST_KEY$}")
 }
 
 fn mismatch(wanted: &str, value: &Value) -> String {
@@ -144,7 +148,8 @@ fn check(schema: &Value, value: &mut Value, path: &str, faults: &mut Vec<Fault>)
             }
         }
         ("object", Value::Object(fields)) => {
-            fields.retain(|_, value| !value.is_null());
+            // Only labels are nullable, and only so that the server can refuse one that has no value.
+            fields.retain(|_, value| !value.is_null() || schema["additionalProperties"]["nullable"] == true);
             bound(" entries long", fields.len() as i64, "minProperties", "maxProperties");
             for (field, value) in fields.iter_mut() {
                 match (
@@ -160,6 +165,7 @@ fn check(schema: &Value, value: &mut Value, path: &str, faults: &mut Vec<Fault>)
             let missing = required.filter(|field| !fields.contains_key(*field));
             faults.extend(missing.map(|field| Fault::new(child(path, field), "is required")));
         }
+        (_, Value::Null) if schema["nullable"] == true => faults.push(Fault::new(path, UNSET_LABEL)),
         (_, value) => faults.push(Fault::new(path, mismatch(wanted, value))),
     }
 }

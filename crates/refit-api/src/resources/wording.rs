@@ -10,6 +10,7 @@ pub(super) const ONE_LIMIT: &str = "set maxUnavailable or maxUnavailableValue, n
 pub(super) const PERCENTAGE_OF_VALUE: &str = "usePercentage needs a maxUnavailableValue from 1 to 100";
 pub(super) const NAME_IS_KEY: &str = "a package's name must equal its key";
 pub(super) const NAME_LENGTH: &str = "metadata.name must be at most 53 characters, as it is part of annotation keys";
+pub(super) const UNSET_LABEL: &str = "a label has no value; write \"\" for an empty one";
 pub(super) const LABEL_LENGTH: &str = "<package>-<version> must be at most 63 characters, as it is a label value";
 pub(super) const INLINE_TAG: &str = "image contains an inline tag; version is the tag";
 pub(super) const INLINE_DIGEST: &str = "image contains an inline digest; use containerSHA";

@@ -1,8 +1,8 @@
 //! One module for each family of commands.
 
+mod build;
 mod entries;
 mod history;
-mod image;
 mod install;
 mod lint;
 mod logs;
@@ -48,7 +48,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<ExitCode> {
         Command::Release(arguments) => return release::run(&cluster().await?, &arguments).await,
         Command::Package(PackageCommand::Check { dir }) => package::check(&dir).map(drop)?,
         Command::Package(PackageCommand::New { dir }) => package::new(&dir, global.dry_run)?,
-        Command::Package(PackageCommand::Build(arguments)) => image::build(&arguments, global.dry_run).await?,
+        Command::Package(PackageCommand::Build(arguments)) => build::run(&arguments, global.dry_run).await?,
         Command::Package(PackageCommand::Status(target)) => nodes::package_status(&cluster().await?, &target).await?,
         Command::Package(PackageCommand::Rerun { target, stage, confirm }) => {
             entries::rerun(&cluster().await?, &target, stage, confirm).await?
@@ -78,7 +78,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<ExitCode> {
         Command::Node(NodeCommand::Ignore(nodes)) => steer::ignore(&cluster().await?, &nodes.nodes, true).await?,
         Command::Node(NodeCommand::Unignore(nodes)) => steer::ignore(&cluster().await?, &nodes.nodes, false).await?,
         Command::Crds => install::print(&refit_api::crds(), global.output)?,
-        Command::Install { image, agent_image } => install::run(&global, &image, &agent_image)?,
+        Command::Install(arguments) => install::run(&global, &arguments).await?,
         Command::Version { client_only, timeout } => version::run(&global, client_only, timeout).await,
         Command::Completion { shell } => {
             let (mut command, mut script) = (global.persona.command(), Vec::new());
@@ -92,7 +92,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<ExitCode> {
             anyhow::ensure!(!global.dry_run, "the operator has no dry run; use refit plan");
             // A plan is quicker for keeping freed memory a second. The operator's peak is lower without.
             mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
-            refit_operator::run(*options, global.connection.config().await?).await?;
+            refit_operator::run(*options, global.connection.config()?).await?;
         }
     }
     Ok(ExitCode::SUCCESS)

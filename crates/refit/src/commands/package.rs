@@ -4,10 +4,11 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use refit_agent::Config;
+use refit_agent::{Config, Problem};
 use serde_json::{Value, json};
 
-use crate::input::lines::Lines;
+use crate::input::source::Source;
+use crate::input::yaml;
 use crate::output::say;
 
 const MODES: [(&str, &str); 5] = [
@@ -64,14 +65,19 @@ pub fn new(dir: &Path, dry_run: bool) -> Result<()> {
 pub fn check(dir: &Path) -> Result<Config> {
     let path = dir.join("config.json");
     let text = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    let name = path.display().to_string();
+    let source = Source::new(&name, &text);
     let config = match Config::parse(&text) {
         Ok(config) => config,
-        Err(problem) => bail!("{}:{}: {}: {}", path.display(), problem.line.unwrap_or(1), problem.field, problem.cause),
+        Err(Problem { line, field, cause, .. }) => {
+            bail!(source.point_at(line.unwrap_or(1), &format!("{field}: {cause}")))
+        }
     };
-    let (lines, problems) = (Lines::of_text(&text), config.problems(dir));
-    for problem in &problems {
-        let label = if problem.fatal { "" } else { "warning: " };
-        eprintln!("{}:{}: {label}{}: {}", path.display(), lines.find(&problem.field), problem.field, problem.cause);
+    let lines = yaml::documents(&text).unwrap_or_default().pop().map(|document| document.lines).unwrap_or_default();
+    let problems = config.problems(dir);
+    for Problem { field, cause, fatal, .. } in &problems {
+        let label = if *fatal { "" } else { "warning: " };
+        eprintln!("{}", source.point_at(lines.find(field), &format!("{label}{field}: {cause}")));
     }
     let scripts: std::collections::BTreeSet<_> = config.modes.values().flatten().map(|step| step.file(dir)).collect();
     let unrunnable = scripts.iter().filter_map(|script| Some((script, script_fault(&fs::read(script).ok()?)?)));

@@ -1,18 +1,18 @@
 //! Rollouts and policies in a user's file, with the line of each field.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use refit_api::{Kind, PolicySpec, Spec, check_object, suggestion};
 use refit_placement::Fault;
 use serde::de::{self, Deserialize};
 use serde_json::Value;
 
-use super::lines::{Lines, Tree};
 use super::slips;
+use super::source::Source;
+use super::yaml::{self, Document, Lines, Remark};
 use crate::output::plain;
 
 const LARGEST: u64 = 16 << 20;
@@ -21,7 +21,7 @@ const LARGEST: u64 = 16 << 20;
 pub struct Manifests {
     /// The valid rollouts and policies. Objects of other kinds are passed over.
     pub objects: Vec<(Kind, Value)>,
-    /// Each as `file:line: field: cause`.
+    /// Each as `file:line: field: cause`, with that line below.
     pub errors: Vec<String>,
     pub warnings: Vec<String>,
     /// The first rollout that has each path on the host.
@@ -32,28 +32,36 @@ impl Manifests {
     pub fn read<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Self {
         let mut manifests = Self::default();
         for path in paths.into_iter().flat_map(files_of) {
-            let file = super::name(&path);
-            match documents(&path) {
-                Ok(documents) => {
-                    documents.into_iter().for_each(|(value, lines)| manifests.add(value, "", (&file, &lines)))
-                }
-                Err(error) => manifests.errors.push(plain(&format!(
-                    "{file}{}",
-                    match error.downcast_ref::<Syntax>() {
-                        Some(Syntax(line, cause)) => format!(":{line}: {cause}"),
-                        None => format!(": {error:#}"),
-                    }
-                ))),
+            let name = super::name(&path);
+            match text_of(&path) {
+                Ok(text) => manifests.add_file(&name, &text),
+                Err(error) => manifests.errors.push(plain(&format!("{name}: {error:#}"))),
             }
         }
         manifests
     }
 
-    fn add(&mut self, mut object: Value, path: &str, source @ (file, lines): (&str, &Lines)) {
+    fn add_file(&mut self, name: &str, text: &str) {
+        let source = Source::new(name, text);
+        let documents = match yaml::documents(&separate_json(text)) {
+            Ok(documents) => documents,
+            Err(Remark { line, cause }) => return self.errors.push(source.point_at(line, &cause)),
+        };
+        for Document { value, lines, doubts } in documents {
+            let known = self.objects.len();
+            self.add(value, "", &source, &lines);
+            if self.objects.len() > known {
+                let warn = |doubt: &Remark| source.point_at(doubt.line, &format!("warning: {}", doubt.cause));
+                self.warnings.extend(doubts.iter().map(warn));
+            }
+        }
+    }
+
+    /// `path` leads from the document to the object, where that is in a list.
+    fn add(&mut self, mut object: Value, path: &str, source: &Source, lines: &Lines) {
         let dot = if path.is_empty() { "" } else { "." };
         let locate = |fault: Fault, label: &str| {
-            let line = lines.find(&format!("{path}{dot}{}", fault.field));
-            plain(&format!("{file}:{line}: {label}{fault}"))
+            source.point_at(lines.find(&format!("{path}{dot}{}", fault.field)), &format!("{label}{fault}"))
         };
         let [api_version, kind] =
             ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default().to_owned());
@@ -66,15 +74,20 @@ impl Manifests {
             _ => None,
         };
         if let Some((path, items)) = items {
-            return items.drain(..).enumerate().for_each(|(i, item)| self.add(item, &format!("{path}[{i}]"), source));
+            for (index, item) in items.drain(..).enumerate() {
+                self.add(item, &format!("{path}[{index}]"), source, lines);
+            }
+            return;
         }
         let Some(kind) = Kind::of(&api_version, &kind) else {
             return self.errors.extend(misnamed(&api_version, &kind).map(|fault| locate(fault, "")));
         };
+        let unset = slips::unset_bounds(&object["spec"]);
         let faults = check_object(kind, &mut object);
         if !faults.is_empty() {
             return self.errors.extend(faults.into_iter().map(|fault| locate(fault, "")));
         }
+        self.warnings.extend(unset.into_iter().map(|warning| locate(warning, "warning: ")));
         if let (Kind::Rollout(_), Ok(spec)) = (kind, Spec::deserialize(&object["spec"])) {
             let clashes = self.claim(object["metadata"]["name"].as_str().unwrap_or_default(), &spec);
             let warnings = spec.warnings().into_iter().chain(slips::of(&spec)).chain(clashes);
@@ -126,37 +139,21 @@ fn misnamed(api_version: &str, kind: &str) -> Option<Fault> {
     Some(Fault::new(field, cause))
 }
 
-#[derive(Debug)]
-struct Syntax(u64, String);
-
-impl fmt::Display for Syntax {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.1)
-    }
-}
-
-fn documents(path: &Path) -> Result<Vec<(Value, Lines)>> {
+fn text_of(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     super::open(path, LARGEST)?.read_to_end(&mut bytes).context("cannot be read")?;
-    let text = separate_json(super::text(bytes, LARGEST)?);
-    let trees: Vec<Tree> = serde_saphyr::from_str_multiple_with_options(&text, super::yaml_options(text.len()))
-        .map_err(|error| anyhow!(Syntax(error.location().map_or(1, |at| at.line()), error.to_string())))?;
-    let documents = trees.into_iter().map(|tree| {
-        let mut lines = Lines::default();
-        (lines.strip(tree, ""), lines)
-    });
-    Ok(documents.collect())
+    super::text(bytes, LARGEST)
 }
 
 /// Turns JSON values that follow one another, as `jq` prints them, into one list on the same lines.
-fn separate_json(text: String) -> String {
-    let mut values = serde_json::Deserializer::from_str(&text).into_iter::<de::IgnoredAny>();
+fn separate_json(text: &str) -> String {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<de::IgnoredAny>();
     let ends: Option<Vec<_>> = std::iter::from_fn(|| Some(values.next()?.ok().map(|_| values.byte_offset()))).collect();
     match ends.filter(|ends| ends.len() > 1) {
         Some(ends) => {
             let starts = [0].into_iter().chain(ends.clone());
             format!("[{}]", starts.zip(ends).map(|(start, end)| &text[start..end]).collect::<Vec<_>>().join(","))
         }
-        None => text,
+        None => text.into(),
     }
 }

@@ -1,10 +1,11 @@
 //! Users' files: manifests and snapshots.
 
 mod json_stream;
-pub mod lines;
 pub mod manifest;
 mod slips;
 pub mod snapshot;
+pub mod source;
+pub mod yaml;
 
 use std::fs::File;
 use std::io::Read;
@@ -12,9 +13,6 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-
-/// Far above any Kubernetes object.
-const DEEPEST: usize = 64;
 
 pub fn name(path: &Path) -> String {
     if path == "-" { "<stdin>".into() } else { path.display().to_string() }
@@ -39,22 +37,4 @@ fn open(path: &Path, limit: u64) -> Result<impl Read + use<>> {
 fn text(bytes: Vec<u8>, limit: u64) -> Result<String> {
     ensure!(bytes.len() as u64 <= limit, too_large(limit));
     String::from_utf8(bytes).context("is neither UTF-8, nor UTF-16 with a byte order mark")
-}
-
-/// `scale` bounds what aliases may expand to.
-fn yaml_options(scale: usize) -> serde_saphyr::Options {
-    let most = scale.max(1 << 18);
-    serde_saphyr::options! {
-        with_snippet: false,
-        budget: serde_saphyr::budget! {
-            max_depth: DEEPEST,
-            max_events: 2 * most,
-            max_nodes: most,
-            max_total_scalar_bytes: 16 * most,
-            max_documents: most,
-            max_aliases: most,
-            max_anchors: most,
-            enforce_alias_anchor_ratio: false,
-        },
-    }
 }

@@ -2,6 +2,45 @@
 
 use refit_api::{DrainAction, DrainRule, Gates, Host, ImageRef, InterruptKind, Package, Spec, is_install_script};
 use refit_placement::Fault;
+use serde_json::Value;
+
+/// The fields that say which nodes are taken, how many and when.
+const BOUNDS: [&str; 9] = [
+    "compartments",
+    "default",
+    "deploymentPolicy",
+    "interruptionBudget",
+    "nodeAffinity",
+    "nodeSelectors",
+    "podNonInterruptLabels",
+    "schedule",
+    "updateConfig",
+];
+
+/// Bounds with no value, as a template leaves them. The API server drops them, and the rollout then reaches further.
+pub(super) fn unset_bounds(spec: &Value) -> Vec<Fault> {
+    let mut unset = Vec::new();
+    for (field, value) in BOUNDS.iter().filter_map(|field| Some((field, spec.get(field)?))) {
+        find_nulls(value, &format!("spec.{field}"), &mut unset);
+    }
+    unset
+}
+
+fn find_nulls(value: &Value, path: &str, found: &mut Vec<Fault>) {
+    /// Keeps long keys over many items from costing their product.
+    const LONGEST_PATH: usize = 512;
+    match value {
+        _ if path.len() > LONGEST_PATH => {}
+        Value::Null => found.push(Fault::new(path, "has no value, so it is dropped and limits nothing")),
+        Value::Array(items) => {
+            items.iter().enumerate().for_each(|(index, item)| find_nulls(item, &format!("{path}[{index}]"), found));
+        }
+        Value::Object(fields) => {
+            fields.iter().for_each(|(key, value)| find_nulls(value, &format!("{path}.{key}"), found));
+        }
+        _ => {}
+    }
+}
 
 pub(super) fn of(spec: &Spec) -> Vec<Fault> {
     let mut slips = Vec::new();

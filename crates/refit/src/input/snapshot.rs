@@ -10,12 +10,13 @@ use anyhow::{Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use refit_engine::{Object, Resource};
 use refit_operator::Seeded;
-use serde::de::{self, DeserializeSeed, Deserializer};
+use serde::de::DeserializeSeed;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::json_stream::JsonStream;
+use super::yaml;
 
 const LARGEST: u64 = 16 << 30;
 /// YAML is read whole.
@@ -80,12 +81,7 @@ fn parse(path: &Path, objects: SyncSender<Vec<Object>>) -> Result<Origin> {
     } else {
         source.take(LARGEST_YAML).read_to_end(&mut bytes)?;
         let text = super::text(bytes, LARGEST_YAML).map_err(|error| anyhow!("{error}, as YAML; JSON may be larger"))?;
-        let documents: Vec<Yaml> =
-            serde_saphyr::from_str_multiple_with_options(&text, super::yaml_options(text.len()))?;
-        drop(text);
-        for document in documents {
-            reader.documents(&mut JsonStream::new(&serde_json::to_vec(&document)?[..]))?;
-        }
+        reader.yaml_documents(&text)?;
     }
     ensure!(
         reader.nodes > 0,
@@ -94,30 +90,21 @@ fn parse(path: &Path, objects: SyncSender<Vec<Object>>) -> Result<Origin> {
     Ok(reader.origin)
 }
 
-/// A YAML document, with each item turned into compact JSON as it is read.
-#[derive(Serialize, Deserialize)]
-struct Yaml {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    kind: Option<String>,
-    #[serde(rename = "apiVersion", default)]
-    api_version: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    items: Option<Vec<Compact>>,
-    metadata: Option<Compact>,
-    spec: Option<Compact>,
-    status: Option<Compact>,
-}
-
-#[derive(Serialize)]
-struct Compact(Box<RawValue>);
-
-impl<'de> Deserialize<'de> for Compact {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        serde_json::value::to_raw_value(&Value::deserialize(from)?).map(Self).map_err(de::Error::custom)
-    }
-}
-
 impl Reader {
+    /// Items are kept as compact JSON, since their list may name its kind only after them.
+    fn yaml_documents(&mut self, text: &str) -> Result<()> {
+        let (mut yaml, mut items) = (yaml::Reader::new(text), Vec::new());
+        while let Some(document) = yaml.document(Some(&mut |item| items.push(to_raw_value(&item))))? {
+            let kind = document.value["kind"].as_str().unwrap_or_default().trim_end_matches("List");
+            for item in items.drain(..) {
+                self.push(item?, kind)?;
+            }
+            self.parse_items(kind)?;
+            self.documents(&mut JsonStream::new(&serde_json::to_vec(&document.value)?[..]))?;
+        }
+        Ok(())
+    }
+
     fn documents(&mut self, json: &mut JsonStream<impl Read>) -> Result<()> {
         while json.peek()?.is_some() {
             match json.peek()? {
@@ -143,7 +130,7 @@ impl Reader {
         })?;
         match fields.get("metadata").filter(|_| is_list) {
             Some(metadata) => self.origin = Origin::deserialize(&metadata["annotations"]).unwrap_or_default(),
-            None => self.items.push(serde_json::value::to_raw_value(&fields)?),
+            None => self.items.push(to_raw_value(&fields)?),
         }
         Ok(())
     }
@@ -154,11 +141,13 @@ impl Reader {
             ensure!(json.value::<Value>()?.is_null(), "expected a Kubernetes object or a list of them");
             return Ok(());
         }
-        json.parts(*b"[]", |json| {
-            self.items.push(json.value()?);
-            if self.items.len() < BATCH { Ok(()) } else { self.parse_items(kind) }
-        })?;
+        json.parts(*b"[]", |json| self.push(json.value()?, kind))?;
         self.parse_items(kind)
+    }
+
+    fn push(&mut self, item: Box<RawValue>, kind: &str) -> Result<()> {
+        self.items.push(item);
+        if self.items.len() < BATCH { Ok(()) } else { self.parse_items(kind) }
     }
 
     fn parse_items(&mut self, kind: &str) -> Result<()> {

@@ -39,6 +39,7 @@ fn bad_objects() -> Vec<(Value, &'static str)> {
         (json!({"priority": 0}), "priority"),
         (json!({"nodeSelectors": {"matchExpressions": [{"key": "a", "operator": "In"}]}}), "value"),
         (json!({"podNonInterruptLabels": {"matchLabels": {"no good": "x"}}}), "label key"),
+        (json!({"nodeSelectors": {"matchLabels": {"pool": null, "os": "linux"}}}), "a label has no value"),
         (term(json!({"key": "a", "operator": "Gt", "values": ["many"]})), "integer"),
         (json!({"additionalTolerations": [{"key": "a", "operator": "Gt", "value": "high"}]}), "integer"),
         (json!({"updateConfig": {"maxUnavailable": 1, "maxUnavailableValue": 1}}), "not both"),
@@ -82,7 +83,7 @@ fn bad_objects() -> Vec<(Value, &'static str)> {
 fn the_server_and_lint_refuse_the_same_manifests() -> Result<()> {
     let lab = Lab::bare(Parts::ApiServer)?;
     let crds = output(Command::new(REFIT).arg("crds"))?;
-    lab.install(serde_saphyr::from_str_multiple(&crds)?)?;
+    lab.install(serde_saphyr::from_multiple(&crds)?)?;
     for (object, cause) in bad_objects() {
         let refusal = lab.create(&object).expect_err(cause).to_string();
         let (code, linted) = run(Command::new(REFIT).args(["lint", "-"]), object.to_string().as_bytes());
@@ -144,9 +145,7 @@ fn edits_cannot_strand_a_package_that_can_be_uninstalled() -> Result<()> {
         "-s",
         "templates/integer-taints.yaml",
     ]);
-    lab.create_all(serde_saphyr::from_str_multiple::<Value, Vec<_>>(&output(
-        render.arg(repository().join("chart")),
-    )?)?)?;
+    lab.create_all(serde_saphyr::from_multiple::<Value>(&output(render.arg(repository().join("chart")))?)?)?;
     let tainted = |index, key: &str, value: &str| {
         with(objects::node(index), json!({"spec": {"taints": [{"key": key, "value": value, "effect": "NoSchedule"}]}}))
     };

@@ -49,7 +49,10 @@ fn errors_name_the_line_the_field_and_the_cause() {
     let laughs = (1..30)
         .fold("a0: &a0 [x, x]\n".to_owned(), |text, i| format!("{text}a{i}: &a{i} [*a{0}, *a{0}, *a{0}]\n", i - 1));
     let table = [
-        (MANIFEST.replace("image", "imgae"), "<stdin>:8: spec.packages.pkg.imgae: unknown field; did you mean image?"),
+        (
+            MANIFEST.replace("image", "imgae"),
+            "<stdin>:8: spec.packages.pkg.imgae: unknown field; did you mean image?\n    8 |       imgae: i\n",
+        ),
         (
             MANIFEST.replace("'1.2'", "1.2"),
             "<stdin>:9: spec.packages.pkg.version: must be a string, but YAML reads it as 1.2",
@@ -82,7 +85,7 @@ fn errors_name_the_line_the_field_and_the_cause() {
         ),
         (
             format!("{MANIFEST}  drainConfig: {{rules: [{{action: Leave, podSelector: {{matchLabels: {{app: }}}}}}]}}"),
-            "spec.drainConfig.rules[0].podSelector.matchLabels: must be at least 1",
+            "spec.drainConfig.rules[0].podSelector.matchLabels.app: a label has no value",
         ),
         (with_package("host: {files: [{path: etc/a, content: b}]}"), ":8: spec.packages.pkg.host.files[0].path: "),
         (with_package("host: {files: [{path: /a/../b, content: b}]}"), ":8: spec.packages.pkg.host.files[0].path: "),
@@ -113,6 +116,23 @@ fn errors_name_the_line_the_field_and_the_cause() {
 }
 
 #[test]
+fn a_long_key_over_many_items_costs_no_more_than_their_sum() {
+    let (key, items) = ("k".repeat(100_000), |item: &str| [item; 20_000].join(","));
+    let fields = ["env", "configMap", "unknown"]
+        .into_iter()
+        .flat_map(|field| ["1", r#"{"name": "="}"#].map(|item| (field, item)));
+    for (field, item) in fields {
+        let package = format!(r#"{{"image": "i", "version": "1", "{field}": [{}]}}"#, items(item));
+        let manifest =
+            MANIFEST.replace("pkg:\n      image: i\n      version: '1.2'", &format!("? {key}\n    : {package}"));
+        // The limit on its data ends a program that would take the product.
+        let limited = ["-c", r#"ulimit -d 1500000; exec "$0" lint -"#, REFIT];
+        let (code, text) = run(Command::new("sh").args(limited), manifest.as_bytes());
+        assert!(code == 1 && text.len() < 100 * manifest.len(), "{field} {item}: exit {code}, {} bytes", text.len());
+    }
+}
+
+#[test]
 fn likely_mistakes_get_a_warning() {
     for (input, expected) in [
         (format!("{MANIFEST}      interrupt: {{type: reboot}}"), "warning: spec.packages: an interrupt with no limit"),
@@ -122,6 +142,9 @@ fn likely_mistakes_get_a_warning() {
         ),
         (format!("{MANIFEST}  drainConfig: {{rules: [{{action: Wait}}]}}"), "rules[0]: matches every pod, also"),
         (format!("{MANIFEST}  drainConfig: {{rules: [{{action: Evict}}, {{action: Wait}}]}}"), "after it never count"),
+        (format!("{MANIFEST}  interruptionBudget:\n    count:"), ":11: warning: spec.interruptionBudget.count: has no"),
+        (format!("{MANIFEST}  interruptionBudget: {{count: 010}}"), ":10: warning: 010 is read as octal, which is 8"),
+        (format!("{MANIFEST}      <<: {{version: '1.3'}}"), ":10: warning: this merge overrides version above it"),
         (format!("{MANIFEST}  gates: {{beforeFirstBatch: true}}"), "beforeFirstBatch: does nothing"),
         (
             policy_of(1, json!({"linear": {"failureThreshold": 1}})).to_string(),

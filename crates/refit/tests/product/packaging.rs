@@ -1,13 +1,13 @@
-//! Packages, the chart, and what a release is made of.
+//! Packages, the agent and the chart.
 
 use std::fs;
 use std::process::Command;
 
 use anyhow::Result;
-use refit_lab::{Process, RealNodes, conda_tool, free_port, on_path, output, repository};
+use refit_lab::{RealNodes, conda_tool, on_path, output, repository};
 use serde_json::{Value, json};
 
-use crate::support::{REFIT, http_get, run, skip};
+use crate::support::{REFIT, registry, run, skip};
 
 #[test]
 fn a_new_package_checks_builds_reproducibly_and_pushes() -> Result<()> {
@@ -26,23 +26,10 @@ fn a_new_package_checks_builds_reproducibly_and_pushes() -> Result<()> {
     let dynamic = refit(&format!("package build tune --dry-run --arch {} --busybox /bin/sh", std::env::consts::ARCH));
     assert!(dynamic.1.contains("is not statically linked"), "{}", dynamic.1);
 
-    let Some(registry) = on_path("docker-registry") else { return skip("needs docker-registry") };
-    let port = free_port();
     // The password is "secret".
     fs::write(dir.path().join("htpasswd"), "user:$2b$04$K5FdK.OvpHb2l9PdRloyEeNbEDz0zCMoD87f17oCatGj6gon9iNLC\n")?;
-    let config = json!({
-        "version": "0.1", "http": {"addr": format!("127.0.0.1:{port}")},
-        "storage": {"filesystem": {"rootdirectory": dir.path().join("blobs")}},
-        "auth": {"htpasswd": {"realm": "test", "path": dir.path().join("htpasswd")}},
-    });
-    fs::write(dir.path().join("registry.yml"), config.to_string())?;
-    let registry = Process::start(
-        Command::new(registry).arg("serve").arg(dir.path().join("registry.yml")),
-        &dir.path().join("log"),
-    )?;
-    while http_get(port, "/v2/").is_empty() {
-        assert!(!registry.has_exited(), "{}", registry.log());
-    }
+    let login = json!({"auth": {"htpasswd": {"realm": "test", "path": dir.path().join("htpasswd")}}});
+    let Some((registry, port)) = registry(dir.path(), login)? else { return skip("needs docker-registry") };
     let push = format!("package build tune --busybox busybox --push --tag 127.0.0.1:{port}/tune");
     assert_eq!(refit(&push).0, 1, "it has no credentials yet");
     fs::write(
@@ -54,6 +41,10 @@ fn a_new_package_checks_builds_reproducibly_and_pushes() -> Result<()> {
     let layered =
         refit(&format!("package build tune --base 127.0.0.1:{port}/tune:0.1.0 --push --tag 127.0.0.1:{port}/again"));
     assert_eq!(layered.0, 0, "{}", layered.1);
+    fs::write(dir.path().join("tune/large"), vec![1; 5 << 20])?;
+    assert_eq!(refit(&push).0, 0);
+    let requests = registry.log();
+    assert!(requests.contains("\"PUT /v2/") && !requests.contains("\"PATCH /v2/"), "some registries take no chunks");
 
     fs::remove_file(dir.path().join("tune/skyhook_dir/apply.sh"))?;
     let (code, text) = refit("package check tune");
@@ -75,7 +66,7 @@ fn the_agent_is_static_and_small() -> Result<()> {
 fn the_chart_and_refit_install_say_the_same() -> Result<()> {
     let (helm, dir) = (conda_tool("helm", "kubernetes-helm")?, tempfile::tempdir()?);
     output(Command::new(repository().join("deploy/render")).arg(REFIT).arg(dir.path()).env("HELM", &helm))?;
-    let parse = |text: &str| serde_saphyr::from_str_multiple::<Value, Vec<_>>(text).unwrap();
+    let parse = |text: &str| serde_saphyr::from_multiple::<Value>(text).unwrap();
     for file in ["chart/crds/refit.yaml", "crates/refit/assets/install.yaml"] {
         let [fresh, stored] =
             [dir.path(), &repository()].map(|root| parse(&fs::read_to_string(root.join(file)).unwrap()));
@@ -92,12 +83,21 @@ fn the_chart_and_refit_install_say_the_same() -> Result<()> {
     };
     let installed = parse(&output(Command::new(REFIT).args(["install", "-n", "ops"]))?);
     assert_eq!(installed[5..], parse(&render(&["-n", "ops"]).1));
+    let installed = parse(&output(Command::new(REFIT).args(["install", "-n", "ops", "--pull-secret", "pull"]))?);
+    let pod = |objects: &[Value]| {
+        let mut pod = objects.iter().find(|one| one["kind"] == "Deployment").unwrap()["spec"]["template"].clone();
+        pod["spec"]["containers"][0]["env"].as_array_mut().unwrap().sort_by_key(Value::to_string);
+        pod
+    };
+    assert_eq!(pod(&installed), pod(&parse(&render(&["-n", "ops", "--set", "imagePullSecret=pull"]).1)));
     let values = "controllerManager.manager.env.agentLogRoot=/logs,imagePullSecret=pull,limitRange=null,\
         monitoring.alerts=true,monitoring.dashboard=true";
     let (code, text) = render(&["-n", "ops", "--set", values]);
     assert!(
         code == 0
-            && ["AGENT_LOG_ROOT", "IMAGE_PULL_SECRET", "PrometheusRule"].iter().all(|part| text.contains(part))
+            && ["AGENT_LOG_ROOT", "IMAGE_PULL_SECRET", "PrometheusRule", "ServiceMonitor"]
+                .iter()
+                .all(|part| text.contains(part))
             && !text.contains("LimitRange")
     );
     assert_ne!(render(&["-n", "default"]).0, 0);
@@ -118,19 +118,25 @@ fn the_chart_and_refit_install_say_the_same() -> Result<()> {
 }
 
 #[test]
-fn a_release_archive_works_outside_the_checkout() -> Result<()> {
-    let dir = tempfile::tempdir()?;
-    let script = r#""$0/archive" "$1" refit-linux-amd64.tar.gz; tar -xzf refit-*.tar.gz
-        ./kubectl-nodewright completion bash
-        "$0/krew" v1.0.0 https://example.com refit-*.tar.gz >krew.yaml"#;
-    assert!(
-        output(Command::new("sh").args(["-ec", script]).arg(repository().join("deploy")).arg(REFIT).current_dir(&dir))?
-            .contains("rollback")
-    );
-    let krew: Value = serde_saphyr::from_str(&fs::read_to_string(dir.path().join("krew.yaml"))?)?;
-    assert_eq!(
-        krew["spec"]["platforms"][0]["sha256"],
-        refit_api::sha256(&fs::read(dir.path().join("refit-linux-amd64.tar.gz"))?)
-    );
+fn skyhooks_values_work_or_say_what_to_change() -> Result<()> {
+    let helm = conda_tool("helm", "kubernetes-helm")?;
+    let (proxy, manager) = ("controllerManager.kubeRbacProxy.image.tag=v1", "controllerManager.manager");
+    let table = [
+        (format!("{manager}.image.repository=example.com/nvidia/skyhook/operator"), 1, "is Skyhook's operator"),
+        (format!("{proxy},{manager}.image.tag=v0.15.0"), 1, "manager.image has Skyhook's tag v0.15.0"),
+        (format!("{proxy},{manager}.agent.tag=v6.4.1"), 1, "manager.agent has Skyhook's tag v6.4.1"),
+        (format!("{manager}.image.tag=v2"), 0, "\"refit:v2\""),
+        ("useHostNetwork=true".into(), 0, "dnsPolicy: ClusterFirstWithHostNet"),
+        ("fullnameOverride=ops".into(), 0, "serviceAccountName: ops"),
+        ("controllerManager.serviceAccount.annotations.role=r".into(), 0, r#"{"role":"r"}"#),
+        ("monitoring.serviceMonitor=true,monitoring.labels.release=stack".into(), 0, "\n    release: stack"),
+    ];
+    for (values, expected_code, expected) in table {
+        let mut template = Command::new(&helm);
+        template.args(["template", "--kube-version=1.34.0", "--namespace=ops", "--set", &values]);
+        let (code, text) = run(template.arg(repository().join("chart")), b"");
+        assert!(code == expected_code && text.contains(expected), "{values}\n{text}");
+        assert_eq!(text.contains(" name: refit\n"), code == 0 && !values.starts_with("fullname"), "{values}\n{text}");
+    }
     Ok(())
 }

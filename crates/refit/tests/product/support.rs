@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
-use refit_lab::objects::node_name;
-use refit_lab::{Client, Kubelet, Lab, Parts, Process, repository};
+use refit_lab::objects::{node_name, with};
+use refit_lab::{Client, Kubelet, Lab, Parts, Process, free_port, on_path, repository};
 use serde_json::{Value, json};
 
 pub const REFIT: &str = env!("CARGO_BIN_EXE_refit");
@@ -110,6 +110,22 @@ pub fn http_get(port: u16, path: &str) -> String {
     ask().unwrap_or_default()
 }
 
+/// A registry on loopback with these further settings, and its port; `None` if the machine has no such program.
+pub fn registry(dir: &Path, settings: Value) -> Result<Option<(Process, u16)>> {
+    let Some(program) = on_path("docker-registry") else { return Ok(None) };
+    let port = free_port();
+    let config = json!({
+        "version": "0.1", "http": {"addr": format!("127.0.0.1:{port}")},
+        "storage": {"filesystem": {"rootdirectory": dir.join("blobs")}},
+    });
+    std::fs::write(dir.join("registry.yml"), with(config, settings).to_string())?;
+    let registry = Process::start(Command::new(program).arg("serve").arg(dir.join("registry.yml")), &dir.join("log"))?;
+    while http_get(port, "/v2/").is_empty() {
+        ensure!(!registry.has_exited(), "{}", registry.log());
+    }
+    Ok(Some((registry, port)))
+}
+
 /// A cluster of these nodes, with no operator yet. They are created in turn, so that they queue in this order.
 pub fn cluster_of(nodes: impl IntoIterator<Item = Value>) -> Result<(Lab, Kubelet)> {
     let (lab, kubelet) = Lab::simulated(Parts::ApiServer, 0)?;
@@ -120,7 +136,7 @@ pub fn cluster_of(nodes: impl IntoIterator<Item = Value>) -> Result<(Lab, Kubele
 }
 
 pub fn labelled_node(index: usize, key: &str, value: &str) -> Value {
-    refit_lab::objects::with(refit_lab::objects::node(index), json!({"metadata": {"labels": {key: value}}}))
+    with(refit_lab::objects::node(index), json!({"metadata": {"labels": {key: value}}}))
 }
 
 /// The DeploymentPolicy `p`, with one compartment.

@@ -11,9 +11,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use refit_lab::objects::{self, package, skyhook};
-use refit_lab::{AGENT_IMAGE, Client, Lab, RealNodes, conda_tool, output, repository};
+use refit_lab::{Client, Lab, RealNodes, conda_tool, output, repository};
 use serde_json::{Value, json};
 
+use crate::release;
 use crate::support::*;
 
 const NODES: [&str; 2] = ["node1", "node2"];
@@ -39,7 +40,7 @@ fn each(nodes: &RealNodes, script: &str) -> Result<Vec<String>> {
 
 fn example(lab: &Lab, name: &str) -> Result<Value> {
     let objects: Vec<Value> =
-        serde_saphyr::from_str_multiple(&std::fs::read_to_string(repository().join("examples").join(name))?)?;
+        serde_saphyr::from_multiple(&std::fs::read_to_string(repository().join("examples").join(name))?)?;
     lab.create_all(objects.clone()).map(|()| objects[0].clone())
 }
 
@@ -80,10 +81,31 @@ fn a_config_a_restart_and_a_reboot_go_over_two_nodes_under_a_budget() -> Result<
     })
 }
 
+/// This build is what an install from source gives: one program, which links the machine's libraries.
+#[test]
+fn a_first_change_takes_an_install_and_a_run() -> Result<()> {
+    on_real_nodes(|lab, nodes| {
+        let registry = nodes.start_registry()?;
+        let shell = |line: &str| output(nodes.on_network("bash")?.args(["-o", "pipefail", "-c", line, REFIT]));
+        shell(&format!(r#""$0" install --image {registry}/absent | kubectl apply --server-side -f -"#))?;
+        lab.until("status names the image", || refit(lab, "status").1.contains("cannot pull localhost:5000/absent"))?;
+
+        shell(&format!(r#""$0" install --push {registry} | kubectl apply --server-side -f -"#))?;
+        let said = shell(r#"timeout 240 "$0" run -y -l kubernetes.io/os=linux -- sh -c 'hostname | tee /changed'"#)?;
+        assert!(NODES.iter().all(|node| said.contains(node)), "{said}");
+        assert_eq!(each(nodes, "cat /changed")?, NODES);
+        lab.until("nothing is amiss", || refit(lab, "status").1 == "No rollouts\n")
+    })
+}
+
 #[test]
 fn the_chart_runs_a_package_through_its_whole_life() -> Result<()> {
     on_real_nodes(|lab, nodes| {
-        nodes.load_program("localhost/refit:lab", Path::new(REFIT))?;
+        // The images are those of a release archive.
+        let (registry, unpacked) = (nodes.start_registry()?, lab.dir().join("images"));
+        release::lay_out(lab.dir(), Path::new(REFIT))?;
+        std::fs::copy(REFIT, unpacked.join("refit"))?;
+        output(nodes.on_network(unpacked.join("refit"))?.args(["install", "--push", registry]))?;
         let second = lab.dir().join("second");
         output(lab.command("cp").arg("-r").arg(repository().join("examples/demo/package")).arg(&second))?;
         nodes.load_package(Path::new(REFIT), &second, "localhost/demo")?;
@@ -92,10 +114,9 @@ fn the_chart_runs_a_package_through_its_whole_life() -> Result<()> {
             std::fs::read_to_string(second.join("config.json"))?.replace("1.0.0", "2.0.0"),
         )?;
         nodes.load_package(Path::new(REFIT), &second, "localhost/demo")?;
-        let (agent, tag) = AGENT_IMAGE.split_once(':').unwrap();
         let manager = json!({
-            "image": {"repository": "localhost/refit", "tag": "lab"}, "agent": {"repository": agent, "tag": tag},
-            "env": {"imagePullPolicy": "Never"},
+            "image": {"repository": format!("{registry}/refit")},
+            "agent": {"repository": format!("{registry}/refit-agent")}, "env": {"imagePullPolicy": "IfNotPresent"},
         });
         std::fs::write(
             lab.dir().join("values.json"),

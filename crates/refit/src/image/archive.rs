@@ -1,20 +1,25 @@
 //! A tar file with no times and no owners.
 
+use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use tar::{Builder, EntryType, Header};
 
-pub(super) struct Archive(Builder<Vec<u8>>);
+pub struct Archive {
+    tar: Builder<Vec<u8>>,
+    /// Those that [`Self::file_in_folders`] has added.
+    folders: BTreeSet<PathBuf>,
+}
 
 impl Archive {
     pub fn new() -> Self {
-        Self(Builder::new(Vec::new()))
+        Self { tar: Builder::new(Vec::new()), folders: BTreeSet::new() }
     }
 
     pub fn finish(self) -> Result<Vec<u8>> {
-        Ok(self.0.into_inner()?)
+        Ok(self.tar.into_inner()?)
     }
 
     fn header(kind: EntryType, mode: u32, size: usize) -> Header {
@@ -29,15 +34,26 @@ impl Archive {
     }
 
     pub fn file(&mut self, path: impl AsRef<Path>, mode: u32, bytes: &[u8]) -> Result<()> {
-        Ok(self.0.append_data(&mut Self::header(EntryType::Regular, mode, bytes.len()), path, bytes)?)
+        Ok(self.tar.append_data(&mut Self::header(EntryType::Regular, mode, bytes.len()), path, bytes)?)
+    }
+
+    /// With the folders above it, as a runtime may otherwise make them private.
+    pub fn file_in_folders(&mut self, path: &Path, mode: u32, bytes: &[u8]) -> Result<()> {
+        let folders: Vec<_> = path.ancestors().skip(1).filter(|folder| *folder != "").collect();
+        for folder in folders.into_iter().rev() {
+            if self.folders.insert(folder.into()) {
+                self.folder(folder)?;
+            }
+        }
+        self.file(path, mode, bytes)
     }
 
     pub fn folder(&mut self, path: impl AsRef<Path>) -> Result<()> {
-        Ok(self.0.append_data(&mut Self::header(EntryType::Directory, 0o755, 0), path, &[][..])?)
+        Ok(self.tar.append_data(&mut Self::header(EntryType::Directory, 0o755, 0), path, &[][..])?)
     }
 
     pub fn link(&mut self, path: impl AsRef<Path>, target: impl AsRef<Path>) -> Result<()> {
-        Ok(self.0.append_link(&mut Self::header(EntryType::Symlink, 0o777, 0), path, target)?)
+        Ok(self.tar.append_link(&mut Self::header(EntryType::Symlink, 0o777, 0), path, target)?)
     }
 
     pub fn tree(&mut self, from: &Path, to: &Path, is_wanted: &dyn Fn(&Path) -> bool) -> Result<()> {

@@ -3,27 +3,34 @@
 use anyhow::Result;
 use docker_credential::DockerCredential;
 use oci_client::client::{ClientConfig, ClientProtocol};
-use oci_client::manifest::{IMAGE_LAYER_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE};
+use oci_client::manifest::IMAGE_LAYER_MEDIA_TYPE;
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference, RegistryOperation};
 use serde_json::Value;
 
-use super::blob::Blob;
+use super::blob::{Blob, Layer};
+use super::{Image, Index};
+use crate::connection::is_loopback;
 
+/// `arch` is the one to pull, of an image that has several. Only loopback is spoken to without TLS.
 fn client(reference: &Reference, arch: &str) -> (Client, RegistryAuth) {
     let registry = reference.resolve_registry();
     let host = registry.rsplit_once(':').map_or(registry, |(host, _)| host);
-    let loopback = host == "localhost"
-        || host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback());
     let arch = arch.to_owned();
     let config = ClientConfig {
-        protocol: if loopback { ClientProtocol::HttpsExcept(vec![registry.into()]) } else { ClientProtocol::Https },
+        protocol: if is_loopback(host) {
+            ClientProtocol::HttpsExcept(vec![registry.into()])
+        } else {
+            ClientProtocol::Https
+        },
         platform_resolver: Some(Box::new(move |entries| {
             let is_it = |platform: &oci_client::manifest::Platform| {
                 platform.os.to_string() == "linux" && platform.architecture.to_string() == arch
             };
             entries.iter().find(|entry| entry.platform.as_ref().is_some_and(is_it)).map(|entry| entry.digest.clone())
         })),
+        // Every registry takes a blob in one request, and some take no other.
+        use_monolithic_push: true,
         ..ClientConfig::default()
     };
     // Docker files the credentials of its default registry, the only one with an alias, under a URL.
@@ -39,27 +46,40 @@ fn client(reference: &Reference, arch: &str) -> (Client, RegistryAuth) {
     (Client::new(config), auth)
 }
 
-/// The layers of an image, and the digests of their contents.
-pub(super) async fn pull_layers(reference: &Reference, arch: &str) -> Result<(Vec<Blob>, Vec<Value>)> {
+pub async fn pull_layers(reference: &Reference, arch: &str) -> Result<Vec<Layer>> {
     let (client, auth) = client(reference, arch);
     let (manifest, _, config) = client.pull_manifest_and_config(reference, &auth).await?;
+    let diff_ids = serde_json::from_str::<Value>(&config)?["rootfs"]["diff_ids"].take();
     let mut layers = Vec::new();
-    for layer in &manifest.layers {
+    for (layer, diff_id) in manifest.layers.iter().zip(serde_json::from_value::<Vec<String>>(diff_ids)?) {
         let mut bytes = Vec::new();
         client.pull_blob(reference, layer, &mut bytes).await?;
         let compression =
             ["gzip", "zstd"].iter().find(|name| layer.media_type.ends_with(**name)).map(|name| format!("+{name}"));
-        layers.push(Blob::new(&format!("{IMAGE_LAYER_MEDIA_TYPE}{}", compression.unwrap_or_default()), bytes));
+        let blob = Blob::new(&format!("{IMAGE_LAYER_MEDIA_TYPE}{}", compression.unwrap_or_default()), bytes);
+        layers.push(Layer { blob, diff_id });
     }
-    Ok((layers, serde_json::from_value(serde_json::from_str::<Value>(&config)?["rootfs"]["diff_ids"].take())?))
+    Ok(layers)
 }
 
-pub(super) async fn push(reference: &Reference, arch: &str, manifest: &Blob, blobs: &[Blob]) -> Result<()> {
-    let (client, auth) = client(reference, arch);
+pub async fn push(reference: &Reference, image: &Image) -> Result<()> {
+    upload(reference, image.blobs(), &image.manifest).await
+}
+
+/// The tag moves only once the image of every architecture is there.
+pub async fn push_index(reference: &Reference, index: &Index) -> Result<()> {
+    for image in &index.images {
+        push(&reference.clone_with_digest(image.digest()), image).await?;
+    }
+    upload(reference, [], &index.manifest).await
+}
+
+async fn upload(reference: &Reference, blobs: impl IntoIterator<Item = &Blob>, manifest: &Blob) -> Result<()> {
+    let (client, auth) = client(reference, "");
     client.auth(reference, &auth, RegistryOperation::Push).await?;
     for blob in blobs {
         client.push_blob(reference, blob.bytes.clone(), &blob.digest()).await?;
     }
-    client.push_manifest_raw(reference, manifest.bytes.clone(), OCI_IMAGE_MEDIA_TYPE.parse()?).await?;
+    client.push_manifest_raw(reference, manifest.bytes.clone(), manifest.media_type.parse()?).await?;
     Ok(())
 }
