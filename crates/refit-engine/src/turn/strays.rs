@@ -40,7 +40,9 @@ fn is_wanted(facts: &Facts, pod: &PackagePod) -> bool {
 /// Finished pods may stay a while for their logs.
 fn expiry(facts: &Facts, pod: &PackagePod) -> Timestamp {
     let is_supervised = facts.rollout.flavor.supervises_stages();
-    let keep = match pod.phase {
+    // A kubelet reports the containers' end before the pod's.
+    let phase = if pod.succeeded() && !pod.is_upstreams() { Phase::Succeeded } else { pod.phase };
+    let keep = match phase {
         _ if facts.is_leaving => None,
         // Its log is the command's output.
         Phase::Succeeded if facts.rollout.one_off == Some(OneOff::Run) => return Timestamp::MAX,

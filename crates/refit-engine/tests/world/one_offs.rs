@@ -1,7 +1,7 @@
 //! The rollouts that `refit run`, `reboot` and `drain` make.
 
 use refit_api::{OneOff, keys};
-use refit_engine::Settings;
+use refit_engine::{Resource, Settings};
 use serde_json::json;
 
 use crate::cluster::commands::{release, retry, start_one_off};
@@ -25,6 +25,25 @@ fn a_command_passes_a_rollout_that_waits_and_leaves_only_history() {
         assert!(after.annotations.remove("refit.dev/history").unwrap().contains(&format!("refit {kind}")));
         assert_eq!((after.annotations, after.labels), (before.annotations, before.labels));
     }
+}
+
+#[test]
+fn the_pod_of_a_command_stays_for_its_output_when_only_its_container_has_ended() {
+    let mut world = World::new(1);
+    world.fate = Box::new(|_, _| Fate::Hang);
+    let name = start_one_off(&mut world, OneOff::Run, "n00");
+    world.run(10);
+    let key = world.orders.keys().next().unwrap().clone();
+    let ended = json!({"name": "run-host", "state": {"terminated": {"exitCode": 0}}});
+    world
+        .server
+        .change(Resource::Pod, &key, |pod| pod["status"] = json!({"phase": "Running", "containerStatuses": [ended]}));
+    for _ in 0..5 {
+        world.operate();
+        world.now += jiff::SignedDuration::from_secs(5);
+    }
+    assert_eq!(world.summary(&name), "complete 1/1");
+    assert!(world.server.get(Resource::Pod, &key).unwrap()["metadata"]["deletionTimestamp"].is_null());
 }
 
 #[test]
