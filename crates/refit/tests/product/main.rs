@@ -20,6 +20,7 @@ mod jobs;
 mod leaders;
 mod limits;
 mod lost;
+mod manual;
 mod one_offs;
 mod packaging;
 mod permission;
