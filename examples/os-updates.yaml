@@ -22,11 +22,11 @@ spec:
       host:
         # It goes by the package lists that the host has, which apt-daily.timer keeps fresh.
         check: |
-          pending=$(apt-get --simulate upgrade)
+          pending=$(apt-get --simulate --with-new-pkgs upgrade)
           ! echo "$pending" | grep '^Inst '
         apply: |
           export DEBIAN_FRONTEND=noninteractive
           apt-get update
-          apt-get --yes --option Dpkg::Options::=--force-confold upgrade
+          apt-get --yes --option Dpkg::Options::=--force-confold --with-new-pkgs upgrade
       interrupt: {type: reboot}
       skipIfChecksPass: true

@@ -22,7 +22,7 @@ jobs:
   publish:
     needs: build
     runs-on: ubuntu-24.04
-    permissions: {contents: write, packages: write}
+    permissions: {contents: write}
     env:
       GH_TOKEN: ${{ github.token }}
       # A repository variable: the registry and path that the images and the chart go to. Without it, none is pushed.
@@ -32,7 +32,10 @@ jobs:
       - uses: actions/download-artifact@v6
         with: {merge-multiple: true, path: builds}
       - if: env.REGISTRY
-        run: docker login "${REGISTRY%%/*}" --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+        run: docker login "${REGISTRY%%/*}" --username "$REGISTRY_USER" --password-stdin <<<"$REGISTRY_PASSWORD"
+        env:
+          REGISTRY_USER: ${{ secrets.REGISTRY_USER }}
+          REGISTRY_PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
       - run: deploy/release "$GITHUB_REF_NAME" "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" builds release
       - if: env.REGISTRY
         run: helm push release/refit-*.tgz "oci://$REGISTRY/charts"

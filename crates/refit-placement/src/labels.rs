@@ -23,7 +23,8 @@ pub fn is_label_key(text: &str) -> bool {
     prefix.is_none_or(is_subdomain) && !name.is_empty() && is_label_value(name)
 }
 
-pub(crate) fn is_subdomain(text: &str) -> bool {
+/// Whether it can name an object of most kinds.
+pub fn is_subdomain(text: &str) -> bool {
     let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     text.len() <= 253
         && text

@@ -68,18 +68,20 @@ async fn webhook_faults(api: &Api) -> Vec<String> {
     faults
 }
 
+/// A pod that cannot start matters beside Ready ones too, as it holds up an upgrade.
 fn deployment_fault(deployment: &Value, pods: &[Value]) -> Option<String> {
-    if deployment["status"]["readyReplicas"].as_u64() > Some(0) {
-        return None;
-    }
-    let cause = if deployment["spec"]["replicas"] == 0 {
-        Some("it is scaled to 0".into())
-    } else {
-        pods.iter().find_map(pod_fault).or_else(|| condition(deployment, "ReplicaFailure", "True"))
-    };
     let [namespace, name] = ["namespace", "name"].map(|field| text(&deployment["metadata"][field]));
-    let cause = cause.unwrap_or(format!("it is starting; see kubectl logs -n {namespace} deployment/{name}"));
-    Some(format!("the operator's Deployment {namespace}/{name} has no Ready pod: {cause}"))
+    let mut unready = pods.iter().filter(|pod| condition(pod, "Ready", "True").is_none());
+    let cause = unready.find_map(pod_fault).or_else(|| condition(deployment, "ReplicaFailure", "True"));
+    let is_ready = deployment["status"]["readyReplicas"].as_u64() > Some(0);
+    let fault = match cause {
+        _ if deployment["spec"]["replicas"] == 0 => "is scaled to 0".into(),
+        Some(cause) if is_ready => format!("has a pod that does not start: {cause}"),
+        Some(cause) => format!("has no Ready pod: {cause}"),
+        None if is_ready => return None,
+        None => format!("has no Ready pod yet; see kubectl logs -n {namespace} deployment/{name}"),
+    };
+    Some(format!("the operator's Deployment {namespace}/{name} {fault}"))
 }
 
 fn pod_fault(pod: &Value) -> Option<String> {

@@ -1,6 +1,6 @@
 //! Holds an object against its schema as the API server would, with no server.
 
-use refit_placement::{Fault, is_label_key};
+use refit_placement::{Fault, is_subdomain};
 use serde_json::Value;
 
 use super::wording::{NAME_LENGTH, PATTERNS, UNSET_LABEL};
@@ -65,7 +65,7 @@ fn check_metadata(kind: Kind, metadata: &Value, faults: &mut Vec<Fault>) {
     let name = metadata["name"].as_str().unwrap_or_default();
     if name.is_empty() {
         faults.push(Fault::new("metadata.name", "is required, as a string"));
-    } else if !is_label_key(&format!("{name}/x")) {
+    } else if !is_subdomain(name) {
         faults.push(Fault::new("metadata.name", "must consist of lower-case letters, digits, dashes and dots"));
     } else if name.len() > 53 && matches!(kind, Kind::Rollout(_)) {
         faults.push(Fault::new("metadata.name", NAME_LENGTH));

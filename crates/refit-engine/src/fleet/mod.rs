@@ -22,7 +22,7 @@ use crate::stored::{History, history_name};
 use crate::turn::Requests;
 use crate::{Action, LEDGER_KEY, LEDGER_NAME, Ledger, Object, Resource, Rollout, Settings};
 
-/// How often in a row the nodes' decisions may change each other. They settle in a few rounds, unless there is a bug.
+/// How often the nodes' decisions may change each other at one instant. They settle in a few rounds, unless there is a bug.
 const MOST_ECHOES: usize = 100;
 const UNSETTLED_REST: SignedDuration = SignedDuration::from_secs(10);
 

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::EnvVarSource;
 use refit_api::{Calendar, DrainAction, DrainConfig, Duration, Flavor, Growth, Kind, Limit};
 use refit_api::{NodeKey, OnFailure, OneOff, Pace, PolicySpec, Reason, Spec, digest, keys, safe_name};
-use refit_placement::{Cluster, Pod, is_label_key};
+use refit_placement::{Cluster, Pod, is_subdomain};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -390,10 +390,6 @@ impl Rollout {
         let parts = [&*self.name, &package.name, &package.spec.version];
         let plain = parts.join("-").to_lowercase();
         let foreign = view.config_maps.get(&plain).is_some_and(|map| rollout_label(&map.meta) != Some(&self.name));
-        if foreign || !is_label_key(&format!("{plain}/x")) {
-            safe_name(253, &[&plain, &digest(&self.name)])
-        } else {
-            plain
-        }
+        if foreign || !is_subdomain(&plain) { safe_name(253, &[&plain, &digest(&self.name)]) } else { plain }
     }
 }

@@ -5,9 +5,11 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kube::config::{AuthInfo, Cluster, Kubeconfig};
+
+use super::given;
 
 /// The files that `KUBECONFIG` names.
 pub(super) fn listed() -> Vec<PathBuf> {
@@ -47,8 +49,8 @@ pub(super) fn choose(
     let (cluster_name, user_name) = (cluster.unwrap_or(&chosen.cluster), user.or(chosen.user.as_deref()));
     let found_cluster = file.clusters.into_iter().find(|entry| entry.name == cluster_name);
     let found_user = file.auth_infos.into_iter().find(|entry| Some(&*entry.name) == user_name);
-    anyhow::ensure!(found_cluster.is_some() || cluster.is_none(), "there is no cluster {cluster_name:?}");
-    anyhow::ensure!(found_user.is_some() || user.is_none(), "there is no user {:?}", user.unwrap_or_default());
+    ensure!(found_cluster.is_some() || cluster.is_none(), "there is no cluster {cluster_name:?}");
+    ensure!(found_user.is_some() || user.is_none(), "there is no user {:?}", user.unwrap_or_default());
     Ok((
         found_cluster.and_then(|entry| entry.cluster).unwrap_or_default(),
         found_user.and_then(|entry| entry.auth_info).unwrap_or_default(),
@@ -57,25 +59,31 @@ pub(super) fn choose(
 
 pub(super) fn config(cluster: &Cluster, mut user: AuthInfo) -> Result<kube::Config> {
     let server = cluster.server.as_deref().context("the kubeconfig is missing, or names no server")?;
+    ensure!(server.contains("://"), "the server {server:?} lacks https://");
     let mut config = kube::Config::new(server.parse().with_context(|| format!("{server:?} is not a URL"))?);
     config.root_cert = authorities(cluster).context("cannot read the certificate authority")?;
-    config.proxy_url = super::proxy::choose(cluster.proxy_url.as_deref(), &config.cluster_url)?;
+    config.proxy_url = super::proxy::choose(given(&cluster.proxy_url), &config.cluster_url)?;
     config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or(false);
     config.disable_compression = cluster.disable_compression.unwrap_or(false);
     config.tls_server_name = cluster.tls_server_name.clone();
     if let Some(plugin) = user.exec.as_mut().filter(|plugin| plugin.provide_cluster_info) {
         plugin.cluster = Some(cluster.try_into()?);
     }
-    config.auth_info = user;
+    config.auth_info = without_empty_fields(&user)?;
     Ok(config)
 }
 
+fn without_empty_fields(user: &AuthInfo) -> Result<AuthInfo> {
+    let mut fields: serde_json::Map<_, _> = serde_json::from_value(serde_json::to_value(user)?)?;
+    fields.retain(|_, value| value != "");
+    // The plugin has a field that is never serialised.
+    Ok(AuthInfo { exec: user.exec.clone(), ..serde_json::from_value(fields.into())? })
+}
+
 fn authorities(cluster: &Cluster) -> Result<Option<Vec<Vec<u8>>>> {
-    let is_set = |text: &&str| !text.is_empty();
-    let data = cluster.certificate_authority_data.as_deref().filter(is_set);
-    let text = match (data, cluster.certificate_authority.as_deref().filter(is_set)) {
+    let text = match (given(&cluster.certificate_authority_data), given(&cluster.certificate_authority)) {
         (Some(data), _) => BASE64_STANDARD.decode(String::from_iter(data.split_whitespace()))?,
-        (None, Some(path)) => std::fs::read(path).with_context(|| path.to_owned())?,
+        (None, Some(path)) => std::fs::read(&path).context(path)?,
         (None, None) => return Ok(None),
     };
     let certificates = pem::parse_many(text)?.into_iter().filter(|block| block.tag() == "CERTIFICATE");

@@ -15,8 +15,8 @@ pub use self::proxy::is_loopback;
 #[command(next_help_heading = "Connection, as in kubectl (also --server, --token, --as and the rest)")]
 pub struct Connection {
     /// The kubeconfig file
-    #[arg(long, global = true)]
-    kubeconfig: Option<PathBuf>,
+    #[arg(long, global = true, value_hint = clap::ValueHint::FilePath)]
+    kubeconfig: Option<String>,
     /// A context of that file
     #[arg(long, global = true)]
     context: Option<String>,
@@ -63,7 +63,7 @@ impl Connection {
         self.override_user(&mut config.auth_info);
         config.accept_invalid_certs = self.insecure_skip_tls_verify.unwrap_or(config.accept_invalid_certs);
         config.disable_compression = self.disable_compression.unwrap_or(config.disable_compression);
-        config.tls_server_name = self.tls_server_name.clone().or(config.tls_server_name);
+        config.tls_server_name = given(&self.tls_server_name).or(given(&config.tls_server_name));
         if let Some(timeout) = self.request_timeout.filter(|timeout| !timeout.is_zero()) {
             let timeout = Some(timeout.into());
             (config.connect_timeout, config.read_timeout) = (timeout, timeout);
@@ -72,12 +72,13 @@ impl Connection {
     }
 
     fn base(&self) -> Result<kube::Config> {
-        let file = kubeconfig::read(self.kubeconfig.as_deref())?;
-        let [context, cluster, user] = [&self.context, &self.cluster, &self.user].map(Option::as_deref);
-        let (mut cluster, user) = kubeconfig::choose(file, context, cluster, user)?;
+        let path = given(&self.kubeconfig).map(PathBuf::from);
+        let [context, cluster, user] = [&self.context, &self.cluster, &self.user].map(given);
+        let file = kubeconfig::read(path.as_deref())?;
+        let (mut cluster, user) = kubeconfig::choose(file, context.as_deref(), cluster.as_deref(), user.as_deref())?;
         self.override_cluster(&mut cluster);
         // A file that was asked for and is missing must not send the operator to the cluster that it runs in.
-        let is_named = self.kubeconfig.is_some() || !kubeconfig::listed().is_empty() || context.is_some();
+        let is_named = path.is_some() || !kubeconfig::listed().is_empty() || context.is_some();
         if cluster.server.is_some() || is_named {
             return kubeconfig::config(&cluster, user);
         }
@@ -85,31 +86,34 @@ impl Connection {
     }
 
     fn override_cluster(&self, cluster: &mut Cluster) {
-        if self.server.is_some() {
-            cluster.server = self.server.clone();
-        }
-        if self.certificate_authority.is_some() {
-            cluster.certificate_authority = self.certificate_authority.clone();
+        cluster.server = given(&self.server).or(given(&cluster.server));
+        if let Some(path) = given(&self.certificate_authority) {
+            cluster.certificate_authority = Some(path);
             cluster.certificate_authority_data = None;
             cluster.insecure_skip_tls_verify = None;
         }
     }
 
     fn override_user(&self, user: &mut AuthInfo) {
-        if let Some(token) = &self.token {
-            *user = AuthInfo { token: Some(token.clone().into()), ..AuthInfo::default() };
+        if let Some(token) = given(&self.token) {
+            user.token = Some(token.into());
+            (user.exec, user.auth_provider, user.username) = (None, None, None);
         }
-        if self.client_certificate.is_some() {
-            (user.client_certificate, user.client_certificate_data) = (self.client_certificate.clone(), None);
+        if let Some(path) = given(&self.client_certificate) {
+            (user.client_certificate, user.client_certificate_data) = (Some(path), None);
         }
-        if self.client_key.is_some() {
-            (user.client_key, user.client_key_data) = (self.client_key.clone(), None);
+        if let Some(path) = given(&self.client_key) {
+            (user.client_key, user.client_key_data) = (Some(path), None);
         }
-        if self.as_user.is_some() {
-            (user.impersonate, user.impersonate_groups) = (self.as_user.clone(), Some(self.as_group.clone()));
-        }
-        if self.as_uid.is_some() {
-            user.impersonate_uid = self.as_uid.clone();
+        user.impersonate = given(&self.as_user).or(user.impersonate.take());
+        user.impersonate_uid = given(&self.as_uid).or(user.impersonate_uid.take());
+        if !self.as_group.is_empty() {
+            user.impersonate_groups = Some(self.as_group.clone());
         }
     }
+}
+
+/// To kubectl, an empty flag or field is one that was left out.
+fn given(text: &Option<String>) -> Option<String> {
+    text.clone().filter(|text| !text.is_empty())
 }

@@ -7,10 +7,10 @@ use http::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
 
 /// The kubeconfig's `proxy-url` holds whatever the environment says.
-pub(super) fn choose(own: Option<&str>, server: &Uri) -> Result<Option<Uri>> {
+pub(super) fn choose(own: Option<String>, server: &Uri) -> Result<Option<Uri>> {
     let name = if server.scheme_str() == Some("http") { "HTTP_PROXY" } else { "HTTPS_PROXY" };
     let from_environment = || variable(name).filter(|_| !is_exempt(server, &variable("NO_PROXY").unwrap_or_default()));
-    let Some(proxy) = own.filter(|url| !url.is_empty()).map(String::from).or_else(from_environment) else {
+    let Some(proxy) = own.or_else(from_environment) else {
         return Ok(None);
     };
     let url = if proxy.contains("://") { proxy } else { format!("http://{proxy}") };

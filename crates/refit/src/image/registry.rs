@@ -1,6 +1,8 @@
 //! Pulls and pushes, with the user's Docker credentials.
 
-use anyhow::Result;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
 use docker_credential::DockerCredential;
 use oci_client::client::{ClientConfig, ClientProtocol};
 use oci_client::manifest::IMAGE_LAYER_MEDIA_TYPE;
@@ -13,7 +15,7 @@ use super::{Image, Index};
 use crate::connection::is_loopback;
 
 /// `arch` is the one to pull, of an image that has several. Only loopback is spoken to without TLS.
-fn client(reference: &Reference, arch: &str) -> (Client, RegistryAuth) {
+fn client(reference: &Reference, arch: &str) -> Client {
     let registry = reference.resolve_registry();
     let host = registry.rsplit_once(':').map_or(registry, |(host, _)| host);
     let arch = arch.to_owned();
@@ -31,24 +33,30 @@ fn client(reference: &Reference, arch: &str) -> (Client, RegistryAuth) {
         })),
         // Every registry takes a blob in one request, and some take no other.
         use_monolithic_push: true,
+        connect_timeout: Some(Duration::from_secs(30)),
         ..ClientConfig::default()
     };
+    refit_operator::use_ring();
+    Client::new(config)
+}
+
+/// With words for an error message, which say whose they are or why there are none.
+fn credentials(reference: &Reference) -> (RegistryAuth, String) {
+    let registry = reference.resolve_registry();
     // Docker files the credentials of its default registry, the only one with an alias, under a URL.
     let server = if registry == reference.registry() { registry.into() } else { format!("https://{registry}/v1/") };
-    let auth = match docker_credential::get_credential(&server) {
-        Ok(DockerCredential::UsernamePassword(user, password)) => RegistryAuth::Basic(user, password),
-        Ok(DockerCredential::IdentityToken(token)) => {
-            RegistryAuth::Basic("00000000-0000-0000-0000-000000000000".into(), token)
-        }
-        Err(_) => RegistryAuth::Anonymous,
+    let (user, password) = match docker_credential::get_credential(&server) {
+        Ok(DockerCredential::UsernamePassword(user, password)) => (user, password),
+        Ok(DockerCredential::IdentityToken(token)) => ("00000000-0000-0000-0000-000000000000".into(), token),
+        Err(cause) => return (RegistryAuth::Anonymous, format!("with no login from Docker's config.json ({cause})")),
     };
-    refit_operator::use_ring();
-    (Client::new(config), auth)
+    let whose = format!("as user {user:?}");
+    (RegistryAuth::Basic(user, password), whose)
 }
 
 pub async fn pull_layers(reference: &Reference, arch: &str) -> Result<Vec<Layer>> {
-    let (client, auth) = client(reference, arch);
-    let (manifest, _, config) = client.pull_manifest_and_config(reference, &auth).await?;
+    let (client, (auth, whose)) = (client(reference, arch), credentials(reference));
+    let (manifest, _, config) = client.pull_manifest_and_config(reference, &auth).await.context(whose)?;
     let diff_ids = serde_json::from_str::<Value>(&config)?["rootfs"]["diff_ids"].take();
     let mut layers = Vec::new();
     for (layer, diff_id) in manifest.layers.iter().zip(serde_json::from_value::<Vec<String>>(diff_ids)?) {
@@ -75,11 +83,14 @@ pub async fn push_index(reference: &Reference, index: &Index) -> Result<()> {
 }
 
 async fn upload(reference: &Reference, blobs: impl IntoIterator<Item = &Blob>, manifest: &Blob) -> Result<()> {
-    let (client, auth) = client(reference, "");
-    client.auth(reference, &auth, RegistryOperation::Push).await?;
-    for blob in blobs {
-        client.push_blob(reference, blob.bytes.clone(), &blob.digest()).await?;
-    }
-    client.push_manifest_raw(reference, manifest.bytes.clone(), manifest.media_type.parse()?).await?;
-    Ok(())
+    let (client, (auth, whose)) = (client(reference, ""), credentials(reference));
+    let send = async {
+        client.auth(reference, &auth, RegistryOperation::Push).await?;
+        for blob in blobs {
+            client.push_blob(reference, blob.bytes.clone(), &blob.digest()).await?;
+        }
+        client.push_manifest_raw(reference, manifest.bytes.clone(), manifest.media_type.parse()?).await?;
+        anyhow::Ok(())
+    };
+    send.await.context(whose)
 }

@@ -47,10 +47,12 @@ impl Manifests {
             Ok(documents) => documents,
             Err(Remark { line, cause }) => return self.errors.push(source.point_at(line, &cause)),
         };
-        for Document { value, lines, doubts } in documents {
-            let known = self.objects.len();
+        for Document { value, lines, doubts, repeats } in documents {
+            let known = self.objects.len() + self.errors.len();
             self.add(value, "", &source, &lines);
-            if self.objects.len() > known {
+            // A document of other kinds is not Refit's to judge.
+            if self.objects.len() + self.errors.len() > known {
+                self.errors.extend(repeats.iter().map(|repeat| source.point_at(repeat.line, &repeat.cause)));
                 let warn = |doubt: &Remark| source.point_at(doubt.line, &format!("warning: {}", doubt.cause));
                 self.warnings.extend(doubts.iter().map(warn));
             }
@@ -74,7 +76,12 @@ impl Manifests {
             _ => None,
         };
         if let Some((path, items)) = items {
-            for (index, item) in items.drain(..).enumerate() {
+            for (index, mut item) in items.drain(..).enumerate() {
+                // The items of a `SkyhookList` need not say what they are.
+                let of_items = kind.strip_suffix("List").filter(|kind| !kind.is_empty());
+                if let Some(kind) = of_items.filter(|_| item.is_object() && item["kind"].is_null()) {
+                    (item["apiVersion"], item["kind"]) = (api_version.as_str().into(), kind.into());
+                }
                 self.add(item, &format!("{path}[{index}]"), source, lines);
             }
             return;

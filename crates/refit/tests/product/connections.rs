@@ -57,6 +57,10 @@ fn refit_connects_where_and_as_kubectl_does() -> Result<()> {
     write("own-proxy", at(json!({"proxy-url": format!("http://{proxy}")})))?;
     write("relative", at(json!({"certificate-authority": "apiserver.crt"})))?;
     write("wrong-user", json!({"users": [{"name": "lab", "user": {"token": "wrong"}}]}))?;
+    write("as-nobody", json!({"users": [{"name": "lab", "user": {"as": "nobody"}}]}))?;
+    let blanks = json!({"token": token, "client-certificate-data": "", "client-key-data": "", "as": ""});
+    write("blanks", with(at(json!({"tls-server-name": ""})), json!({"users": [{"name": "lab", "user": blanks}]})))?;
+    write("no-scheme", at(json!({"server": format!("127.0.0.1:{port}")})))?;
     write("no-context", json!({"current-context": ""}))?;
     fs::write(dir.join("empty"), "")?;
     fs::write(dir.join("garbled"), "{")?;
@@ -68,8 +72,13 @@ fn refit_connects_where_and_as_kubectl_does() -> Result<()> {
     write("plugin", json!({"users": [{"name": "lab", "user": {"exec": plugin}}]}))?;
 
     let https_proxy = format!("HTTPS_PROXY=http://{proxy}");
-    let bare = format!("--server https://127.0.0.1:{port} --certificate-authority apiserver.crt --token {token}");
+    let with_token = format!("--token {}", token.as_str().unwrap());
+    let bare = format!("--server https://127.0.0.1:{port} --certificate-authority apiserver.crt {with_token}");
     let table = [
+        ("KUBECONFIG=wrong-user".into(), &*with_token, Seen::Direct),
+        ("KUBECONFIG=as-nobody".into(), &with_token, Seen::Refused),
+        ("KUBECONFIG=blanks".into(), "--context= --server= --token= --kubeconfig=", Seen::Direct),
+        ("KUBECONFIG=no-scheme".into(), "", Seen::Refused),
         ("KUBECONFIG=absent:admin".into(), "", Seen::Direct),
         ("KUBECONFIG=empty:no-context:admin".into(), "", Seen::Direct),
         ("KUBECONFIG=admin:wrong-user".into(), "", Seen::Direct),
@@ -82,7 +91,7 @@ fn refit_connects_where_and_as_kubectl_does() -> Result<()> {
         ("KUBECONFIG=admin".into(), "--as nobody", Seen::Refused),
         ("KUBECONFIG=no-context".into(), "--context lab", Seen::Direct),
         ("KUBECONFIG=no-context".into(), "--cluster lab --user lab", Seen::Direct),
-        ("KUBECONFIG=empty".into(), &bare.replace('"', ""), Seen::Direct),
+        ("KUBECONFIG=empty".into(), &bare, Seen::Direct),
         ("KUBECONFIG=plugin".into(), "", Seen::PluginRuns(1)),
         (format!("KUBECONFIG=remote {https_proxy}"), "", Seen::Proxied),
         (format!("KUBECONFIG=remote https_proxy={proxy} NO_PROXY=,other.example,"), "", Seen::Proxied),
@@ -101,7 +110,8 @@ fn refit_connects_where_and_as_kubectl_does() -> Result<()> {
             (0, _, Ok(runs)) => Seen::PluginRuns(runs.len()),
             (0, 0, _) => Seen::Direct,
             (0, ..) => Seen::Proxied,
-            _ => Seen::Refused,
+            (1, ..) => Seen::Refused,
+            _ => panic!("exit code {code}: {text}"),
         };
         (seen, text)
     };

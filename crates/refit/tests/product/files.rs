@@ -36,6 +36,8 @@ fn manifests_are_read_however_they_were_saved() {
             2,
         ),
         (format!("{{\"kind\": \"List\",\n\t\"items\": [{object}, {object}]}}").into_bytes(), 2),
+        (format!("{MANIFEST}---\nkind: ConfigMap\napiVersion: v1\ndata: {{a: b, a: c}}").into_bytes(), 1),
+        (b"{apiVersion: skyhook.nvidia.com/v1alpha1, kind: SkyhookList, items: [{metadata: {name: r}}]}".into(), 1),
         (format!("{object}\n{object}\n{object}").into_bytes(), 3),
     ];
     for (input, count) in table {

@@ -54,7 +54,7 @@ fn status_says_what_an_installation_lacks() -> Result<()> {
     kubectl("delete clusterrolebinding refit")?;
     until_said("ServiceAccount skyhook/refit may not patch nodes")?;
     kubectl("scale --namespace=skyhook deployment refit --replicas=0")?;
-    until_said("it is scaled to 0")?;
+    until_said("refit is scaled to 0")?;
     kubectl(&format!("label --overwrite namespace {NAMESPACE} pod-security.kubernetes.io/enforce=baseline"))?;
     until_said("namespace skyhook is at the level baseline")?;
     let field = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/prePull";

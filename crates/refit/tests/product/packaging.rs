@@ -31,7 +31,7 @@ fn a_new_package_checks_builds_reproducibly_and_pushes() -> Result<()> {
     let login = json!({"auth": {"htpasswd": {"realm": "test", "path": dir.path().join("htpasswd")}}});
     let Some((registry, port)) = registry(dir.path(), login)? else { return skip("needs docker-registry") };
     let push = format!("package build tune --busybox busybox --push --tag 127.0.0.1:{port}/tune");
-    assert_eq!(refit(&push).0, 1, "it has no credentials yet");
+    assert!(matches!(refit(&push), (1, text) if text.contains("with no login")));
     fs::write(
         dir.path().join("config.json"),
         json!({"auths": {format!("127.0.0.1:{port}"): {"auth": "dXNlcjpzZWNyZXQ="}}}).to_string(),

@@ -53,7 +53,7 @@ pub async fn run(global: &Global, arguments: &InstallArgs) -> Result<()> {
 }
 
 fn is_namespace(name: &str) -> bool {
-    name.len() <= 63 && !name.contains('.') && refit_placement::is_label_key(&format!("{name}/x"))
+    name.len() <= 63 && !name.contains('.') && refit_placement::is_subdomain(name)
 }
 
 /// Returns the image's name with its digest, so that a new build under the same tag replaces the pods.
@@ -62,13 +62,14 @@ async fn push(registry: &str, name: &str, index: &Index, dry_run: bool) -> Resul
     let reference = tagged.parse().with_context(|| {
         format!("--push takes a registry and a path, such as registry.example.com/ops, and not {registry:?}")
     })?;
+    let pinned = format!("{tagged}@{}", index.digest());
     if dry_run {
-        eprintln!("[dry-run] Would push {tagged}");
+        eprintln!("[dry-run] Would push {pinned}");
     } else {
         registry::push_index(&reference, index).await.with_context(|| format!("cannot push {tagged}"))?;
-        eprintln!("Pushed {tagged}");
+        eprintln!("Pushed {pinned}");
     }
-    Ok(format!("{tagged}@{}", index.digest()))
+    Ok(pinned)
 }
 
 /// As the chart's `imagePullSecret` does.

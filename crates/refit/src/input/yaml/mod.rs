@@ -38,6 +38,8 @@ pub struct Document {
     pub lines: Lines,
     /// Where kubectl's reading is likely not what the author meant.
     pub doubts: Vec<Remark>,
+    /// Keys that are given twice. As with kubectl, the last has won.
+    pub repeats: Vec<Remark>,
 }
 
 #[derive(Clone)]
@@ -68,6 +70,7 @@ pub struct Reader<'a> {
     /// What anchors and aliases may still copy.
     budget: usize,
     doubts: Vec<Remark>,
+    repeats: Vec<Remark>,
 }
 
 /// Takes the `items` of a list in place of the document, each as soon as it is read.
@@ -82,9 +85,14 @@ impl<'a> Reader<'a> {
     pub fn new(text: &'a str) -> Self {
         let mut options = Options::default();
         options.set_emit_comments(false);
-        options.block_scalar_eof_without_line_feed = false;
         let parser = Parser::new_from_str_with_options(text, options);
-        Self { parser, anchors: HashMap::new(), budget: LEAST_BUDGET.max(EXPANSION * text.len()), doubts: Vec::new() }
+        Self {
+            parser,
+            anchors: HashMap::new(),
+            budget: LEAST_BUDGET.max(EXPANSION * text.len()),
+            doubts: Vec::new(),
+            repeats: Vec::new(),
+        }
     }
 
     /// The next one, or `None` at the end of the text.
@@ -95,7 +103,8 @@ impl<'a> Reader<'a> {
                 (event, line) if event.is_node() => {
                     let Node { value, lines, .. } = self.node(event, line, 0, sink)?;
                     self.anchors.clear();
-                    return Ok(Some(Document { value, lines, doubts: std::mem::take(&mut self.doubts) }));
+                    let [doubts, repeats] = [&mut self.doubts, &mut self.repeats].map(std::mem::take);
+                    return Ok(Some(Document { value, lines, doubts, repeats }));
                 }
                 _ => {}
             }
@@ -175,7 +184,6 @@ impl<'a> Reader<'a> {
         Ok(Node { value: items.into(), ..list })
     }
 
-    /// kubectl would take the last of two equal keys. Which was meant is in doubt, so that is an error here.
     fn map(&mut self, line: usize, depth: usize, mut sink: Sink) -> Result<Node, Remark> {
         let (mut map, mut fields, mut written) = (Node::new(Value::Null, line), Map::new(), BTreeSet::new());
         while let Some((event, line)) = self.entry()? {
@@ -190,7 +198,7 @@ impl<'a> Reader<'a> {
             map.count(&child);
             if !is_merge {
                 if !written.insert(key.clone()) {
-                    return refuse(line, format!("the key {key:?} is given twice"));
+                    self.repeats.push(Remark { line, cause: format!("the key {key:?} is given twice") });
                 }
                 map.size += key.len();
                 map.lines.fields.insert(key.clone(), Lines { own: line, ..child.lines });

@@ -47,7 +47,7 @@ fn documents_mean_what_they_mean_to_kubectl() -> Result<()> {
     let specs = [
         "  base: &b {version: '1', image: i}\n  before: {version: '2', <<: *b}\n  after: {<<: *b, version: '2'}",
         "  a: &a {k: 1}\n  b: &b {k: 2, l: 2}\n  both: {<<: [*a, *b]}\n  quoted: {'<<': *a}\n  list: [*a, &c x, *c]",
-        "  {yes: 1, 010: 2, 1.5: 3, 'no': 4}",
+        "  {yes: 1, 010: 2, 1.5: 3, 'no': 4, twice: 5, twice: 6}",
         "  [!!str 1, !!int '2', !!float 3, !own 4, !!binary aGk=, !!null '', '1', \"\\u00e9\\t\", !!bool yes]",
         "  a: |\n    one\n    two\n  b: >-\n    one\n    two\n\n    three\n  c: one\n    two # note\n  d:\n  e: |\n    end",
         "  a: [\n  1, 2,\n  ]\n  b: {c: , d: x:y}\n  e: 'it''s'\n",
