@@ -1,11 +1,12 @@
 //! Puts back what was stored on a Node that was deleted in mid-change, once its machine has registered again.
 
 use refit_api::{Flavor, NodeKey};
+use refit_placement::Node;
 
 use super::{Context, Draft, cordon};
 use crate::Rollout;
 use crate::compat::ignore_label;
-use crate::stored::{Checkpoint, Record};
+use crate::stored::{Checkpoint, LostNode, Record};
 
 /// `identity` is the digest of the new Node's UID, which the ledger has given the lost node's slot.
 pub(super) fn restore(cx: &Context, identity: &str, draft: &mut Draft) {
@@ -14,7 +15,9 @@ pub(super) fn restore(cx: &Context, identity: &str, draft: &mut Draft) {
         let Some(account) = cx.ledger.accounts.get(&rollout.name) else { continue };
         let slot = account.slots.get(&node.name).filter(|slot| slot.node == identity);
         let in_time = slot.and_then(|slot| slot.checkpoint.as_ref());
-        let mut late = account.lost.iter().filter(|lost| lost.has_failed && lost.returned([&**node]).is_some());
+        let is_over = |lost: &LostNode| (cx.is_ledger_behind || lost.is_doubtful) && is_in_service(node, rollout);
+        let late = account.lost.iter().filter(|lost| lost.has_failed && lost.returned([&**node]).is_some());
+        let mut late = late.filter(|lost| !is_over(lost));
         let late = late.find_map(|lost| lost.slot.checkpoint.as_ref()).filter(|_| ignore_label(node).is_none());
         // It is put back once. What another rollout removes afterwards stays away.
         let is_restored = || has_turn(Record::of(node, &rollout.name));
@@ -27,6 +30,13 @@ pub(super) fn restore(cx: &Context, identity: &str, draft: &mut Draft) {
             _ => {}
         }
     }
+}
+
+/// Whether the rollout has seen the node since it registered, and has not cordoned it. A ledger from a backup may
+/// still call such a node lost, although `refit retry` has given it up.
+fn is_in_service(node: &Node, rollout: &Rollout) -> bool {
+    let has = |key| node.annotations.contains_key(rollout.key(key));
+    has(NodeKey::Status) && !has(NodeKey::Cordon)
 }
 
 fn has_turn(record: Result<Record, String>) -> bool {

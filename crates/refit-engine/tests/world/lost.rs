@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::cluster::commands::{change_ledger, retry};
 use crate::cluster::machines::{boot, delete_node, register};
 use crate::cluster::server::merge;
-use crate::cluster::{Fate, World, rebooting};
+use crate::cluster::{Fate, LEDGER, World, rebooting};
 
 /// Two nodes and a budget of one. The first has gone down in its reboot, and its Node has been deleted.
 fn deleted_in_its_reboot() -> World {
@@ -32,6 +32,23 @@ fn a_node_deleted_in_its_reboot_is_lost_and_keeps_its_place() {
     retry(&mut world, "r");
     world.settle();
     assert_eq!(world.summary("r"), "complete 1/1");
+}
+
+#[test]
+fn a_ledger_from_a_backup_does_not_cordon_a_machine_that_was_given_up_and_is_back() {
+    let mut world = deleted_in_its_reboot();
+    world.run(86_400);
+    let backup = world.server.get(Resource::ConfigMap, LEDGER).unwrap().clone();
+    world.fate = Box::new(|node, work| if (node, work) == ("n01", "boot") { Fate::Hang } else { Fate::Succeed });
+    retry(&mut world, "r");
+    world.settle();
+    boot(&mut world, "n00");
+    register(&mut world, "n00");
+    world.settle();
+    assert_eq!(world.cordoned(), ["n01"]);
+    world.server.put(Resource::ConfigMap, LEDGER, backup);
+    world.settle();
+    assert_eq!(world.cordoned(), ["n01"]);
 }
 
 #[test]

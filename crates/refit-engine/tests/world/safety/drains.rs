@@ -39,6 +39,10 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
             check_eviction(drains, world, key, pod)
         }
         Event::Pulled(node) => _ = drains.pulled.insert(node.into()),
+        // An uninstall is not verified. What an earlier turn owed was judged under a cordon that stayed.
+        Event::Ran(work) if work.order.stages.iter().any(|stage| stage.is_uninstall()) => {
+            drains.had_daemon.insert(work.node.clone(), false);
+        }
         Event::Ran(work) if work.reboots() => _ = drains.had_daemon.entry(work.node.clone()).or_insert(true),
         Event::Booted(node) => _ = drains.had_daemon.entry(node.into()).or_insert(false),
         Event::NodeDeleted(node) => {
