@@ -20,7 +20,7 @@ impl Wait {
     }
 
     pub fn stale_view() -> Self {
-        Self::new(Reason::StaleView, "the watch of the nodes has yet to show the operator's last write")
+        Self::new(Reason::StaleView, "the operator is making sure that its view of the nodes is current")
     }
 
     /// NodeWright's name for what blocks a drain.

@@ -43,3 +43,7 @@ pub fn findings(node: &Node, rollout: &str) -> Vec<RecordedFinding> {
 pub fn progress(node: &Node, rollout: &str) -> Option<Progress> {
     annotation(node, NodeKey::Status, rollout).and_then(|(_, status)| status.parse().ok())
 }
+
+pub fn is_ignored(node: &Node) -> bool {
+    Flavor::ALL.iter().any(|flavor| node.labels.get(&flavor.key("ignore")).is_some_and(|value| value == "true"))
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, stream};
-use refit_api::{Flavor, Kind, NodeKey, NodeState, PolicySpec, Progress, Spec, Status};
+use refit_api::{Flavor, Kind, NodeKey, NodeState, PolicySpec, Progress, Reason, Spec, Status};
 use refit_engine::{Resource, some_of};
 use refit_operator::{Api, is_leaderless};
 use refit_placement::{Node, wire};
@@ -55,6 +55,14 @@ impl Rollout {
     /// Whether the status is about the spec as it is now.
     pub fn is_observed(&self) -> bool {
         Some(self.status.observed_generation) >= self.meta.generation
+    }
+
+    /// Whether a node fails, or the whole rollout is stopped or invalid.
+    pub fn has_failed(&self) -> bool {
+        let is_fatal = |reason: &str| [Reason::InvalidSpec, Reason::RolloutStopped].map(<&str>::from).contains(&reason);
+        self.status.status == Some(Progress::Erroring)
+            || self.status.waits.iter().any(|wait| is_fatal(wait.reason.into()))
+            || self.status.condition("Ready").is_some_and(|ready| is_fatal(&ready.reason))
     }
 }
 

@@ -28,12 +28,12 @@ pub(super) fn warnings(fleet: &Fleet, pool: &Pool) -> Vec<Finding> {
     let skipping = some_of(skipping.map(|package| &package.name), 5);
     if !skipping.is_empty() && pool.queued().next().is_some() {
         let message = format!(
-            "{name}: this is the most that happens; a node that passes the checks of {skipping} is spared them"
+            "{name}: this is the most that happens; a node that passes the checks of {skipping} skips its steps"
         );
         warnings.push(Finding::new("ChecksFirst", message));
     }
     if let Some(drift) = &rollout.spec.drift {
-        let then = if rollout.repairs_drift() { "repaired like this" } else { "reported" };
+        let then = if rollout.repairs_drift() { "given its packages again" } else { "reported" };
         let message =
             format!("{name}: each node is checked every {}, and one that differs is {then}", drift.check_every);
         warnings.push(Finding::new("Drift", message));

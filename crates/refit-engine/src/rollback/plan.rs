@@ -111,7 +111,8 @@ impl Mark {
         let not_undone = some_of(&self.not_undone, 5);
         let parts = [
             (!self.changes.is_empty()).then(|| self.changes.clone()),
-            (!not_undone.is_empty()).then(|| format!("cannot undo {not_undone}, for lack of uninstall.enabled")),
+            (!not_undone.is_empty())
+                .then(|| format!("cannot undo {not_undone}, for lack of uninstall.enabled or undo")),
             Some(format!("because of {}", self.why)),
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join("; ")

@@ -7,7 +7,7 @@ use crate::cluster::commands::{release, retry, roll_back};
 use crate::cluster::{Fate, World};
 
 fn host(edition: &str) -> Value {
-    json!({"host": {"apply": edition}})
+    json!({"host": {"apply": edition, "undo": "remove"}})
 }
 
 /// `driver` depends on `tuning`, and reboots.
@@ -80,6 +80,18 @@ fn a_rollback_uninstalls_a_new_host_package_and_applies_the_earlier_content() {
     world.settle();
     assert_eq!(world.take_done(0), ["extra uninstall", "tuning apply+config"]);
     assert!(crate::safety::has_package(&world, "n00", "r", "tuning", &host("1")));
+}
+
+#[test]
+fn a_rollback_leaves_a_node_cordoned_on_which_a_script_with_no_undo_has_failed() {
+    for (undo, cordoned) in [(None, &["n00"][..]), (Some("remove"), &[])] {
+        let mut world = finished(json!({"tuning": host("1")}));
+        let driver = json!({"host": {"apply": "install", "undo": undo}, "interrupt": {"type": "reboot"}});
+        world.fate = Box::new(|_, work| if work == "driver post-interrupt" { Fate::Fail } else { Fate::Succeed });
+        world.apply("r", json!({"packages": {"tuning": host("1"), "driver": driver}, "onFailure": "Rollback"}));
+        world.run(600);
+        assert_eq!(world.cordoned(), cordoned, "{undo:?}");
+    }
 }
 
 #[test]

@@ -10,6 +10,7 @@ use crate::annotations::{findings, progress, record};
 use crate::cluster::{Cluster, Rollout};
 use crate::output::{counted, say};
 use crate::patterns::Patterns;
+use crate::waiting::REFRESH;
 use crate::{history, ledger};
 
 pub async fn run(cluster: &Cluster<'_>, name: &str, arguments: &[String]) -> Result<()> {
@@ -55,6 +56,9 @@ pub async fn run(cluster: &Cluster<'_>, name: &str, arguments: &[String]) -> Res
     }
     lines.iter().for_each(|line| say!("{prefix}{line}"));
     if !lines.is_empty() {
+        if arguments.is_empty() && !cluster.global.dry_run {
+            let_status_catch_up(cluster, name).await;
+        }
         return Ok(());
     }
     if named.count() == 0 && !arguments.is_empty() {
@@ -62,6 +66,17 @@ pub async fn run(cluster: &Cluster<'_>, name: &str, arguments: &[String]) -> Res
     }
     say!("Nothing of {name} has failed or stopped; see refit status {name}");
     Ok(())
+}
+
+/// A `refit watch` that follows at once would take the old failure for a new one.
+async fn let_status_catch_up(cluster: &Cluster<'_>, name: &str) {
+    const POLLS: usize = 8;
+    for _ in 0..POLLS {
+        if !matches!(cluster.find(name).await, Ok(Some(rollout)) if rollout.has_failed()) {
+            return;
+        }
+        tokio::time::sleep(REFRESH).await;
+    }
 }
 
 /// Whether the spec's packages were held back.

@@ -66,7 +66,8 @@ fn show(rollout: &Rollout, plan: &RollbackPlan) {
         say!("  {name}: {}", describe(current.get(name), package));
     }
     for name in current.keys().filter(|name| !earlier.contains_key(*name)) {
-        say!("  {name}: cannot be undone, as it lacks uninstall.enabled. Its changes stay on the nodes");
+        let lack = if current[name].host.is_some() { "an undo script" } else { "uninstall.enabled" };
+        say!("  {name}: cannot be undone, as it lacks {lack}. Its changes stay on the nodes, and they are uncordoned");
     }
     match &plan.touched[..] {
         [] => say!("No node has been touched"),
@@ -82,7 +83,9 @@ fn describe(current: Option<&Package>, earlier: &Package) -> String {
     let Some(current) = current else { return format!("{} returns", earlier.version) };
     let (from, to) = (&current.version, &earlier.version);
     if earlier.is_marked_for_uninstall() && !current.is_marked_for_uninstall() {
-        "is uninstalled".into()
+        let has_no_undo = current.host.as_ref().is_some_and(|host| host.apply.is_some() && host.undo.is_none());
+        let caveat = if has_no_undo { ", but it has no undo script, so what its apply has done stays" } else { "" };
+        format!("is uninstalled{caveat}")
     } else if earlier.host.is_some() && current.files() != earlier.files() {
         "its earlier files and settings go back, and its earlier apply script runs".into()
     } else if from != to {

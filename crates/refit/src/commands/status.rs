@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use refit_api::Reason;
+use refit_operator::is_leaderless;
 use serde_json::json;
 
 use crate::cluster::Cluster;
@@ -23,6 +24,7 @@ pub async fn show(cluster: &Cluster<'_>, name: Option<&str>) -> Result<()> {
     for rollout in &rollouts {
         let trouble = cluster.operator_trouble(rollout).await;
         may_be_broken |= trouble.is_some() || rollout.status.waits.iter().any(|w| w.reason == Reason::RequestRefused);
+        may_be_broken = may_be_broken || is_leaderless(&cluster.api, &cluster.namespace(rollout)).await;
         let screen = status::Screen::new(rollout, trouble);
         screens.push([screen.progress, screen.waits].concat().join("\n"));
     }

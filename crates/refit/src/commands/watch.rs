@@ -9,7 +9,7 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::Node;
 use kube::core::PartialObjectMeta;
 use kube::runtime::{WatchStreamExt, reflector, watcher};
-use refit_api::{NodeKey, Progress, Reason};
+use refit_api::{NodeKey, Progress};
 
 use crate::cli::WatchArgs;
 use crate::cluster::{Cluster, Rollout};
@@ -22,15 +22,10 @@ const ZONE: &str = "topology.kubernetes.io/zone";
 
 fn verdict(rollout: &Rollout, keep_going: bool) -> Option<u8> {
     let status = Some(&rollout.status).filter(|_| rollout.is_observed())?;
-    let is_fatal =
-        |reason: &str| [Reason::InvalidSpec, Reason::RolloutStopped].iter().any(|fatal| fatal.to_string() == reason);
-    let failed = status.status == Some(Progress::Erroring)
-        || status.waits.iter().any(|wait| is_fatal(wait.reason.into()))
-        || status.condition("Ready").is_some_and(|ready| is_fatal(&ready.reason));
     match &status.rollback {
         Some(rollback) if rollback.finished => Some(super::BLOCKED),
         None if status.status == Some(Progress::Complete) => Some(0),
-        _ => (failed && !keep_going).then_some(super::BLOCKED),
+        _ => (rollout.has_failed() && !keep_going).then_some(super::BLOCKED),
     }
 }
 

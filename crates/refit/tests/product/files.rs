@@ -323,7 +323,7 @@ fn a_plan_says_what_checks_and_a_manual_interrupt_leave_open() -> Result<()> {
         "interruptionBudget": {"count": 1}, "drift": {"checkEvery": "1h"}, "packages": {"kernel": kernel},
     });
     let (code, text) = plan(spec, vec![objects::node(0), objects::node(1)], "text")?;
-    let expected = ["2 nodes in 2 batches", "waits, AwaitingRelease", "is spared them", "is checked every 1h"];
+    let expected = ["2 nodes in 2 batches", "waits, AwaitingRelease", "skips its steps", "is checked every 1h"];
     assert!(code == 0 && expected.iter().all(|part| text.contains(part)), "{text}");
     Ok(())
 }

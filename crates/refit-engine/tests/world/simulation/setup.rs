@@ -236,5 +236,5 @@ fn spec(rng: &mut Rng, common: &Value) -> Value {
 }
 
 pub fn host(edition: &str) -> Value {
-    json!({"apply": format!("install {edition}"), "check": "check"})
+    json!({"apply": format!("install {edition}"), "check": "check", "undo": "remove"})
 }

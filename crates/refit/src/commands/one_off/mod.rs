@@ -6,7 +6,7 @@ mod results;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use refit_api::{Flavor, Kind, OneOff, Progress, Reason, Status, digest, keys};
+use refit_api::{Kind, OneOff, Progress, Reason, Status, digest, keys};
 use refit_engine::{Resource, some_of};
 use refit_operator::Api;
 use refit_placement::Node;
@@ -15,7 +15,7 @@ use serde_json::Value;
 use self::manifest::Order;
 use self::results::NodeResult;
 use super::{BLOCKED, INTERRUPTED, TIMED_OUT};
-use crate::annotations::releases;
+use crate::annotations::{is_ignored, releases};
 use crate::cli::OneOffArgs;
 use crate::cluster::{Cluster, Rollout};
 use crate::output::{Format, answer, counted, is_yes, say};
@@ -62,9 +62,11 @@ pub async fn run(cluster: &Cluster<'_>, kind: OneOff, arguments: &OneOffArgs, co
 fn choose(kind: OneOff, nodes: Vec<Node>) -> (Vec<Node>, Vec<NodeResult>) {
     let (mut chosen, mut left_out) = (Vec::new(), Vec::new());
     for node in nodes {
-        let is_ignored = Flavor::ALL.iter().any(|f| node.labels.get(&f.key("ignore")).is_some_and(|on| on == "true"));
-        let obstacles =
-            [(!node.is_linux(), "does not run Linux"), (is_ignored, "is ignored"), (!node.is_ready(), "is not Ready")];
+        let obstacles = [
+            (!node.is_linux(), "does not run Linux"),
+            (is_ignored(&node), "is ignored"),
+            (!node.is_ready(), "is not Ready"),
+        ];
         if kind == OneOff::Drain && releases(&node).next().is_some() {
             left_out.push(NodeResult::done(&node.name));
         } else if let Some((_, obstacle)) = obstacles.iter().find(|(holds, _)| *holds) {

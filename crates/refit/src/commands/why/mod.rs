@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use self::remedy::{Situation, after_rollback};
 use super::{logs, rollback};
-use crate::annotations::{annotation, findings, progress, record, releases};
+use crate::annotations::{annotation, findings, is_ignored, progress, record, releases};
 use crate::cluster::{Cluster, Rollout};
 use crate::output::{plain, say};
 use crate::patterns::Patterns;
@@ -94,6 +94,10 @@ pub async fn run(cluster: &Cluster<'_>, name: &str) -> Result<()> {
     }
     if answers.is_empty() {
         say!("No rollout selects node {name}.");
+    }
+    // Another reason, such as a failure, can hide this one.
+    if is_ignored(&node) && answers.iter().all(|answer| answer.reason != Some(Reason::NodeIgnored)) {
+        say!("{name} is ignored, so no rollout works on it until: refit node unignore {name}");
     }
     for (rollout, answer) in rollouts.iter().zip(answers) {
         say!("{name} is {} in rollout {}.", answer.status.to_string().replace('_', " "), answer.rollout);
