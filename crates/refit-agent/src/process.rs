@@ -1,5 +1,6 @@
 //! Runs a command, and copies its output to the container's log and to files on the host.
 
+use std::ffi::OsString;
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
@@ -12,7 +13,7 @@ use jiff::Timestamp;
 
 use crate::files;
 
-pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const KEPT_LOGS: usize = 5;
 /// A daemon that a step leaves behind may hold its pipes open for ever.
 pub const OUTPUT_GRACE: Duration = Duration::from_secs(2);
@@ -86,6 +87,11 @@ fn relay(
         }
         drop(open);
     });
+}
+
+/// The `PATH` of a package's steps and scripts.
+pub fn search_path() -> OsString {
+    std::env::var_os("PATH").unwrap_or(SYSTEM_PATH.into())
 }
 
 /// A program of the host.

@@ -15,7 +15,7 @@ use crate::capture::capture;
 use crate::files;
 use crate::flags::Flag;
 use crate::history::History;
-use crate::process::{Log, SYSTEM_PATH};
+use crate::process::{Log, search_path};
 use crate::settings::Settings;
 
 const KEPT_COPIES: usize = 2;
@@ -190,7 +190,7 @@ fn command(settings: &Settings, step: &Step) -> Result<Command> {
             None => command.arg(argument),
         };
     }
-    command.env("PATH", std::env::var_os("PATH").unwrap_or(SYSTEM_PATH.into())).envs(&step.env);
+    command.env("PATH", search_path()).envs(&step.env);
     command.current_dir(dir).env("SKYHOOK_DIR", dir).env("STEP_ROOT", dir.join("skyhook_dir"));
     Ok(command)
 }

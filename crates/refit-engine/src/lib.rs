@@ -47,6 +47,8 @@ pub use stored::{ConfigMaps, HISTORY_KEYS, History, HistoryEntry, history_name};
 pub use stored::{LEDGER_KEY, LEDGER_NAME, Ledger, Retried, RetryScope};
 pub use stored::{RecordedFinding, record_given_back, recorded_findings};
 pub use stored::{is_later_format, is_readable_record, record_differs, recorded_failure, was_released};
-pub use task::{Action, Lane, Milestone, NodePatch, Notice, Reply as Outcome, Span, Task, Verb, Write};
+/// The first name of [`Reply`].
+pub use task::Reply as Outcome;
+pub use task::{Action, Lane, Milestone, NodePatch, Notice, Reply, Span, Task, Verb, Write};
 pub use timetable::Timetable;
 pub use wait::{is_budgets_refusal, some_of};

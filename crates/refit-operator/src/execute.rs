@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use http::Method;
 use k8s_openapi::api::policy::v1::Eviction;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, ObjectMeta, Preconditions};
-use refit_engine::{Action, NodePatch, Notice, Outcome, PodOrder, Resource, Rollout, Verb, Write};
+use refit_engine::{Action, NodePatch, Notice, PodOrder, Reply, Resource, Rollout, Verb, Write};
 use refit_placement::wire;
 use serde_json::json;
 
@@ -38,7 +38,7 @@ impl Executor {
         }
     }
 
-    pub async fn run(&self, action: &Action) -> Outcome {
+    pub async fn run(&self, action: &Action) -> Reply {
         let (name, target, result) = match action {
             Action::PatchNode(patch) => ("patch_node", &patch.name, self.patch_node(patch).await),
             Action::CreatePod(order) => ("create_pod", &order.node.name, self.create_pod(order).await),
@@ -60,29 +60,29 @@ impl Executor {
         self.metrics.count_error(name, error.code());
         let creates = matches!(action, Action::CreatePod(_) | Action::Write(Write { verb: Verb::Create, .. }));
         let outcome = match error.code() {
-            409 => Outcome::Stale,
-            404 if !creates => Outcome::Stale,
+            409 => Reply::Stale,
+            404 if !creates => Reply::Stale,
             // An eviction's 500 is a verdict too: several budgets, or a webhook that is down.
-            429 | 500 if name == "evict" && !error.is_throttling() => Outcome::Refused(error.to_string()),
+            429 | 500 if name == "evict" && !error.is_throttling() => Reply::Refused(error.to_string()),
             // The webhook's own pods may be among those that the drain has evicted.
-            500 if error.to_string().contains("failed calling webhook") => Outcome::Refused(error.to_string()),
-            400..500 if !matches!(error.code(), 401 | 408 | 429) => Outcome::Refused(error.to_string()),
-            _ => Outcome::Failed,
+            500 if error.to_string().contains("failed calling webhook") => Reply::Refused(error.to_string()),
+            400..500 if !matches!(error.code(), 401 | 408 | 429) => Reply::Refused(error.to_string()),
+            _ => Reply::Failed,
         };
         match outcome {
-            Outcome::Stale => tracing::debug!(action = name, target, %error, "overtaken"),
+            Reply::Stale => tracing::debug!(action = name, target, %error, "overtaken"),
             _ => tracing::warn!(action = name, target, %error, "a request failed"),
         }
         outcome
     }
 
-    async fn probe(&self, rollout: &Arc<Rollout>) -> Outcome {
+    async fn probe(&self, rollout: &Arc<Rollout>) -> Reply {
         let (queries, objects) =
             tokio::join!(prometheus::hold(&self.api, &self.namespace, rollout), object_gates::hold(&self.api, rollout));
         if queries.is_none() {
             self.warn_of_unknown_metrics(rollout).await;
         }
-        objects.map_or(Outcome::Probed(queries), Outcome::ObjectHolds)
+        objects.map_or(Reply::Probed(queries), Reply::ObjectHolds)
     }
 
     /// Once for each edit of the queries. It holds nothing, as some metrics exist only while something is wrong.
@@ -104,15 +104,15 @@ impl Executor {
         }
     }
 
-    async fn delete_pod(&self, key: &str, options: DeleteOptions) -> Result<Outcome, Error> {
+    async fn delete_pod(&self, key: &str, options: DeleteOptions) -> Result<Reply, Error> {
         self.api.send(Method::DELETE, &Api::path(Resource::Pod, key), Some(("json", &json!(options)))).await?;
         if !key.starts_with(&format!("{}/", self.namespace)) {
             tracing::info!(pod = key, "deleted");
         }
-        Ok(Outcome::Done(None))
+        Ok(Reply::Done(None))
     }
 
-    async fn patch_node(&self, patch: &NodePatch) -> Result<Outcome, Error> {
+    async fn patch_node(&self, patch: &NodePatch) -> Result<Reply, Error> {
         let path = Api::path(Resource::Node, &patch.name) + if patch.is_for_status() { "/status" } else { "" };
         let body = patch.body().to_string();
         let text = self.api.send_text(Method::PATCH, &path, Some(("strategic-merge-patch+json", body))).await?;
@@ -121,10 +121,10 @@ impl Executor {
         }
         patch.spans.iter().for_each(|(phase, seconds)| self.metrics.observe(*phase, *seconds));
         self.notifier.publish(&patch.notices);
-        Ok(Outcome::Done(Resource::Node.read(&text).ok()))
+        Ok(Reply::Done(Resource::Node.read(&text).ok()))
     }
 
-    async fn create_pod(&self, order: &PodOrder) -> Result<Outcome, Error> {
+    async fn create_pod(&self, order: &PodOrder) -> Result<Reply, Error> {
         let collection = |resource| Api::path(resource, &format!("{}/", self.namespace));
         let (metadata, pod) = {
             let (metadata, pod) = order.manifests();
@@ -142,20 +142,20 @@ impl Executor {
         self.api.send_text(Method::POST, &pods, Some(("json", pod))).await?;
         let (rollout, node) = (&order.rollout.name, &order.node.name);
         tracing::info!(rollout, node, stage = %order.stages[0], pod = order.name(), "started a pod");
-        Ok(Outcome::Done(None))
+        Ok(Reply::Done(None))
     }
 
-    async fn evict(&self, key: &str, options: DeleteOptions) -> Result<Outcome, Error> {
+    async fn evict(&self, key: &str, options: DeleteOptions) -> Result<Reply, Error> {
         let (namespace, name) = key.split_once('/').unwrap_or_default();
         let metadata =
             ObjectMeta { name: Some(name.into()), namespace: Some(namespace.into()), ..ObjectMeta::default() };
         let eviction = json!(Eviction { metadata, delete_options: Some(options) });
         self.api.send(Method::POST, &(Api::path(Resource::Pod, key) + "/eviction"), Some(("json", &eviction))).await?;
         tracing::info!(pod = key, "evicted");
-        Ok(Outcome::Done(None))
+        Ok(Reply::Done(None))
     }
 
-    async fn recheck(&self, node: &str) -> Result<Outcome, Error> {
+    async fn recheck(&self, node: &str) -> Result<Reply, Error> {
         let mut pods = Vec::new();
         let on_node = format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed");
         let note = |json: &str| {
@@ -166,10 +166,10 @@ impl Executor {
         let filters = [("fieldSelector", &*on_node), ("resourceVersion", "0")];
         self.api.list(&Api::path(Resource::Pod, ""), &filters, note).await?;
         let text = self.api.send(Method::GET, &Api::path(Resource::Node, node), None).await?;
-        Ok(Resource::Node.read(&text).map_or(Outcome::Failed, |node| Outcome::Rechecked(node, pods)))
+        Ok(Resource::Node.read(&text).map_or(Reply::Failed, |node| Reply::Rechecked(node, pods)))
     }
 
-    async fn write(&self, Write { verb, resource, key, body, notices }: &Write) -> Result<Outcome, Error> {
+    async fn write(&self, Write { verb, resource, key, body, notices }: &Write) -> Result<Reply, Error> {
         let path = Api::path(*resource, key);
         let text = match verb {
             Verb::Create => {
@@ -187,7 +187,7 @@ impl Executor {
             }
         };
         self.notifier.publish(notices);
-        Ok(Outcome::Done(resource.read(&text).ok().filter(|_| *verb != Verb::Delete)))
+        Ok(Reply::Done(resource.read(&text).ok().filter(|_| *verb != Verb::Delete)))
     }
 }
 

@@ -48,7 +48,7 @@ pub use forecast::{Drain, Forecast, Move, Stranded};
 pub use int_or_string::IntOrString;
 pub use job::is_read_pod_annotation;
 pub use labels::{LabelSelector, Labels, Requirement, is_label_key, is_label_value, is_subdomain};
-pub use node::Node;
+pub use node::{HOSTNAME, Node, ZONE};
 pub use parts::{Condition, Owner, Phase};
 pub use pod::{Identity, Pod, PodTrouble, Unpredictable};
 pub use quantity::{Quantity, QuantityError};

@@ -4,7 +4,8 @@ use jiff::Timestamp;
 
 use crate::{Condition, Labels, Resources, Taint, wire};
 
-pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
 const CONTROL_PLANE_ROLES: [&str; 3] =
     ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master", "node-role.kubernetes.io/etcd"];
 

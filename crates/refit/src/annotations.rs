@@ -20,7 +20,7 @@ pub fn rollouts_on(node: &Node, key: NodeKey) -> BTreeSet<&str> {
 
 /// The rollout's record on the node, with its key.
 pub fn record<'a>(node: &'a Node, rollout: &str) -> Option<(&'a String, &'a String)> {
-    node.annotations.get_key_value(&[keys::RECORD, rollout].concat())
+    node.annotations.get_key_value(&keys::record(rollout))
 }
 
 /// Both prefixes are cleared, or the older state would return.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, stream};
-use refit_api::{Flavor, Kind, NodeKey, NodeState, PolicySpec, Progress, Reason, Spec, Status};
+use refit_api::{Flavor, Kind, NodeKey, NodeState, OneOff, PolicySpec, Progress, Reason, Spec, Status};
 use refit_engine::{Resource, some_of};
 use refit_operator::{Api, is_leaderless};
 use refit_placement::{Node, wire};
@@ -121,7 +121,8 @@ impl<'a> Cluster<'a> {
             by_name.get_or_insert_with(BTreeMap::new).extend(read.map(|rollout| (rollout.meta.name.clone(), rollout)));
         }
         let mut rollouts = by_name.map(|by_name| Vec::from_iter(by_name.into_values()));
-        rollouts.iter_mut().for_each(|rollouts| rollouts.sort_by_key(|rollout| rollout.spec.priority));
+        let precedence = |rollout: &Rollout| (OneOff::of(&rollout.meta.labels).is_none(), rollout.spec.priority);
+        rollouts.iter_mut().for_each(|rollouts| rollouts.sort_by_key(precedence));
         Ok(rollouts)
     }
 

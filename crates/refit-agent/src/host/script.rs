@@ -5,12 +5,12 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::capture::capture;
-use crate::process::{Log, SYSTEM_PATH};
+use crate::process::{Log, search_path};
 use crate::settings::Settings;
 
 pub fn shell(options: &str, script: &str) -> Command {
     let mut command = Command::new("/bin/sh");
-    command.args([options, "--", script]).env("PATH", std::env::var_os("PATH").unwrap_or(SYSTEM_PATH.into()));
+    command.args([options, "--", script]).env("PATH", search_path());
     command
 }
 

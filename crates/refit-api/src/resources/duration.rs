@@ -35,6 +35,11 @@ impl Duration {
         self.nanos == 0
     }
 
+    /// For a timeout, of which zero means that none is set.
+    pub fn non_zero(self) -> Option<Self> {
+        (!self.is_zero()).then_some(self)
+    }
+
     pub fn after(self, start: Timestamp) -> Timestamp {
         start.checked_add(SignedDuration::from_nanos(self.nanos)).unwrap_or(Timestamp::MAX)
     }

@@ -1,4 +1,4 @@
-//! Everything in which the two API groups differ.
+//! The two API groups, and how they differ.
 
 use refit_placement::{Effect, Taint};
 use serde::{Deserialize, Serialize};

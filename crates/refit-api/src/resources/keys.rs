@@ -45,3 +45,8 @@ pub const DELETE_WHEN_COMPLETE: &str = "refit.dev/delete-when-complete";
 pub const CHECKS_FOR: &str = "refit.dev/checks-for";
 /// Pod annotation: all the `host` packages that share the pod, separated by commas.
 pub const PACKAGES: &str = "refit.dev/packages";
+
+/// The node annotation that holds this rollout's record.
+pub fn record(rollout: &str) -> String {
+    format!("{RECORD}{rollout}")
+}

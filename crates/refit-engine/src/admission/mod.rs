@@ -114,7 +114,7 @@ pub(crate) struct Proposal {
 /// Whether some node has had a ticket or a run that the ledger does not know of: it was lost or put back.
 pub(crate) fn is_behind(ledger: &Ledger, pools: &[Pool]) -> bool {
     pools.iter().any(|pool| {
-        let account = ledger.accounts.get(&pool.rollout.name).filter(|account| account.uid == pool.rollout.uid);
+        let account = ledger.account_of(&pool.rollout);
         let is_old = |account: &Account| pool.newest_epoch > account.run.epoch || pool.is_past(&account.run);
         pool.newest_ticket > ledger.tickets || account.is_some_and(is_old)
     })

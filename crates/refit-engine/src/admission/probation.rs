@@ -18,7 +18,7 @@ use crate::stored::{Outcome, Probation, Run};
 pub(super) type Nodes = HashMap<String, Arc<Node>>;
 
 pub(super) fn soak(gates: &Gates) -> Option<Duration> {
-    gates.soak.filter(|soak| !soak.is_zero())
+    gates.soak.and_then(Duration::non_zero)
 }
 
 /// The rollout's gates, if any of them judges finished nodes.

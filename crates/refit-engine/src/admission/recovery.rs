@@ -11,7 +11,7 @@ use crate::clock::whole_seconds;
 use crate::cluster::View;
 use crate::stored::{Account, Cause, LostNode, Outcome, Slot, Turn};
 
-/// The status that Refit wrote last. It is read only here, as the one other copy of what the ledger had.
+/// The status that Refit wrote last, which is the one other copy of what the ledger had.
 pub(super) fn own_status<'a>(view: &'a View, rollout: &Rollout) -> Option<&'a Status> {
     let custom = view.customs.get(&(Kind::Rollout(rollout.flavor), rollout.name.clone()))?;
     Some(&custom.status).filter(|status| !status.operator_namespace.is_empty())

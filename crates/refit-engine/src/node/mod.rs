@@ -131,7 +131,7 @@ fn decide_turns<'a>(
             ledger: cx.ledger,
             is_ledger_behind: cx.is_ledger_behind,
             rollout,
-            account: cx.ledger.accounts.get(&rollout.name).filter(|account| account.uid == rollout.uid),
+            account: cx.ledger.account_of(rollout),
             signals: pool.map(Pool::signals).unwrap_or_default(),
             checks: pool.map_or(&NO_CHECKS, |pool| &pool.checks),
             node,

@@ -3,15 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use refit_api::Reason;
-use refit_placement::Requirement;
+use refit_placement::{HOSTNAME, Requirement};
 
 use super::{Batch, Finding, Plan, edits};
 use crate::admission::Pool;
 use crate::fleet::Fleet;
 use crate::report::Survey;
 use crate::some_of;
-
-const HOSTNAME: &str = "kubernetes.io/hostname";
 
 pub(super) fn warnings(fleet: &Fleet) -> Vec<Finding> {
     let mut warnings = Vec::new();

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use refit_api::{Duration, Placement, Reason, Stage};
+use refit_placement::ZONE;
 use serde_json::json;
 
 use super::evictions::Evictions;
@@ -24,7 +25,6 @@ use crate::{Action, Resource, Rollout, Verb};
 
 /// Spare room costs a pass over the nodes, so only this many batches show it.
 const BATCHES_WITH_SPARE: usize = 200;
-const ZONE: &str = "topology.kubernetes.io/zone";
 /// Early in the year 9000. The clock stops here, so that no timeout runs past the last time there is.
 const END_OF_TIME: Timestamp = Timestamp::constant(221_845_392_000, 0);
 const SECOND: SignedDuration = SignedDuration::from_secs(1);

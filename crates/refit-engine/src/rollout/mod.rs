@@ -2,21 +2,19 @@
 
 mod compartment;
 mod handling;
+mod objects;
 mod package;
 
-use std::collections::BTreeMap;
-
-use k8s_openapi::api::core::v1::EnvVarSource;
-use refit_api::{Calendar, DrainAction, DrainConfig, Duration, Flavor, Growth, Kind, Limit};
+use refit_api::{Calendar, DrainAction, DrainConfig, Duration, Flavor, Growth, Limit};
 use refit_api::{NodeKey, OnFailure, OneOff, Pace, PolicySpec, Reason, Spec, digest, keys, safe_name};
 use refit_placement::{Cluster, Pod, is_subdomain};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 pub use self::compartment::compartments_of;
 pub(crate) use self::compartment::{Compartment, Matches, claimant, has_match, matches, precedence};
 pub(crate) use self::handling::{Handling, Wave, is_package_pod};
+use self::objects::{parse, policy_of, source, unusable_variable};
+pub(crate) use self::objects::{policy, served};
 pub(crate) use self::package::Package;
 use crate::cluster::{Custom, View, rollout_label};
 use crate::rollback::{Rollback, served_packages};
@@ -103,50 +101,6 @@ impl Keys {
     }
 }
 
-fn parse<T: DeserializeOwned>(spec: &Value) -> Result<T, String> {
-    let spec = if spec.is_null() { &json!({}) } else { spec };
-    serde_path_to_error::deserialize(spec).map_err(|error| format!("spec.{}: {}", error.path(), error.inner()))
-}
-
-/// The CRD leaves the shape of `valueFrom` open in places where a pod's does not.
-fn unusable_variable(spec: &Spec) -> Option<String> {
-    spec.packages.iter().find_map(|(name, package)| {
-        package.env.iter().enumerate().find_map(|(index, variable)| {
-            let error = EnvVarSource::deserialize(variable.value_from.as_ref()?).err()?;
-            Some(format!("spec.packages.{name}.env[{index}].valueFrom: {error}"))
-        })
-    })
-}
-
-/// Of two objects with one name, the NodeWright is served.
-pub(crate) fn served(view: &View) -> BTreeMap<&str, (Flavor, &Custom)> {
-    let rollouts = view.customs.iter().filter(|((kind, _), _)| matches!(kind, Kind::Rollout(_)));
-    rollouts.map(|((kind, name), custom)| (name.as_str(), (kind.flavor(), custom))).collect()
-}
-
-pub(crate) fn policy<'a>(view: &'a View, name: &str) -> Option<(Kind, &'a Custom)> {
-    let mut kinds = [Flavor::NodeWright, Flavor::Skyhook].map(Kind::Policy).into_iter();
-    kinds.find_map(|kind| Some((kind, view.customs.get(&(kind, name.into()))?)))
-}
-
-fn policy_of<'a>(view: &'a View, custom: &Custom) -> Option<&'a Custom> {
-    Some(policy(view, custom.spec["deploymentPolicy"].as_str()?)?.1)
-}
-
-fn source(view: &View, flavor: Flavor, custom: &Custom, history: &Result<History, String>) -> Value {
-    let meta = &custom.meta;
-    let steering = [&flavor.key("pause"), &flavor.key("disable"), keys::APPROVED, keys::ROLLBACK];
-    let policy = policy_of(view, custom).map(|policy| (&policy.meta.uid, policy.meta.generation));
-    let annotations = steering.map(|key| meta.annotations.get(key));
-    let rollback = history.as_ref().map(|history| {
-        let mark = history.rollback.as_ref()?;
-        let is_stored = history.packages(&meta.name, &mark.to, &|name| view.data_of(name)).is_some();
-        Some((&mark.from, &mark.to, is_stored))
-    });
-    let identity = (flavor, &meta.uid, meta.generation, meta.labels.get(keys::ONE_OFF));
-    json!([identity, meta.deletion_timestamp, meta.finalizers, annotations, policy, rollback])
-}
-
 /// A digest of the part of the packages whose change gives finished nodes new steps.
 pub(crate) fn work_of(packages: &Packages, deleting: bool) -> String {
     let packages: Vec<_> = packages.iter().map(|(name, spec)| Package::new(name, spec, deleting)).collect();
@@ -159,7 +113,7 @@ impl Rollout {
     pub(crate) fn vanished(flavor: Flavor, name: &str) -> Self {
         let keys = Keys {
             annotations: Flavor::ALL.map(|flavor| NodeKey::ALL.map(|key| flavor.node_key(key, name))),
-            record: format!("{}{name}", keys::RECORD),
+            record: keys::record(name),
             not_ready: flavor.key(&format!("{name}/NotReady")),
             erroring: flavor.key(&format!("{name}/Erroring")),
         };
@@ -350,7 +304,7 @@ impl Rollout {
     }
 
     pub(crate) fn reboot_timeout(&self) -> Duration {
-        self.spec.reboot_timeout.filter(|timeout| !timeout.is_zero()).unwrap_or(Duration::from_secs(30 * 60))
+        self.spec.reboot_timeout.and_then(Duration::non_zero).unwrap_or(Duration::from_secs(30 * 60))
     }
 
     pub(crate) fn repairs_drift(&self) -> bool {

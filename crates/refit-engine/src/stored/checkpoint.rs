@@ -43,7 +43,7 @@ impl Checkpoint {
     }
 
     pub fn record(&self, rollout: &str) -> Option<Record> {
-        Record::parse(Some(self.0.get(&[keys::RECORD, rollout].concat())?)).ok()
+        Record::parse(Some(self.0.get(&keys::record(rollout))?)).ok()
     }
 
     /// About what it takes as JSON, in which the quotes of the annotations are escaped.
@@ -61,5 +61,5 @@ fn rollout_of(key: &str) -> Option<&str> {
 fn keys_of(rollout: &str) -> Vec<String> {
     let shared =
         [NodeKey::NodeState, NodeKey::Version].map(|key| Flavor::ALL.map(|flavor| flavor.node_key(key, rollout)));
-    shared.into_iter().flatten().chain([[keys::RECORD, rollout].concat()]).collect()
+    shared.into_iter().flatten().chain([keys::record(rollout)]).collect()
 }

@@ -101,6 +101,11 @@ stored_structs! {
 }
 
 impl Ledger {
+    /// `None` also while the account of that name is still that of an earlier rollout.
+    pub(crate) fn account_of(&self, rollout: &crate::Rollout) -> Option<&Account> {
+        self.accounts.get(&rollout.name).filter(|account| account.uid == rollout.uid)
+    }
+
     pub fn parse(text: &str) -> Result<Self, String> {
         super::parse(text, |ledger: &Self| ledger.format)
     }

@@ -237,7 +237,7 @@ impl Record {
 
     /// As it is stored on the node.
     pub fn of(node: &Node, rollout: &str) -> Result<Self, String> {
-        Self::parse(node.annotations.get(&[keys::RECORD, rollout].concat()).map(String::as_str))
+        Self::parse(node.annotations.get(&keys::record(rollout)).map(String::as_str))
     }
 
     pub fn into_annotation(self) -> Option<String> {

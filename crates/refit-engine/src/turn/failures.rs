@@ -63,7 +63,7 @@ pub(super) fn ends_the_turn(facts: &Facts) -> bool {
 
 pub(super) fn stage_timeout(facts: &Facts, package: Option<&Package>) -> Option<Duration> {
     let default = facts.rollout.flavor.supervises_stages().then_some(facts.settings.stage_timeout);
-    package.and_then(|package| package.spec.stage_timeout).or(default).filter(|timeout| !timeout.is_zero())
+    package.and_then(|package| package.spec.stage_timeout).or(default).and_then(Duration::non_zero)
 }
 
 fn is_exhausted(facts: &Facts, attempt: &Attempt) -> bool {

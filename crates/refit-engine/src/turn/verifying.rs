@@ -60,7 +60,7 @@ pub(super) fn proof(facts: &Facts) -> Proof {
         return Proof::NotDue;
     }
     let began = baseline.compared_since.unwrap_or(facts.clock.now);
-    let timeout = verify.timeout.filter(|timeout| !timeout.is_zero()).unwrap_or(DEFAULT_TIMEOUT);
+    let timeout = verify.timeout.and_then(Duration::non_zero).unwrap_or(DEFAULT_TIMEOUT);
     let steady_since = match good_since(facts, verify, baseline) {
         Ok(since) => since.max(baseline.passing_since.unwrap_or(facts.clock.now)),
         Err(lack) if facts.clock.has_passed(timeout.after(began)) => {

@@ -1,4 +1,4 @@
-//! The objects around a rollout: its own metadata, its ConfigMaps, and replica counts that a surge has raised.
+//! The objects around a rollout: its own metadata, its ConfigMaps, and surges that were called off.
 
 mod files;
 mod history;
@@ -17,7 +17,7 @@ pub(crate) fn writes(fleet: &Fleet, clock: &Clock) -> Vec<Write> {
     let mut writes = metadata::writes(fleet);
     writes.extend(files::writes(fleet));
     for pool in &fleet.pools {
-        let account = fleet.ledger.accounts.get(&pool.rollout.name).filter(|account| account.uid == pool.rollout.uid);
+        let account = fleet.ledger.account_of(&pool.rollout);
         writes.extend(account.into_iter().flat_map(|account| history::writes(fleet, pool, account, clock)));
         writes.extend(one_offs::deletion(fleet, &pool.rollout, clock));
     }
@@ -28,6 +28,6 @@ pub(crate) fn writes(fleet: &Fleet, clock: &Clock) -> Vec<Write> {
 /// Until the account exists, the ConfigMaps still say what the upstream operator has delivered.
 fn may_write_for(fleet: &Fleet, pool: &Pool) -> bool {
     let rollout = &pool.rollout;
-    let is_open = fleet.ledger.accounts.get(&rollout.name).is_some_and(|account| account.uid == rollout.uid);
+    let is_open = fleet.ledger.account_of(rollout).is_some();
     is_open && !rollout.paused && !rollout.is_invalid()
 }

@@ -34,8 +34,7 @@ pub async fn run(cluster: &Cluster<'_>, arguments: &ReleaseArgs) -> Result<ExitC
         return Ok(ExitCode::SUCCESS);
     }
     let patch = |node: &Node| {
-        let records: Value =
-            releases(node).map(|(rollout, record)| ([keys::RECORD, rollout].concat(), record)).collect();
+        let records: Value = releases(node).map(|(rollout, record)| (keys::record(rollout), record)).collect();
         Some(json!({"metadata": {"annotations": records}}))
     };
     let work = async {

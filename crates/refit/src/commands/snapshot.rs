@@ -14,7 +14,7 @@ use crate::input::snapshot::{Origin, resources};
 use crate::output::{Format, say};
 
 const READ_ANNOTATIONS: [&str; 3] =
-    ["kubernetes.io/config.mirror", "pv.kubernetes.io/bind-completed", "refit.dev/record_"];
+    ["kubernetes.io/config.mirror", "pv.kubernetes.io/bind-completed", refit_api::keys::RECORD];
 /// Where an empty value means something.
 const MEANINGFUL: [&str; 8] = [
     "labelSelector",

@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::core::PartialObjectMeta;
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use refit_api::{NodeKey, Progress};
+use refit_placement::ZONE;
 
 use crate::cli::WatchArgs;
 use crate::cluster::{Cluster, Rollout};
@@ -17,8 +18,6 @@ use crate::output::say;
 use crate::view::map::{self, Grouping};
 use crate::view::status::{self, Screen};
 use crate::waiting::REFRESH;
-
-const ZONE: &str = "topology.kubernetes.io/zone";
 
 fn verdict(rollout: &Rollout, keep_going: bool) -> Option<u8> {
     let status = Some(&rollout.status).filter(|_| rollout.is_observed())?;

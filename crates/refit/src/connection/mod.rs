@@ -64,7 +64,7 @@ impl Connection {
         config.accept_invalid_certs = self.insecure_skip_tls_verify.unwrap_or(config.accept_invalid_certs);
         config.disable_compression = self.disable_compression.unwrap_or(config.disable_compression);
         config.tls_server_name = given(&self.tls_server_name).or(given(&config.tls_server_name));
-        if let Some(timeout) = self.request_timeout.filter(|timeout| !timeout.is_zero()) {
+        if let Some(timeout) = self.request_timeout.and_then(Duration::non_zero) {
             let timeout = Some(timeout.into());
             (config.connect_timeout, config.read_timeout) = (timeout, timeout);
         }

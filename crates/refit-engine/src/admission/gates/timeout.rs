@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use refit_api::Reason;
+use refit_api::{Duration, Reason};
 
 use super::{Closed, Facts, Health, Next};
 use crate::admission::Pool;
@@ -27,7 +27,7 @@ pub(in crate::admission) fn cause_in(message: &str) -> Option<&str> {
 /// Keeps each compartment's time. It runs only between two batches, and only while nothing else holds the next.
 pub(in crate::admission) fn follow(run: &mut Run, pool: &Pool, symptoms: &Symptoms, clock: &Clock) {
     let rollout = &pool.rollout;
-    let timeout = rollout.spec.gates.as_ref().and_then(|gates| gates.timeout).filter(|timeout| !timeout.is_zero());
+    let timeout = rollout.spec.gates.as_ref().and_then(|gates| gates.timeout).and_then(Duration::non_zero);
     // A run is complete also if `skipUnavailable` has passed over most nodes.
     let has_completed = run.is_complete && (pool.has_completed() || rollout.is_rolled_back());
     let timeout = timeout.filter(|_| run.has_started_a_batch() && !has_completed);

@@ -1,4 +1,4 @@
-//! A rollout's status. It is written for people and tools, and read back only when the ledger is lost.
+//! A rollout's status. It is written for people and tools. No admission depends on it, unless the ledger is lost.
 
 mod conditions;
 mod nodes;
@@ -39,7 +39,7 @@ pub(crate) enum Urgency {
 pub(crate) fn write(fleet: &Fleet, pool: &Pool, now: Timestamp) -> Option<(Write, Urgency)> {
     let (rollout, kind) = (&pool.rollout, Kind::Rollout(pool.rollout.flavor));
     let old = &fleet.view.customs.get(&(kind, rollout.name.clone()))?.status;
-    let account = fleet.ledger.accounts.get(&rollout.name).filter(|account| account.uid == rollout.uid)?;
+    let account = fleet.ledger.account_of(rollout)?;
     let status = status(fleet, &Survey::new(pool, account), old, whole_seconds(now));
     if status == *old {
         return None;

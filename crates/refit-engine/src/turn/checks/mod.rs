@@ -7,7 +7,7 @@ mod findings;
 mod period;
 
 use jiff::Timestamp;
-use refit_api::{Reason, Stage, State, digest};
+use refit_api::{Duration, Reason, Stage, State, digest};
 
 pub(crate) use self::findings::drift;
 pub(super) use self::findings::{review, wait};
@@ -52,7 +52,7 @@ impl<'a> Round<'a> {
 
     fn timeout(&self) -> refit_api::Duration {
         let own = self.packages.iter().filter_map(|package| package.spec.stage_timeout).max();
-        own.filter(|timeout| !timeout.is_zero()).unwrap_or(timing::CHECK)
+        own.and_then(Duration::non_zero).unwrap_or(timing::CHECK)
     }
 }
 

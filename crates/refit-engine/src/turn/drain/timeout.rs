@@ -1,6 +1,6 @@
 //! `drainConfig.timeout`. It runs from the first pod that is found in the way, while the drain is free to evict.
 
-use refit_api::{NodeKey, Reason};
+use refit_api::{Duration, NodeKey, Reason};
 
 use super::{Drain, Occupants, evictions, is_held_by_a_rule, is_imminent, release};
 use crate::clock::to_the_second;
@@ -13,7 +13,7 @@ fn is_timed(facts: &Facts) -> bool {
 }
 
 fn is_overdue(facts: &Facts) -> bool {
-    let timeout = facts.rollout.drain.timeout.filter(|timeout| !timeout.is_zero());
+    let timeout = facts.rollout.drain.timeout.and_then(Duration::non_zero);
     let Some((started, timeout)) = facts.drain_started.zip(timeout) else { return false };
     is_imminent(facts) && is_timed(facts) && facts.clock.has_passed(timeout.after(started))
 }

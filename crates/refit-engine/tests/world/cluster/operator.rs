@@ -1,7 +1,7 @@
 //! The operator's shell: it feeds the engine from the watches, and carries its requests to the server.
 
 use jiff::Timestamp;
-use refit_engine::{Action, NodePatch, Object, Outcome, PodOrder, Resource, Task, Verb, Write};
+use refit_engine::{Action, NodePatch, Object, PodOrder, Reply, Resource, Task, Verb, Write};
 use serde_json::{Value, json};
 
 use super::kubelet::Work;
@@ -30,13 +30,13 @@ pub fn relist(world: &mut World, resource: Resource) {
     world.server.relist(resource).into_iter().for_each(|event| show(world, resource, event));
 }
 
-pub fn execute(world: &mut World, Task { lane, action }: &Task) -> Outcome {
+pub fn execute(world: &mut World, Task { lane, action }: &Task) -> Reply {
     world.writes += usize::from(!matches!(action, Action::Recheck(_) | Action::Probe(_)));
     let outcome = match action {
         Action::PatchNode(NodePatch { name, .. }) | Action::Write(Write { key: name, .. })
             if world.refused_name.as_ref().is_some_and(|part| name.contains(part)) =>
         {
-            Outcome::Refused("denied by a policy".into())
+            Reply::Refused("denied by a policy".into())
         }
         Action::PatchNode(patch) => patch_node(world, patch),
         Action::CreatePod(order) => create_pod(world, order),
@@ -47,18 +47,17 @@ pub fn execute(world: &mut World, Task { lane, action }: &Task) -> Outcome {
         Action::Evict { key, uid, grace } => {
             world.evictions.push(key.clone());
             safety::observe(world, safety::Event::Evicting(key));
-            tenants::intercept_eviction(world, key)
-                .map_or_else(|| remove_pod(world, key, uid, *grace), Outcome::Refused)
+            tenants::intercept_eviction(world, key).map_or_else(|| remove_pod(world, key, uid, *grace), Reply::Refused)
         }
         Action::Recheck(node) => recheck(world, node),
         Action::Write(request) => write(world, request),
         Action::Probe(rollout) if rollout.spec.gates.as_ref().is_some_and(|gates| gates.prometheus.is_empty()) => {
-            world.alert.clone().map_or(Outcome::Probed(None), Outcome::ObjectHolds)
+            world.alert.clone().map_or(Reply::Probed(None), Reply::ObjectHolds)
         }
-        Action::Probe(_) => Outcome::Probed(world.alert.clone()),
+        Action::Probe(_) => Reply::Probed(world.alert.clone()),
     };
     if world.traces {
-        let conflict = if matches!(outcome, Outcome::Stale) { " (conflict)" } else { "" };
+        let conflict = if matches!(outcome, Reply::Stale) { " (conflict)" } else { "" };
         world.say(format_args!("{lane:?}{conflict} {}", describe(action)));
     }
     outcome
@@ -78,22 +77,22 @@ fn describe(action: &Action) -> String {
     text.replace(['\\', '"'], "")
 }
 
-fn patch_node(world: &mut World, patch: &NodePatch) -> Outcome {
+fn patch_node(world: &mut World, patch: &NodePatch) -> Reply {
     if world.server.nodes.get(&patch.name).is_none_or(|node| node.version != patch.version) {
-        return Outcome::Stale;
+        return Reply::Stale;
     }
     safety::observe(world, safety::Event::Patching(patch));
     world.notices.extend(patch.notices.iter().cloned());
-    Outcome::Done(world.server.change_node(&patch.name, |node| patch.apply(node)))
+    Reply::Done(world.server.change_node(&patch.name, |node| patch.apply(node)))
 }
 
-fn create_pod(world: &mut World, order: &PodOrder) -> Outcome {
+fn create_pod(world: &mut World, order: &PodOrder) -> Reply {
     let key = format!("skyhook/{}", order.name());
     if world.refuses_pods {
-        return Outcome::Refused("exceeded quota".into());
+        return Reply::Refused("exceeded quota".into());
     }
     if world.server.get(Resource::Pod, &key).is_some() {
-        return Outcome::Stale;
+        return Reply::Stale;
     }
     let mut manifest = order.manifests().1;
     let (mut metadata, mut volumes) = (manifest["metadata"].take(), manifest["spec"]["volumes"].take());
@@ -108,15 +107,15 @@ fn create_pod(world: &mut World, order: &PodOrder) -> Outcome {
     safety::observe(world, safety::Event::Creating(&Work::of(order, &pod)));
     world.server.put(Resource::Pod, &key, pod);
     world.orders.insert(key, order.clone());
-    Outcome::Done(None)
+    Reply::Done(None)
 }
 
-fn remove_pod(world: &mut World, key: &str, uid: &str, grace: Option<i64>) -> Outcome {
+fn remove_pod(world: &mut World, key: &str, uid: &str, grace: Option<i64>) -> Reply {
     let Some(pod) = world.server.get(Resource::Pod, key).filter(|pod| pod["metadata"]["uid"] == uid) else {
-        return Outcome::Stale;
+        return Reply::Stale;
     };
     if pod["metadata"]["labels"]["refuse"].is_string() {
-        return Outcome::Refused("denied by a webhook".into());
+        return Reply::Refused("denied by a webhook".into());
     }
     if grace == Some(0) || is_finished(pod) {
         world.server.remove(Resource::Pod, key);
@@ -124,13 +123,13 @@ fn remove_pod(world: &mut World, key: &str, uid: &str, grace: Option<i64>) -> Ou
         let now = json!(world.now);
         world.server.change(Resource::Pod, key, |pod| pod["metadata"]["deletionTimestamp"] = now);
     } else {
-        return Outcome::Refused("Cannot evict pod as it would violate the pod's disruption budget.".into());
+        return Reply::Refused("Cannot evict pod as it would violate the pod's disruption budget.".into());
     }
-    Outcome::Done(None)
+    Reply::Done(None)
 }
 
-fn recheck(world: &mut World, name: &str) -> Outcome {
-    let Some(node) = world.server.nodes.get(name).cloned() else { return Outcome::Stale };
+fn recheck(world: &mut World, name: &str) -> Reply {
+    let Some(node) = world.server.nodes.get(name).cloned() else { return Reply::Stale };
     let is_cached = |pod: &Value| {
         let created = pod["metadata"]["creationTimestamp"].as_str().filter(|_| !world.cache_lag.is_zero());
         created.is_none_or(|created| created.parse::<Timestamp>().unwrap() + world.cache_lag <= world.now)
@@ -138,10 +137,10 @@ fn recheck(world: &mut World, name: &str) -> Outcome {
     let unfinished = world.server.pods_on(name).filter(|(_, pod)| !is_finished(pod) && is_cached(pod));
     let pods = unfinished.map(|(key, pod)| (key.clone(), pod["metadata"]["uid"].as_str().unwrap().into())).collect();
     safety::observe(world, safety::Event::Read(name));
-    Outcome::Rechecked(Object::from_node(node), pods)
+    Reply::Rechecked(Object::from_node(node), pods)
 }
 
-fn write(world: &mut World, write: &Write) -> Outcome {
+fn write(world: &mut World, write: &Write) -> Reply {
     if (write.verb, write.resource) == (Verb::Create, Resource::Pod) {
         let mut write = write.clone();
         write.body["metadata"]["creationTimestamp"] = json!(world.now);
@@ -152,10 +151,10 @@ fn write(world: &mut World, write: &Write) -> Outcome {
     if let (Verb::Delete, Resource::Custom(_)) = (write.verb, write.resource) {
         let stored = world.server.get(write.resource, &write.key).map(|stored| &stored["metadata"]["resourceVersion"]);
         if stored != Some(&write.body["preconditions"]["resourceVersion"]) {
-            return Outcome::Stale;
+            return Reply::Stale;
         }
         world.delete(&write.key);
-        return Outcome::Done(None);
+        return Reply::Done(None);
     }
     let logs_batches = write.key == LEDGER && world.batches.is_some();
     let before = logs_batches.then(|| accounts(world));
@@ -167,7 +166,7 @@ fn write(world: &mut World, write: &Write) -> Outcome {
     if mark_before.is_some_and(|before| rolled_back(world, owner).is_some_and(|mark| Some(mark) != before)) {
         safety::observe(world, safety::Event::RolledBack(owner));
     }
-    if let Outcome::Done(_) = outcome {
+    if let Reply::Done(_) = outcome {
         world.notices.extend(write.notices.iter().cloned());
         if write.key == LEDGER {
             safety::observe(world, safety::Event::StateStored);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use refit_engine::{Object, Outcome, Resource, Verb, Write};
+use refit_engine::{Object, Reply, Resource, Verb, Write};
 use refit_placement::Node;
 use serde::de::DeserializeSeed;
 use serde_json::{Value, json};
@@ -137,11 +137,11 @@ impl Server {
         events
     }
 
-    pub fn write(&mut self, Write { verb, resource, key, body, .. }: &Write) -> Outcome {
+    pub fn write(&mut self, Write { verb, resource, key, body, .. }: &Write) -> Reply {
         let Some(stored) = self.get(*resource, key) else {
             return match verb {
-                Verb::Create => Outcome::Done(Some(self.put(*resource, key, body.clone()))),
-                _ => Outcome::Stale,
+                Verb::Create => Reply::Done(Some(self.put(*resource, key, body.clone()))),
+                _ => Reply::Stale,
             };
         };
         let preconditions = [
@@ -150,18 +150,18 @@ impl Server {
             (&body["preconditions"]["uid"], "uid"),
         ];
         if preconditions.iter().any(|(wanted, field)| wanted.is_string() && **wanted != stored["metadata"][field]) {
-            return Outcome::Stale;
+            return Reply::Stale;
         }
         match verb {
-            Verb::Create => Outcome::Stale,
-            Verb::Replace => Outcome::Done(Some(self.put(*resource, key, body.clone()))),
-            Verb::MergePatch => Outcome::Done(self.patch(*resource, key, body)),
+            Verb::Create => Reply::Stale,
+            Verb::Replace => Reply::Done(Some(self.put(*resource, key, body.clone()))),
+            Verb::MergePatch => Reply::Done(self.patch(*resource, key, body)),
             Verb::ReplaceStatus => {
-                Outcome::Done(self.change(*resource, key, |stored| stored["status"] = body["status"].clone()))
+                Reply::Done(self.change(*resource, key, |stored| stored["status"] = body["status"].clone()))
             }
             Verb::Delete => {
                 self.remove(*resource, key);
-                Outcome::Done(None)
+                Reply::Done(None)
             }
         }
     }

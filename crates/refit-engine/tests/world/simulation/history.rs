@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 use refit_api::Flavor;
-use refit_engine::{Action, Outcome, PodOrder, Resource, Task};
+use refit_engine::{Action, PodOrder, Reply, Resource, Task};
 use serde_json::Value;
 
 use super::faults::{self, Fault};
@@ -28,7 +28,7 @@ pub struct History {
     /// The faults that this history has. Few at a time get further than all at once.
     pub faults: Vec<Fault>,
     /// Answers on their way to the operator. What they say may no longer be true when they arrive.
-    pub replies: Vec<(Task, Outcome)>,
+    pub replies: Vec<(Task, Reply)>,
     /// Requests that nobody waits for any more, each with the time at which it arrives.
     pub stragglers: Vec<(Task, Timestamp)>,
     /// A watch that delivers nothing, and until when.
@@ -129,7 +129,7 @@ impl History {
                     Fault::RequestLandsLate => self.hold_up(task.clone()),
                     _ => {}
                 }
-                Outcome::Failed
+                Reply::Failed
             }
         };
         self.replies.push((task, outcome));

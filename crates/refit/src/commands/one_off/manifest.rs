@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use refit_api::{Flavor, Limit, OneOff, keys};
-use refit_placement::Node;
+use refit_placement::{HOSTNAME, Node};
 use serde_json::{Value, json};
 
 /// A node affinity takes this many terms, and a term takes one name.
 const MOST_NAMES: usize = 256;
-const HOSTNAME: &str = "kubernetes.io/hostname";
 const COMMANDS_AT_ONCE: usize = 50;
 
 pub struct Order<'a> {
