@@ -87,6 +87,9 @@ pub(crate) async fn run(api: Api, settings: Settings, metrics: Arc<Metrics>, sta
                 (task, outcome)
             });
         }
+        for node in engine.take_unsettled() {
+            tracing::error!(node, "its decisions do not settle, so it rests; please report this");
+        }
         metrics.set_trouble("ledger", engine.ledger_trouble());
     }
 }

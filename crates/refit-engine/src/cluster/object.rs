@@ -134,6 +134,13 @@ pub(crate) struct Custom {
     pub status: Status,
 }
 
+impl Custom {
+    pub fn is_same_but_for_status(&self, other: &Self) -> bool {
+        let resource_version = self.meta.resource_version.clone();
+        self.spec == other.spec && self.meta == wire::Meta { resource_version, ..other.meta.clone() }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub(crate) struct ConfigMap {
     pub meta: wire::Meta,

@@ -21,6 +21,8 @@ pub(crate) enum Touched {
     /// Whether pods can be evicted.
     Evictions,
     Custom,
+    /// Of a rollout or a policy, and nothing else of it.
+    Status,
     ConfigMap(String),
 }
 
@@ -45,8 +47,8 @@ pub(crate) struct View {
     pub pull_pods: ByNode<PullPod>,
     pub check_pods: ByNode<CheckPod>,
     pub attachments: ByNode<Attachment>,
-    /// Replies to writes overtake the watch, which must then not turn the clock back.
-    written: HashMap<(Resource, String), (String, u64)>,
+    /// Replies to writes overtake the watch, which must then not turn the clock back. Each UID and version.
+    written: BTreeMap<Resource, HashMap<String, (String, u64)>>,
 }
 
 #[derive(Clone)]
@@ -93,13 +95,23 @@ fn is_written(resource: Resource) -> bool {
 impl View {
     /// Whether a reply is about the object that the watch has shown under that name.
     pub fn knows(&self, object: &Object) -> bool {
-        self.written.get(&(object.resource, object.key.clone())).is_some_and(|(uid, _)| *uid == object.uid)
+        self.version_of(object).is_some()
+    }
+
+    /// Whether this very version is stored. A write of ours is shown twice: by its reply, and by the watch.
+    pub fn has(&self, object: &Object) -> bool {
+        self.version_of(object) == Some(object.version)
+    }
+
+    fn version_of(&self, object: &Object) -> Option<u64> {
+        let (uid, version) = self.written.get(&object.resource)?.get(&object.key)?;
+        (*uid == object.uid).then_some(*version)
     }
 
     pub fn store(&mut self, object: Object, namespace: &str, now: Timestamp) -> Touched {
         let Object { resource, key, version, uid, body } = object;
         if is_written(resource) {
-            let known = self.written.entry((resource, key.clone())).or_default();
+            let known = self.written.entry(resource).or_default().entry(key.clone()).or_default();
             if known.0 == uid && known.1 > version {
                 return Touched::Nothing;
             }
@@ -114,15 +126,11 @@ impl View {
             Body::Claim(claim) => self.cluster.set_claim(&key, Some(claim)),
             Body::Volume(volume) => self.cluster.set_volume(&key, Some(volume)),
             Body::Namespace(labels) => self.cluster.set_namespace(&key, Some(labels)),
-            Body::Custom(custom) => {
-                if let Resource::Custom(kind) = resource {
-                    self.customs.insert((kind, key.clone()), custom);
-                }
-            }
+            Body::Custom(custom) if let Resource::Custom(kind) = resource => return self.store_custom(kind, custom),
             Body::ConfigMap(map) if map.meta.namespace == namespace => {
                 _ = self.config_maps.insert(map.meta.name.clone(), map)
             }
-            Body::ConfigMap(_) | Body::Unused => return Touched::Nothing,
+            Body::Custom(_) | Body::ConfigMap(_) | Body::Unused => return Touched::Nothing,
             Body::AttachLimits(limits) => self.cluster.set_attach_limits(&key, Some(limits)),
             Body::Devices(kind, object) => self.cluster.set_device_object(kind, &key, Some(object)),
             Body::Job(job) => {
@@ -145,6 +153,13 @@ impl View {
             }
         }
         touched(resource, &key)
+    }
+
+    fn store_custom(&mut self, kind: Kind, custom: Custom) -> Touched {
+        let key = (kind, custom.meta.name.clone());
+        let is_only_status = self.customs.get(&key).is_some_and(|old| old.is_same_but_for_status(&custom));
+        self.customs.insert(key, custom);
+        if is_only_status { Touched::Status } else { Touched::Custom }
     }
 
     fn store_pod(&mut self, pod: Pod, own: Option<OwnPod>, now: Timestamp) -> Touched {
@@ -212,8 +227,8 @@ impl View {
     }
 
     pub fn remove(&mut self, resource: Resource, key: &str) -> Touched {
-        if is_written(resource) {
-            self.written.remove(&(resource, key.into()));
+        if let Some(versions) = self.written.get_mut(&resource) {
+            versions.remove(key);
         }
         let node = |node: Option<String>| node.map_or(Touched::Nothing, Touched::Node);
         match resource {

@@ -1,5 +1,7 @@
 //! The labels and annotations that Refit shares with upstream, under either group's prefix.
 
+use std::sync::LazyLock;
+
 use refit_api::{Flavor, NodeKey};
 use refit_placement::Node;
 
@@ -8,10 +10,18 @@ use crate::node::Draft;
 
 /// The annotation that marks a cordon made by `runtimeRequiredCordonAfter`.
 pub(crate) const CORDON_AFTER: &str = "runtimeRequiredCordon";
+/// The same, under each prefix.
+pub(crate) static CORDON_AFTER_KEYS: LazyLock<[String; 2]> =
+    LazyLock::new(|| Flavor::ALL.map(|flavor| flavor.key(CORDON_AFTER)));
+
+/// What follows the group's prefix.
+pub(crate) fn unprefixed(key: &str, flavor: Flavor) -> Option<&str> {
+    key.strip_prefix(flavor.group())?.strip_prefix('/')
+}
 
 /// What follows the prefix of either group.
 fn suffix(key: &str) -> Option<&str> {
-    Flavor::ALL.iter().find_map(|flavor| key.strip_prefix(flavor.group())?.strip_prefix('/'))
+    Flavor::ALL.into_iter().find_map(|flavor| unprefixed(key, flavor))
 }
 
 fn is_claim(key: &str) -> bool {

@@ -22,7 +22,7 @@ pub(crate) fn upstream_status<'a>(view: &'a View, rollout: &Rollout) -> Option<&
 pub(crate) fn inherit(account: &mut Account, rollout: &Rollout, view: &View, Custom { meta, status, .. }: &Custom) {
     // Until Refit writes them, the ConfigMaps say what upstream has delivered.
     let configs = rollout.packages.iter().filter_map(|package| {
-        let map = view.config_maps.get(&rollout.config_map_name(view, package))?;
+        let map = view.config_maps.get(rollout.config_map_name(view, package))?;
         let differs = rollout_label(&map.meta).is_some() && map.digests != package.config;
         differs.then(|| (package.key.clone(), map.digests.clone()))
     });

@@ -4,7 +4,7 @@ mod currency;
 mod memory;
 mod pace;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
 use refit_api::{Kind, Reason, keys};
@@ -26,6 +26,7 @@ use crate::{manifest, report, upkeep};
 pub struct Engine {
     fleet: Fleet,
     memory: Memory,
+    ledger_lane: Lane,
     has_decided: bool,
     admission_alarm: Option<Timestamp>,
     status_alarm: Option<Timestamp>,
@@ -39,6 +40,7 @@ pub struct Engine {
 impl Engine {
     pub fn new(settings: Settings) -> Self {
         Self {
+            ledger_lane: Lane::Object(Resource::ConfigMap, format!("{}/{LEDGER_NAME}", settings.namespace)),
             fleet: Fleet::new(settings, vanished_rollouts),
             memory: Memory::default(),
             has_decided: false,
@@ -59,7 +61,9 @@ impl Engine {
             dirty.admission |= self.memory.currency.is_wanted();
             dirty.nodes.extend(view.control_plane.iter().filter(|n| unavailability.holders.contains_key(*n)).cloned());
         }
-        self.fleet.observe(object, now);
+        if !self.fleet.view.has(&object) {
+            self.fleet.observe(object, now);
+        }
     }
 
     pub fn forget(&mut self, resource: Resource, key: &str, _now: Timestamp) {
@@ -76,13 +80,15 @@ impl Engine {
 
     /// Why the ledger cannot be read or written. Either way no node can start.
     pub fn ledger_trouble(&self) -> Option<String> {
-        let refusal = self.memory.refusal_in(&self.ledger_lane());
+        let refusal = self.memory.refusal_in(&self.ledger_lane);
         let refused = || refusal.map(|refusal| format!("ConfigMap {LEDGER_NAME} cannot be written: {refusal}"));
         self.fault().map(String::from).or_else(refused)
     }
 
-    fn ledger_lane(&self) -> Lane {
-        Lane::Object(Resource::ConfigMap, format!("{}/{LEDGER_NAME}", self.fleet.settings.namespace))
+    /// The nodes that were left to rest since this was last asked, as their decisions did not settle. That is a bug.
+    #[doc(hidden)]
+    pub fn take_unsettled(&mut self) -> BTreeSet<String> {
+        std::mem::take(&mut self.fleet.unsettled)
     }
 
     /// When the watch of the nodes should be started again, unless it has shown the engine's writes by then.
@@ -92,7 +98,7 @@ impl Engine {
 
     /// When [`Self::decide`] has something to do even if nothing changes.
     pub fn next_alarm(&self) -> Option<Timestamp> {
-        let of_work = earliest(self.fleet.next_alarm(), self.admission_alarm).filter(|_| self.fault().is_none());
+        let of_work = earliest(self.fleet.alarms.next(), self.admission_alarm).filter(|_| self.fault().is_none());
         earliest(of_work, self.status_alarm)
     }
 
@@ -149,14 +155,13 @@ impl Engine {
             let clock = Clock::at(now);
             tasks.extend(self.memory.dispatch(&Lane::Node(name.clone()), actions, &clock));
             self.memory.confirmed.remove(&name);
-            clock.alarm().into_iter().for_each(|at| self.fleet.wake_node_at(&name, at));
+            clock.alarm().into_iter().for_each(|at| self.fleet.alarms.bring_forward(&name, at));
         }
         tasks
     }
 
     fn decide_admission(&mut self, clock: &Clock) -> Vec<Task> {
-        let lane = self.ledger_lane();
-        if self.memory.awaits_reply(&lane) {
+        if self.memory.awaits_reply(&self.ledger_lane) {
             return Vec::new();
         }
         let (proposal, mut tasks) = self.propose(clock);
@@ -171,7 +176,7 @@ impl Engine {
                 ..manifest::ledger(&ledger, &self.fleet.view, &self.fleet.settings)
             };
             self.ledger_written = clock.now;
-            tasks.extend(self.memory.dispatch(&lane, vec![Action::Write(write)], clock));
+            tasks.extend(self.memory.dispatch(&self.ledger_lane, vec![Action::Write(write)], clock));
         }
         for rollout in probes {
             tasks.extend(self.memory.dispatch(&Lane::Probe(rollout.name.clone()), vec![Action::Probe(rollout)], clock));
@@ -312,7 +317,7 @@ impl Engine {
 
     /// A reply never brings an object into the view: the watch may already have seen it deleted.
     fn take_reply(&mut self, object: Object, now: Timestamp) {
-        if self.fleet.view.knows(&object) {
+        if self.fleet.view.knows(&object) && !self.fleet.view.has(&object) {
             self.fleet.observe(object, now);
         }
     }

@@ -69,6 +69,7 @@ impl Dirty {
                 self.nodes.extend(holders.keys().filter(|node| waits_for_eviction(pools, node)).cloned());
             }
             Touched::Custom => self.rollouts = true,
+            Touched::Status => self.admission = true,
             Touched::ConfigMap(name) => {
                 self.nodes.extend(holders.keys().cloned());
                 self.nodes.extend(pools.iter().flat_map(refused_nodes).cloned());

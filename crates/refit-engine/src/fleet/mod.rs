@@ -2,6 +2,7 @@
 //!
 //! The operator's engine and the plan each drive one.
 
+mod alarms;
 mod changes;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -11,6 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 use refit_api::{Sequencing, digest};
 use refit_placement::Labels;
 
+use self::alarms::Alarms;
 use self::changes::Dirty;
 use crate::admission::gates::Probe;
 use crate::admission::{self, CheckQueue, Checks, Pool, Proposal, QueueReport, Unavailability};
@@ -36,8 +38,9 @@ pub(crate) struct Fleet {
     pub ledger_fault: Option<String>,
     pub unavailability: Unavailability,
     pub dirty: Dirty,
-    /// When each node is worth another look.
-    alarms: BTreeSet<(Timestamp, String)>,
+    pub alarms: Alarms,
+    /// The nodes whose decisions have not settled.
+    pub unsettled: BTreeSet<String>,
     find_vanished: FindVanished,
 }
 
@@ -51,7 +54,8 @@ impl Fleet {
             ledger_fault: None,
             unavailability: Unavailability::default(),
             dirty: Dirty { rollouts: true, admission: true, ..Dirty::default() },
-            alarms: BTreeSet::new(),
+            alarms: Alarms::default(),
+            unsettled: BTreeSet::new(),
             find_vanished,
         }
     }
@@ -76,7 +80,7 @@ impl Fleet {
     fn note(&mut self, touched: Touched) {
         match &touched {
             Touched::ConfigMap(name) if name == LEDGER_NAME => return self.read_ledger(),
-            Touched::ConfigMap(_) => self.mark_statuses(),
+            Touched::ConfigMap(_) | Touched::Status => self.mark_statuses(),
             Touched::Node(name) if self.unavailability.note(name, self.view.nodes.get(name).map(|node| &**node)) => {
                 self.mark_statuses();
             }
@@ -149,20 +153,12 @@ impl Fleet {
         pods.nodes().filter(|node| pods.on(node).any(|pod| pod.rollout == rollout)).cloned().collect()
     }
 
-    pub fn next_alarm(&self) -> Option<Timestamp> {
-        self.alarms.first().map(|(at, _)| *at)
-    }
-
-    pub fn wake_node_at(&mut self, node: &str, time: Timestamp) {
-        self.alarms.insert((time, node.into()));
-    }
-
     /// The actions for each node that has been decided again.
     ///
     /// One node's decision can change what others should do, so this goes on until none does.
     pub fn decide_nodes(&mut self, requests: &dyn Requests, now: Timestamp) -> BTreeMap<String, Vec<Action>> {
-        while self.next_alarm().is_some_and(|at| at <= now) {
-            self.dirty.nodes.extend(self.alarms.pop_first().map(|(_, node)| node));
+        while let Some(node) = self.alarms.pop_due(now) {
+            self.dirty.nodes.insert(node);
         }
         let (mut decided, mut echoes) = (BTreeMap::new(), 0);
         loop {
@@ -177,14 +173,15 @@ impl Fleet {
             self.spread_signals();
             echoes += usize::from(!self.dirty.nodes.is_empty());
             if echoes > MOST_ECHOES {
-                debug_assert!(false, "decisions do not settle: those of {:?}", self.dirty.nodes);
                 // These nodes do nothing for now, and the other rollouts go on.
                 for name in std::mem::take(&mut self.dirty.nodes) {
                     decided.remove(&name);
-                    self.wake_node_at(&name, now + UNSETTLED_REST);
+                    self.alarms.bring_forward(&name, now + UNSETTLED_REST);
+                    self.unsettled.insert(name);
                 }
                 return decided;
             }
+            // These rounds are no echoes: each of these nodes leaves the queue for checks, unless that is full again.
             self.dirty.nodes.extend(self.pools.iter().flat_map(|pool| pool.checks.next()).cloned());
             if self.dirty.nodes.is_empty() {
                 return decided;
@@ -225,7 +222,7 @@ impl Fleet {
             None if self.view.nodes.get(name).is_some_and(|node| requests.is_being_patched(node)) => false,
             None => holders.remove(name).is_some(),
         };
-        self.alarms.extend(clock.alarm().map(|at| (at, name.into())));
+        self.alarms.set(name, clock.alarm());
         actions
     }
 

@@ -24,7 +24,8 @@ pub(crate) fn check_pod(facts: &Facts, id: &str, occasion: &str, packages: &[&Pa
     let metadata = (!images.is_empty()).then(|| node_metadata::deliver_in_annotations(site));
     let (annotations, metadata_volume) = metadata.map(|delivery| (delivery.annotations, delivery.volume)).unzip();
     let with_files = packages.iter().filter(|package| !package.config.is_empty());
-    let files = with_files.map(|own| config_map_volume(&volume_of(own), rollout.config_map_name(facts.view, own)));
+    let files =
+        with_files.map(|own| config_map_volume(&volume_of(own), rollout.config_map_name(facts.view, own).clone()));
     let spec = PodSpec {
         restart_policy: Some("Never".into()),
         host_pid: Some(true),

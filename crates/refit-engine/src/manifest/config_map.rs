@@ -44,7 +44,7 @@ pub(crate) fn package_files(rollout: &Rollout, package: &Package, view: &View, s
         (key("Package.Name"), package.name.clone()),
         (key("Package.Version"), package.spec.version.clone()),
     ]);
-    if let Some(stored) = view.config_maps.get(&name).filter(|stored| stored.digests != package.config) {
+    if let Some(stored) = view.config_maps.get(name).filter(|stored| stored.digests != package.config) {
         annotations
             .insert(keys::CHANGED.into(), Vec::from_iter(changed_keys(&stored.digests, &package.config)).join(","));
     }
@@ -54,5 +54,5 @@ pub(crate) fn package_files(rollout: &Rollout, package: &Package, view: &View, s
         owner_references: owned_by(rollout),
         ..ObjectMeta::default()
     };
-    store(view, settings, &name, metadata, package.spec.files().into_owned())
+    store(view, settings, name, metadata, package.spec.files().into_owned())
 }

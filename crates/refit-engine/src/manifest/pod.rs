@@ -80,8 +80,7 @@ impl PodOrder {
         let package = rollout.package(&self.entry.name);
         let (mut annotations, mut config_map) = (self.annotations(), None);
         let mut volumes = vec![root_volume()];
-        volumes
-            .extend(self.host_packages().map(|own| config_map_volume(&volume_of(own), rollout.host_config_map(own))));
+        volumes.extend(self.host_packages().map(|own| config_map_volume(&volume_of(own), own.own_config_map.clone())));
         let is_of_host = volumes.len() > 1;
         if self.interrupt.is_none() && !is_of_host {
             let delivery = node_metadata::deliver(self.site());

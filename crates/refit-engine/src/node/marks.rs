@@ -61,7 +61,8 @@ pub(super) fn update(draft: &mut Draft, decisions: &[Option<Decision>]) {
     if let Some(value) = mark(&mut replaced, (NO_LOAD_BALANCERS, "true"), excludes, present, present.is_some()) {
         draft.set_label(NO_LOAD_BALANCERS, value.as_deref());
     }
-    draft.annotate(keys::MARKS, (!replaced.is_empty()).then(|| serde_json::json!(replaced).to_string()).as_deref());
+    let note = (!replaced.is_empty()).then(|| serde_json::to_string(&replaced).expect("it is plain data"));
+    draft.annotate(keys::MARKS, note.as_deref());
     draft.set_taint(&Taint::new(keys::STEER_TAINT, "", Effect::PreferNoSchedule), all().any(steers));
 
     let is_draining = maintenance == Maintenance::Draining;

@@ -4,7 +4,7 @@ use refit_api::Flavor;
 
 use super::Draft;
 use crate::admission::{Member, Pool};
-use crate::compat::CORDON_AFTER;
+use crate::compat::{CORDON_AFTER, CORDON_AFTER_KEYS};
 use crate::{Rollout, Settings};
 
 fn taints_nodes(rollout: &Rollout) -> bool {
@@ -55,6 +55,6 @@ pub(super) fn release(settings: &Settings, draft: &mut Draft, pools: &[Pool], me
         }
     }
     if !draft.is_cordoned() {
-        Flavor::ALL.iter().for_each(|flavor| draft.annotate(&flavor.key(CORDON_AFTER), None));
+        CORDON_AFTER_KEYS.iter().for_each(|key| draft.annotate(key, None));
     }
 }

@@ -9,47 +9,51 @@ use refit_placement::Node;
 use crate::Rollout;
 use crate::admission::Pool;
 use crate::cluster::View;
+use crate::compat::unprefixed;
 
 /// Stand-ins for them, which clean up as a deleted rollout does.
 pub(crate) fn vanished_rollouts(view: &View, pools: &[Pool], node: &Node) -> Vec<Arc<Rollout>> {
-    let mut names = BTreeMap::new();
+    let is_unknown = |name: &str| pools.iter().all(|pool| pool.rollout.name != name);
+    let has = |flavor: Flavor, key, name| node.annotations.contains_key(&flavor.node_key(key, name));
+    let mut flavors = BTreeMap::new();
     for (key, value) in &node.annotations {
-        let signed = Flavor::ALL.into_iter().find(|flavor| value == flavor.operator_version());
-        let by_version = signed.and_then(|flavor| {
-            let name = key.strip_prefix(&flavor.node_key(NodeKey::Version, ""))?;
-            node.annotations.contains_key(&flavor.node_key(NodeKey::Status, name)).then_some(name)
-        });
-        if let Some(name) = key.strip_prefix(keys::RECORD).or(by_version) {
-            names.entry(name).or_insert(signed);
+        if let Some(name) = key.strip_prefix(keys::RECORD).filter(|name| is_unknown(name)) {
+            flavors.entry(name).or_insert(None);
+        } else if let Some((flavor, name)) = signature(key, value)
+            && is_unknown(name)
+            && has(flavor, NodeKey::Status, name)
+        {
+            flavors.entry(name).or_insert(Some(flavor));
         }
     }
     // Conditions go last, in a write of their own.
-    for (condition, flavor) in
-        node.conditions.iter().flat_map(|condition| Flavor::ALL.map(|flavor| (condition, flavor)))
-    {
-        let name = condition
-            .r#type
-            .strip_suffix("/NotReady")
-            .and_then(|rest| rest.strip_prefix(flavor.group())?.strip_prefix('/'));
-        if let Some(name) = name.filter(|name| !node.annotations.contains_key(&flavor.node_key(NodeKey::Status, name)))
-        {
-            names.entry(name).or_insert(Some(flavor));
+    for (flavor, name) in node.conditions.iter().filter_map(|condition| owner_of_condition(&condition.r#type)) {
+        if is_unknown(name) && !has(flavor, NodeKey::Status, name) {
+            flavors.entry(name).or_insert(Some(flavor));
         }
     }
-    for pod in view.package_pods.on(&node.name).filter(|pod| !pod.is_upstreams()) {
-        names.entry(&pod.rollout).or_insert(None);
-    }
+    let stepping = view.package_pods.on(&node.name).filter(|pod| !pod.is_upstreams()).map(|pod| &pod.rollout);
     let pulling = view.pull_pods.on(&node.name).map(|pod| &pod.rollout);
-    for name in pulling.chain(view.check_pods.on(&node.name).map(|pod| &pod.rollout)) {
-        names.entry(name).or_insert(None);
+    let checking = view.check_pods.on(&node.name).map(|pod| &pod.rollout);
+    for name in stepping.chain(pulling).chain(checking).filter(|name| is_unknown(name)) {
+        flavors.entry(name).or_insert(None);
     }
-    names.retain(|name, _| pools.iter().all(|pool| pool.rollout.name != *name));
-    let flavor_of = |name: &str| {
-        let newer = node.annotations.contains_key(&Flavor::NodeWright.node_key(NodeKey::Version, name));
-        if newer { Flavor::NodeWright } else { Flavor::Skyhook }
+    let stand_in = |(name, flavor): (_, Option<Flavor>)| {
+        let by_version =
+            if has(Flavor::NodeWright, NodeKey::Version, name) { Flavor::NodeWright } else { Flavor::Skyhook };
+        Arc::new(Rollout::vanished(flavor.unwrap_or(by_version), name))
     };
-    names
-        .into_iter()
-        .map(|(name, flavor)| Arc::new(Rollout::vanished(flavor.unwrap_or(flavor_of(name)), name)))
-        .collect()
+    flavors.into_iter().map(stand_in).collect()
+}
+
+/// The rollout of a version annotation that Refit has written.
+fn signature<'a>(key: &'a str, value: &str) -> Option<(Flavor, &'a str)> {
+    let flavor = Flavor::ALL.into_iter().find(|flavor| value == flavor.operator_version())?;
+    let name = unprefixed(key, flavor)?.strip_prefix(NodeKey::Version.as_ref())?.strip_prefix('_')?;
+    Some((flavor, name))
+}
+
+fn owner_of_condition(kind: &str) -> Option<(Flavor, &str)> {
+    let key = kind.strip_suffix("/NotReady")?;
+    Flavor::ALL.into_iter().find_map(|flavor| Some((flavor, unprefixed(key, flavor)?)))
 }

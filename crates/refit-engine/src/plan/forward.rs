@@ -276,7 +276,7 @@ impl<'a> Forward<'a> {
             match wait.reason {
                 Reason::LoadBalancerWait => {
                     self.note_hold(wait.reason, &wait.message);
-                    wake = earliest(wake, self.fleet.next_alarm()).or(Some(self.now + SECOND));
+                    wake = earliest(wake, self.fleet.alarms.next()).or(Some(self.now + SECOND));
                 }
                 Reason::Verifying => {
                     self.note_hold(wait.reason, "each node must pass verify before it is uncordoned");

@@ -6,6 +6,7 @@ use refit_api::{Flavor, NodeKey, Progress, Reason, Stage, State};
 use crate::Rollout;
 use crate::admission::{Activity, Member, Pool};
 use crate::clock::to_the_second;
+use crate::compat::unprefixed;
 use crate::node::Draft;
 use crate::stored::Outcome;
 use crate::turn::{Decision, Facts, Phase, drift};
@@ -125,7 +126,7 @@ fn erase(facts: &Facts, draft: &mut Draft) {
 
 fn erase_conditions(facts: &Facts, flavor: Flavor, draft: &mut Draft) {
     for condition in &facts.node.conditions {
-        let of_group = condition.r#type.strip_prefix(flavor.group()).and_then(|rest| rest.strip_prefix('/'));
+        let of_group = unprefixed(&condition.r#type, flavor);
         if matches!(of_group.and_then(|rest| rest.strip_prefix(&facts.rollout.name)), Some("/NotReady" | "/Erroring")) {
             draft.set_condition(&condition.r#type, None);
         }

@@ -6,19 +6,19 @@ mod objects;
 mod package;
 
 use refit_api::{Calendar, DrainAction, DrainConfig, Duration, Flavor, Growth, Limit};
-use refit_api::{NodeKey, OnFailure, OneOff, Pace, PolicySpec, Reason, Spec, digest, keys, safe_name};
-use refit_placement::{Cluster, Pod, is_subdomain};
-use serde_json::{Value, json};
+use refit_api::{NodeKey, OnFailure, OneOff, Pace, PolicySpec, Reason, Spec, keys};
+use refit_placement::{Cluster, Pod};
+use serde_json::Value;
 
 pub use self::compartment::compartments_of;
 pub(crate) use self::compartment::{Compartment, Matches, claimant, has_match, matches, precedence};
 pub(crate) use self::handling::{Handling, Wave, is_package_pod};
 use self::objects::{parse, policy_of, source, unusable_variable};
 pub(crate) use self::objects::{policy, served};
-pub(crate) use self::package::Package;
+pub(crate) use self::package::{Package, work_of};
 use crate::cluster::{Custom, View, rollout_label};
 use crate::rollback::{Rollback, served_packages};
-use crate::stored::{Content, History, Mark, Packages, history_name};
+use crate::stored::{Content, History, Mark, history_name};
 use crate::timetable::Timetable;
 use crate::wait::Wait;
 
@@ -61,6 +61,8 @@ pub struct Rollout {
     /// Changes when finished nodes get new work.
     pub(crate) work: String,
     pub(crate) keys: Keys,
+    /// The name of the ConfigMap with its history.
+    pub(crate) history_name: String,
     /// All that the above was made from, to tell when it must be made again.
     source: Value,
 }
@@ -99,13 +101,6 @@ impl Keys {
     pub fn of(&self, flavor: Flavor, key: NodeKey) -> &str {
         &self.annotations[flavor as usize][key as usize]
     }
-}
-
-/// A digest of the part of the packages whose change gives finished nodes new steps.
-pub(crate) fn work_of(packages: &Packages, deleting: bool) -> String {
-    let packages: Vec<_> = packages.iter().map(|(name, spec)| Package::new(name, spec, deleting)).collect();
-    let work: Vec<_> = packages.iter().map(|p| (&p.key, &p.config, &p.spec.interrupt, p.uninstall)).collect();
-    digest(&json!(work).to_string())
 }
 
 impl Rollout {
@@ -148,6 +143,7 @@ impl Rollout {
             max_unavailable: spec.update_config.as_ref().and_then(|config| config.limit().ok()?),
             calendar: spec.schedule.as_ref().and_then(|schedule| schedule.calendar().ok()),
             drain: spec.drain_config.clone().unwrap_or_default(),
+            history_name: history_name(&meta.name),
             source: source(view, flavor, custom, history),
             declared: Declared::of(&spec, custom),
             spec,
@@ -160,7 +156,7 @@ impl Rollout {
             rollout.fault = Some(Wait::new(Reason::InvalidSpec, cause));
         }
         let packages = &rollout.spec.packages;
-        rollout.packages = packages.iter().map(|(name, spec)| Package::new(name, spec, deleting)).collect();
+        rollout.packages = packages.iter().map(|(name, spec)| Package::new(&rollout, name, spec)).collect();
         rollout.work = work_of(packages, deleting);
         rollout.revision = rollout.spec.revision();
         rollout
@@ -168,7 +164,7 @@ impl Rollout {
 
     /// Puts the earlier packages in place of those that have been rolled back.
     fn read_rollback(&mut self, view: &View, history: &Result<History, String>) -> Result<(), String> {
-        let map = history_name(&self.name);
+        let map = &self.history_name;
         // It may hold a mark, so the spec's packages cannot be trusted without it.
         let history = history.as_ref().map_err(|cause| format!("ConfigMap {map} cannot be read: {cause}"))?;
         let Some(mark) = &history.rollback else { return Ok(()) };
@@ -316,11 +312,6 @@ impl Rollout {
         (self.one_off.is_none(), self.one_off, self.spec.priority)
     }
 
-    /// It is named for its content, so that a pod gets what its attempt was stored for.
-    pub(crate) fn host_config_map(&self, package: &Package) -> String {
-        safe_name(253, &[&self.name, &package.name, &digest(&format!("{} {}", self.uid, package.content))])
-    }
-
     /// Picks the pods that its drains take off a node.
     pub(crate) fn evicts(&self) -> impl Fn(&Cluster, &Pod) -> bool {
         |cluster, pod| Handling::of(self, cluster, pod).leaves()
@@ -337,13 +328,9 @@ impl Rollout {
     }
 
     /// `<rollout>-<package>-<version>`, unless that name is not valid or is someone else's.
-    pub(crate) fn config_map_name(&self, view: &View, package: &Package) -> String {
-        if package.is_host() {
-            return self.host_config_map(package);
-        }
-        let parts = [&*self.name, &package.name, &package.spec.version];
-        let plain = parts.join("-").to_lowercase();
-        let foreign = view.config_maps.get(&plain).is_some_and(|map| rollout_label(&map.meta) != Some(&self.name));
-        if foreign || !is_subdomain(&plain) { safe_name(253, &[&plain, &digest(&self.name)]) } else { plain }
+    pub(crate) fn config_map_name<'p>(&self, view: &View, package: &'p Package) -> &'p String {
+        let is_free =
+            |name: &&String| view.config_maps.get(*name).is_none_or(|map| rollout_label(&map.meta) == Some(&self.name));
+        package.plain_config_map.as_ref().filter(is_free).unwrap_or(&package.own_config_map)
     }
 }

@@ -1,9 +1,12 @@
 //! One package of a rollout, with what is worked out from its spec.
 
-use refit_api::{ImageRef, NodeState, Version, digest};
-use refit_placement::Quantity;
+use refit_api::{ImageRef, NodeState, Version, digest, safe_name};
+use refit_placement::{Quantity, is_subdomain};
+use serde_json::json;
 
+use super::Rollout;
 use crate::digests::{Digests, digests};
+use crate::stored::Packages;
 
 #[derive(Debug)]
 pub(crate) struct Package {
@@ -20,11 +23,35 @@ pub(crate) struct Package {
     pub uninstall: bool,
     /// CPU in millicores and memory in bytes, if the spec gives them.
     pub requests: Vec<(&'static str, i128)>,
+    /// What upstream names the ConfigMap of its files, if that is a valid name. A `host` package has none.
+    pub(super) plain_config_map: Option<String>,
+    /// A name for that ConfigMap which no other rollout has.
+    pub own_config_map: String,
+}
+
+fn is_to_be_uninstalled(spec: &refit_api::Package, deleting: bool) -> bool {
+    spec.can_uninstall() && (deleting || spec.is_marked_for_uninstall())
+}
+
+/// A digest of the part of the packages whose change gives finished nodes new steps.
+pub(crate) fn work_of(packages: &Packages, deleting: bool) -> String {
+    let work = packages.iter().map(|(name, spec)| {
+        let key = NodeState::key(name, &spec.version);
+        (key, digests(&spec.files()), &spec.interrupt, is_to_be_uninstalled(spec, deleting))
+    });
+    digest(&json!(work.collect::<Vec<_>>()).to_string())
 }
 
 impl Package {
-    pub(super) fn new(name: &str, spec: &refit_api::Package, deleting: bool) -> Self {
+    pub(super) fn new(rollout: &Rollout, name: &str, spec: &refit_api::Package) -> Self {
         let (image, config) = (ImageRef::parse(&spec.image), digests(&spec.files()));
+        let content = digest(&json!([spec.version, config]).to_string());
+        let plain = [&rollout.name, name, &spec.version].join("-").to_lowercase();
+        let own_config_map = match spec.host {
+            // It is named for its content, so that a pod gets what its attempt was stored for.
+            Some(_) => safe_name(253, &[&rollout.name, name, &digest(&format!("{} {content}", rollout.uid))]),
+            None => safe_name(253, &[&plain, &digest(&rollout.name)]),
+        };
         Self {
             name: name.into(),
             key: NodeState::key(name, &spec.version),
@@ -37,10 +64,12 @@ impl Package {
                 .or(image.digest)
                 .unwrap_or_default()
                 .into(),
-            content: digest(&serde_json::json!([spec.version, config]).to_string()),
+            content,
             config,
-            uninstall: spec.can_uninstall() && (deleting || spec.is_marked_for_uninstall()),
+            uninstall: is_to_be_uninstalled(spec, rollout.deleting),
             requests: requests(spec).unwrap_or_default(),
+            plain_config_map: (spec.host.is_none() && is_subdomain(&plain)).then_some(plain),
+            own_config_map,
             spec: spec.clone(),
         }
     }

@@ -171,13 +171,14 @@ pub(super) fn custody(facts: &Facts, stored: &Stored) -> Custody {
     let node = facts.node;
     let is_ignored = ignore_label(node).is_some();
     let is_unverified = !is_ignored && (stored.record.is_unverified() || facts.record.is_unverified());
-    let is_out = |record: &Record| record.has_open_turn() || record.interrupt.is_some() || record.drain.is_some();
+    let is_out = |record: &Record| record.has_open_turn() || record.drain.is_some();
     // The packages themselves may have taken it down. Not counting it would let them do the same to the next.
     let has_failed = stored.record.outcome() == Some(Outcome::Failed) && !is_ignored;
     let is_left_down = (has_failed || is_unverified) && !node.is_ready() || has_failed && node.unschedulable;
     // What is stored on an abandoned node permits nothing while it is in service; see `load::take_slot`.
-    let is_stored_in_force = !is_abandoned(facts) || node.unschedulable || stored.record.interrupt.is_some();
+    let is_stored_in_force = !is_abandoned(facts) || node.unschedulable;
     let is_in_hand = is_stored_in_force && (is_out(&stored.record) || is_claimed(node, facts.rollout))
+        || stored.order.is_some()
         || is_out(&facts.record)
         || facts.phase.order().is_some()
         || facts.pods.iter().any(|pod| pod.is_upstreams() && pod.is_live());

@@ -8,13 +8,15 @@ use crate::admission::Activity;
 use crate::compat::{self, Origin};
 use crate::need::needs;
 use crate::node::Draft;
-use crate::stored::{Change, Outcome, Record, Turn, is_later_format};
+use crate::stored::{Change, InterruptOrder, Outcome, Record, Turn, is_later_format};
 use crate::wait::Wait;
 
 /// What is on the node before the decision. A part that does not parse is empty here.
 pub(super) struct Stored {
     pub state: NodeState,
+    /// Without its interrupt, like that of the facts.
     pub record: Record,
+    pub order: Option<InterruptOrder>,
     is_state_readable: bool,
     /// The state has fields that an earlier rollout left in it.
     has_leftovers: bool,
@@ -52,13 +54,11 @@ pub(super) fn load<'a>(scene: Scene<'a>, record: Result<Record, String>, draft: 
     let state = state.map_err(|error| error.to_string());
     let malformed = malformed(&scene, draft, &state, &record);
     let is_record_readable = record.is_ok();
-    let mut stored = Stored {
-        is_state_readable: state.is_ok(),
-        state: state.unwrap_or_default(),
-        record: record.unwrap_or_default(),
-        has_leftovers: false,
-    };
-    let (mut state, mut record) = (stored.state.clone(), stored.record.clone());
+    let is_state_readable = state.is_ok();
+    let (mut state, mut record) = (state.unwrap_or_default(), record.unwrap_or_default());
+    let mut stored =
+        Stored { state: state.clone(), record: record.clone(), order: None, is_state_readable, has_leftovers: false };
+    stored.order = stored.record.interrupt.take();
     if is_record_readable {
         reapply::note_boot(&scene, &mut record);
     }
@@ -196,8 +196,8 @@ pub(super) fn save(facts: &Facts, stored: &Stored, activity: Activity, draft: &m
     if facts.state != stored.state || stored.has_leftovers {
         draft.annotate(rollout.key(NodeKey::NodeState), Some(&facts.state.to_annotation()));
     }
-    let record = Record { interrupt: facts.phase.order().cloned(), ..facts.record.clone() };
-    if record != stored.record {
+    if facts.record != stored.record || facts.phase.order() != stored.order.as_ref() {
+        let record = Record { interrupt: facts.phase.order().cloned(), ..facts.record.clone() };
         draft.annotate(&rollout.keys.record, record.into_annotation().as_deref());
     }
 }

@@ -88,7 +88,7 @@ pub(crate) fn decide<'a>(scene: Scene<'a>, record: Result<Record, String>, draft
     };
     load::save(&facts, &stored, activity, draft);
     let custody = facts::custody(&facts, &stored);
-    let is_order_stored = stored.record.interrupt.as_ref() == facts.phase.order();
+    let is_order_stored = stored.order.as_ref() == facts.phase.order();
     let early_outcome = interrupting::early_outcome(&facts).filter(|_| is_order_stored);
     let is_abandoned = facts::is_abandoned(&facts);
     let early_outcome = early_outcome.or(is_abandoned.then_some(Outcome::Withdrawn));

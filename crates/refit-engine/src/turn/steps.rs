@@ -126,7 +126,7 @@ pub(super) fn waits(facts: &Facts) -> Vec<Wait> {
 }
 
 /// The names of the ConfigMaps that the node's steps need, and that are not as they should be.
-pub(super) fn missing_files<'f>(facts: &'f Facts) -> impl Iterator<Item = String> + 'f {
+pub(super) fn missing_files<'f>(facts: &'f Facts) -> impl Iterator<Item = &'f String> {
     let needs = facts.needs.iter().filter(|need| !need.stage.is_interrupt() && !has_files(facts, need.package));
     needs.map(|need| facts.rollout.config_map_name(facts.view, need.package))
 }
@@ -135,7 +135,7 @@ pub(super) fn has_files(facts: &Facts, package: &Package) -> bool {
     if package.config.is_empty() {
         return true;
     }
-    let map = facts.view.config_maps.get(&facts.rollout.config_map_name(facts.view, package));
+    let map = facts.view.config_maps.get(facts.rollout.config_map_name(facts.view, package));
     map.is_some_and(|map| map.digests == package.config && rollout_label(&map.meta) == Some(&facts.rollout.name))
 }
 
@@ -156,7 +156,7 @@ pub(super) fn create_pod<'a>(
         interrupt,
         settings: facts.settings.clone(),
         attempt: attempt.id.clone(),
-        config_map: with_files.map(|package| facts.rollout.config_map_name(facts.view, package)),
+        config_map: with_files.map(|package| facts.rollout.config_map_name(facts.view, package).clone()),
         is_pulled: facts
             .rollout
             .package(&entry.name)

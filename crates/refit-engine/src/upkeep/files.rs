@@ -18,7 +18,7 @@ pub(crate) fn writes(fleet: &Fleet) -> Vec<Write> {
         for package in rollout.packages.iter().filter(|package| !package.config.is_empty()) {
             let name = rollout.config_map_name(view, package);
             let is_owned = |map: &ConfigMap| map.meta.owner_references.iter().any(|o| o.kind == rollout.flavor.kind());
-            if !view.config_maps.get(&name).is_some_and(|map| map.digests == package.config && is_owned(map)) {
+            if !view.config_maps.get(name).is_some_and(|map| map.digests == package.config && is_owned(map)) {
                 writes.push(manifest::package_files(rollout, package, view, settings));
             }
             wanted.insert(name);

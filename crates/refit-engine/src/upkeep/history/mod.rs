@@ -9,7 +9,7 @@ use crate::admission::Pool;
 use crate::clock::Clock;
 use crate::fleet::Fleet;
 use crate::rollback::trigger;
-use crate::stored::{Account, HISTORY_KEY, HISTORY_KEYS, History, history_name};
+use crate::stored::{Account, HISTORY_KEY, HISTORY_KEYS, History};
 use crate::{Rollout, Write, manifest};
 
 pub(super) fn writes(fleet: &Fleet, pool: &Pool, account: &Account, clock: &Clock) -> Vec<Write> {
@@ -30,11 +30,11 @@ pub(super) fn writes(fleet: &Fleet, pool: &Pool, account: &Account, clock: &Cloc
         plan.begin_on_failure(&mut history, rollout.generation, why, clock.now);
     }
 
-    let name = history_name(&rollout.name);
-    let old = view.config_maps.get(&name);
+    let name = &rollout.history_name;
+    let old = view.config_maps.get(name);
     let is_in_place = old.is_some_and(|map| map.data.contains_key(HISTORY_KEY) && sets::is_owned(map, rollout));
     if history != *stored || !is_in_place {
-        writes.push(manifest::history(rollout, &name, data(&history, view.data_of(&name)), view, &fleet.settings));
+        writes.push(manifest::history(rollout, name, data(&history, view.data_of(name)), view, &fleet.settings));
     }
     writes
 }

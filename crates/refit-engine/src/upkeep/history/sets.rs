@@ -20,12 +20,15 @@ pub(super) fn is_owned(map: &ConfigMap, rollout: &Rollout) -> bool {
 /// A set is listed once its parts are seen to be stored, and its parts go once it is seen not to be listed.
 pub(super) fn keep(history: &mut History, fleet: &Fleet, rollout: &Rollout) -> Vec<Write> {
     let maps = |name: &str| fleet.view.data_of(name);
-    let mut wanted = history.part_names(&rollout.name);
+    let mut wanted = Vec::new();
     let mut writes = Vec::new();
     let mut sets = Vec::new();
     for mut set in with_the_current_first(history, rollout) {
         let is_in_place = |name: &String| fleet.view.config_maps.get(name).is_some_and(|map| is_owned(map, rollout));
-        if set.parts > 0 && set.part_names(&rollout.name).all(|name| is_in_place(&name)) {
+        let listed: Vec<_> = set.part_names(&rollout.name).collect();
+        let is_whole = set.parts > 0 && listed.iter().all(is_in_place);
+        wanted.extend(listed);
+        if is_whole {
             sets.push(set);
             continue;
         }

@@ -57,7 +57,11 @@ pub fn release(world: &mut World, node: &str) -> bool {
     let records = world.server.nodes.get(node).into_iter().flat_map(|node| &node.annotations);
     let records = records.filter(|(key, _)| key.starts_with(keys::RECORD));
     let released: Vec<_> = records.filter_map(|(key, text)| Some((key.clone(), record_given_back(text)?))).collect();
-    !released.is_empty() && world.server.change_node(node, |node| node.annotations.extend(released)).is_some()
+    let was_waiting = !released.is_empty();
+    if was_waiting {
+        world.server.change_node(node, |node| node.annotations.extend(released));
+    }
+    was_waiting
 }
 
 pub fn reset(world: &mut World, rollout: &str) {

@@ -188,8 +188,9 @@ impl World {
 
     /// Creates or patches the spec of a rollout.
     pub fn apply(&mut self, rollout: &str, spec: Value) {
-        if self.server.patch(self.resource(rollout), rollout, &json!({"spec": spec})).is_none() {
-            self.create(Flavor::Skyhook, rollout, spec);
+        match self.exists(rollout) {
+            true => self.server.patch(self.resource(rollout), rollout, &json!({"spec": spec})),
+            false => self.create(Flavor::Skyhook, rollout, spec),
         }
     }
 
@@ -282,12 +283,19 @@ impl World {
         std::mem::take(&mut self.in_flight)
     }
 
+    /// The operator sends what is due now.
+    pub fn decide(&mut self) {
+        self.in_flight.extend(self.engine.decide(self.now));
+        let unsettled = self.engine.take_unsettled();
+        assert!(unsettled.is_empty(), "decisions do not settle: those of {unsettled:?}");
+    }
+
     /// Lets the operator and the server work until nothing is left to do.
     pub fn operate(&mut self) {
         for _ in 0..1000 {
             let waiting: Vec<_> = self.server.watches.keys().copied().collect();
             waiting.into_iter().for_each(|resource| operator::deliver(self, resource, usize::MAX));
-            self.in_flight.extend(self.engine.decide(self.now));
+            self.decide();
             if self.in_flight.is_empty() {
                 return;
             }

@@ -83,7 +83,8 @@ fn patch_node(world: &mut World, patch: &NodePatch) -> Reply {
     }
     safety::observe(world, safety::Event::Patching(patch));
     world.notices.extend(patch.notices.iter().cloned());
-    Reply::Done(world.server.change_node(&patch.name, |node| patch.apply(node)))
+    world.server.change_node(&patch.name, |node| patch.apply(node));
+    world.server.reply(Resource::Node)
 }
 
 fn create_pod(world: &mut World, order: &PodOrder) -> Reply {

@@ -45,19 +45,23 @@ impl Server {
         self.watches.entry(resource).or_default().push_back(event);
     }
 
-    pub fn put_node(&mut self, mut node: Node) -> Object {
+    /// The reply to the write that has just been stored.
+    pub fn reply(&self, resource: Resource) -> Reply {
+        let stored = |event: &Event| if let Event::Stored(object) = event { Some(object.clone()) } else { None };
+        Reply::Done(self.watches[&resource].iter().rev().find_map(stored))
+    }
+
+    pub fn put_node(&mut self, mut node: Node) {
         self.version += 1;
         node.version = self.version;
         self.nodes.insert(node.name.clone(), node.clone());
-        let object = Object::from_node(node);
-        self.publish(Resource::Node, Event::Stored(object.clone()));
-        object
+        self.publish(Resource::Node, Event::Stored(Object::from_node(node)));
     }
 
-    pub fn change_node(&mut self, name: &str, change: impl FnOnce(&mut Node)) -> Option<Object> {
-        let mut node = self.nodes.remove(name)?;
+    pub fn change_node(&mut self, name: &str, change: impl FnOnce(&mut Node)) {
+        let Some(mut node) = self.nodes.remove(name) else { return };
         change(&mut node);
-        Some(self.put_node(node))
+        self.put_node(node);
     }
 
     pub fn get(&self, resource: Resource, key: &str) -> Option<&Value> {
@@ -73,7 +77,7 @@ impl Server {
     }
 
     /// Creates or replaces an object.
-    pub fn put(&mut self, resource: Resource, key: &str, mut value: Value) -> Object {
+    pub fn put(&mut self, resource: Resource, key: &str, mut value: Value) {
         let (uid, generation) = match self.get(resource, key) {
             Some(old) => {
                 let generation = old["metadata"]["generation"].as_i64().unwrap();
@@ -85,34 +89,33 @@ impl Server {
         let metadata = &mut value["metadata"];
         (metadata["namespace"], metadata["name"]) = (namespace.into(), name.into());
         (metadata["uid"], metadata["generation"]) = (uid, generation.into());
-        self.store(resource, key, value)
+        self.store(resource, key, value);
     }
 
     /// Changes an object in place, in anything but its spec.
-    pub fn change(&mut self, resource: Resource, key: &str, change: impl FnOnce(&mut Value)) -> Option<Object> {
-        let mut value = self.objects.get_mut(&resource)?.remove(key)?;
+    pub fn change(&mut self, resource: Resource, key: &str, change: impl FnOnce(&mut Value)) {
+        let Some(mut value) = self.objects.get_mut(&resource).and_then(|objects| objects.remove(key)) else { return };
         change(&mut value);
-        Some(self.store(resource, key, value))
+        self.store(resource, key, value);
     }
 
-    pub fn patch(&mut self, resource: Resource, key: &str, patch: &Value) -> Option<Object> {
-        let mut value = self.get(resource, key)?.clone();
+    pub fn patch(&mut self, resource: Resource, key: &str, patch: &Value) {
+        let Some(mut value) = self.get(resource, key).cloned() else { return };
         merge(&mut value, patch);
-        Some(self.put(resource, key, value))
+        self.put(resource, key, value);
     }
 
-    fn store(&mut self, resource: Resource, key: &str, mut value: Value) -> Object {
+    fn store(&mut self, resource: Resource, key: &str, mut value: Value) {
         self.version += 1;
         value["metadata"]["resourceVersion"] = self.version.to_string().into();
         let object = resource.deserialize(&value).unwrap();
         let has_finalizers = value["metadata"]["finalizers"].as_array().is_some_and(|list| !list.is_empty());
         let is_finalized = matches!(resource, Resource::Custom(_)) && is_terminating(&value) && !has_finalizers;
         self.objects.entry(resource).or_default().insert(key.into(), value);
-        self.publish(resource, Event::Stored(object.clone()));
+        self.publish(resource, Event::Stored(object));
         if is_finalized {
             self.remove(resource, key);
         }
-        object
     }
 
     pub fn remove(&mut self, resource: Resource, key: &str) {
@@ -138,31 +141,28 @@ impl Server {
     }
 
     pub fn write(&mut self, Write { verb, resource, key, body, .. }: &Write) -> Reply {
-        let Some(stored) = self.get(*resource, key) else {
-            return match verb {
-                Verb::Create => Reply::Done(Some(self.put(*resource, key, body.clone()))),
-                _ => Reply::Stale,
-            };
-        };
         let preconditions = [
             (&body["metadata"]["resourceVersion"], "resourceVersion"),
             (&body["uid"], "uid"),
             (&body["preconditions"]["uid"], "uid"),
         ];
-        if preconditions.iter().any(|(wanted, field)| wanted.is_string() && **wanted != stored["metadata"][field]) {
-            return Reply::Stale;
-        }
+        let meets = |stored: &Value| {
+            preconditions.iter().all(|(wanted, field)| !wanted.is_string() || **wanted == stored["metadata"][field])
+        };
+        let is_current = match verb {
+            Verb::Create => self.get(*resource, key).is_none(),
+            _ => self.get(*resource, key).is_some_and(meets),
+        };
         match verb {
-            Verb::Create => Reply::Stale,
-            Verb::Replace => Reply::Done(Some(self.put(*resource, key, body.clone()))),
-            Verb::MergePatch => Reply::Done(self.patch(*resource, key, body)),
-            Verb::ReplaceStatus => {
-                Reply::Done(self.change(*resource, key, |stored| stored["status"] = body["status"].clone()))
-            }
+            _ if !is_current => return Reply::Stale,
+            Verb::Create | Verb::Replace => self.put(*resource, key, body.clone()),
+            Verb::MergePatch => self.patch(*resource, key, body),
+            Verb::ReplaceStatus => self.change(*resource, key, |stored| stored["status"] = body["status"].clone()),
             Verb::Delete => {
                 self.remove(*resource, key);
-                Reply::Done(None)
+                return Reply::Done(None);
             }
         }
+        self.reply(*resource)
     }
 }

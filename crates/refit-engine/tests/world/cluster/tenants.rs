@@ -40,11 +40,7 @@ pub fn add(world: &mut World, tenant: Tenant) {
     let selector = json!({"matchLabels": {"app": tenant.to_string()}});
     match tenant {
         Tenant::Solo => {
-            _ = world.server.put(
-                Resource::Deployment,
-                "shop/solo",
-                json!({"spec": {"replicas": 1, "selector": selector}}),
-            )
+            world.server.put(Resource::Deployment, "shop/solo", json!({"spec": {"replicas": 1, "selector": selector}}))
         }
         Tenant::Vm => {
             let budget =
@@ -101,9 +97,7 @@ fn keep_one_replica(world: &mut World, tenant: Tenant) -> bool {
             start(world, tenant, &node, "Pending");
         }
         [(_, true, orphan)] => {
-            _ = world
-                .server
-                .change(Resource::Pod, orphan, |pod| pod["metadata"]["ownerReferences"] = controller(tenant))
+            world.server.change(Resource::Pod, orphan, |pod| pod["metadata"]["ownerReferences"] = controller(tenant))
         }
         [_] => return false,
         [.., (.., surplus)] => world.server.remove(Resource::Pod, surplus),

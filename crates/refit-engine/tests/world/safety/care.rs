@@ -171,7 +171,9 @@ fn is_being_deleted(world: &World, rollout: &str) -> bool {
 fn check_handover(care: &Care, world: &World, patch: &NodePatch) {
     let node = &world.server.nodes[&patch.name];
     for (key, record) in patch.annotations.iter().filter(|(key, _)| key.starts_with(keys::RECORD)) {
-        let waits = |record: Option<&String>| record.is_some_and(|text| record_given_back(text).is_some());
+        // Most records have no manual interrupt, and need not be parsed.
+        let is_handed_over = |text: &String| text.contains("manual") && record_given_back(text).is_some();
+        let waits = |record: Option<&String>| record.is_some_and(is_handed_over);
         let was_waiting = waits(node.annotations.get(key));
         if waits(record.as_ref()) && !was_waiting && !care.lost.iter().any(|(name, _)| *name == node.name) {
             let is_drained = node.unschedulable && world.workloads_on(&node.name) == 0;
@@ -200,19 +202,17 @@ fn check_patch(safety: &mut Safety, world: &World, patch: &NodePatch) {
     care.ignored.extend(is_ignored(world, node).then(|| node.clone()));
     for (rollout, state) in changes(patch, "nodeState") {
         let pair = (node.clone(), rollout.to_owned());
+        let state = state.and_then(|text| NodeState::parse(text).ok()).unwrap_or_default();
         care.lost.remove(&pair);
         // An install or an uninstall that is ordered may run, whatever the spec says next.
-        let is_ordered = |stage: Stage| {
-            let entries = state.and_then(|state| NodeState::parse(state).ok()).unwrap_or_default();
-            entries.entries().any(|entry| entry.name == "kernel" && entry.stage == stage)
-        };
+        let is_ordered = |stage: Stage| state.entries().any(|entry| entry.name == "kernel" && entry.stage == stage);
         let reboots = care.reboots.entry(pair.clone()).or_default();
         let is_uninstalled = reboots.purpose == "uninstall";
         if is_ordered(if is_uninstalled { Stage::Apply } else { Stage::Uninstall }) {
             let purpose = if is_uninstalled { "install" } else { "uninstall" };
             *reboots = Reboots { due: reboots.due.max(1), purpose: purpose.into() };
         }
-        if let Some(version) = state.and_then(|state| abandoned_upgrade(world, rollout, state)) {
+        if let Some(version) = abandoned_upgrade(world, rollout, &state) {
             care.reboots.entry(pair).or_default().purpose = version;
         }
     }
@@ -243,9 +243,8 @@ fn has_no_way_back(world: &World, rollout: &str) -> bool {
 }
 
 /// The version of an upgrade that is ordered although the spec has just left it. It may run, and must then be undone.
-fn abandoned_upgrade(world: &World, rollout: &str, state: &str) -> Option<String> {
+fn abandoned_upgrade(world: &World, rollout: &str, state: &NodeState) -> Option<String> {
     let wanted = &world.rollout(rollout)?["spec"]["packages"]["kernel"]["version"];
-    let state = NodeState::parse(state).ok()?;
     let is_only_one_at_work = state.entries().filter(|entry| entry.state == State::InProgress).count() == 1;
     let is_ordered = |entry: &&Entry| entry.stage == Stage::Upgrade && entry.state == State::InProgress;
     let upgrade = state.entries().find(is_ordered)?;

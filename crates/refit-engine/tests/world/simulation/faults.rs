@@ -214,7 +214,7 @@ fn strike_node(history: &mut History, fault: Fault, node: &str) {
             history.one_offs.push(name);
         }
         Fault::NodeIsIgnored => {
-            _ = world.server.change_node(node, |node| _ = node.labels.insert(IGNORE.into(), "true".into()))
+            world.server.change_node(node, |node| _ = node.labels.insert(IGNORE.into(), "true".into()))
         }
         _ => {}
     }

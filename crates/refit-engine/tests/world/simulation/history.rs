@@ -100,8 +100,7 @@ impl History {
         let moved = (0..moves.len()).any(|i| moves[(first + i) % moves.len()](self));
         // The operator gathers what arrives together into one decision.
         if !moved || self.rng.bool() {
-            let tasks = self.world.engine.decide(self.world.now);
-            self.world.in_flight.extend(tasks);
+            self.world.decide();
         }
         moved || !self.world.in_flight.is_empty()
     }
