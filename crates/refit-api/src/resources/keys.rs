@@ -32,6 +32,8 @@ pub const PULLS_FOR: &str = "refit.dev/pulls-for";
 pub const SURGE: &str = "refit.dev/surge";
 /// Annotation on a package's ConfigMap: the keys of its latest change, separated by commas.
 pub const CHANGED: &str = "refit.dev/changed";
+/// Annotation on a package's ConfigMap, which differs after each change of its files. A pod has the one that it was made for.
+pub const EDITION: &str = "refit.dev/edition";
 /// Annotation on a rollout's history of format 1: the revision that completed last.
 pub const REVISION: &str = "refit.dev/revision";
 /// Finalizer on a policy that a rollout names.

@@ -42,7 +42,7 @@ impl<'a> Intake<'a> {
 
     /// Must precede every question about the pool's nodes.
     pub fn turn_to(&mut self, pool: &Pool) {
-        self.usage = Usage::of(self.cx, pool, &self.ledger, &self.held);
+        self.usage = Usage::of(self.cx, pool, &self.ledger, &self.held, self.nodes);
     }
 
     pub fn account(&self, pool: &Pool) -> &Account {

@@ -81,7 +81,9 @@ pub(super) fn review(
         let is_retried = account.retries.remove(&lost.name);
         let node = lost.returned(view.nodes.values().map(|node| &**node));
         let node = node.filter(|node| !account.slots.contains_key(&node.name));
-        let is_crowded = lost.is_doubtful && account.active_slots().next().is_some();
+        // With a slot and without the control plane's turn, it could keep the node that has the turn from its own slot.
+        let is_turn_taken = lost.slot.control_plane && control_plane_turn.is_some();
+        let is_crowded = lost.is_doubtful && (account.active_slots().next().is_some() || is_turn_taken);
         let is_waited_for = control_plane_turn.as_ref() == Some(&lost.name);
         if node.is_some() && is_retried && is_crowded && !is_waited_for {
             account.retries.insert(lost.name.clone());

@@ -43,7 +43,7 @@ pub(crate) use self::unavailability::Unavailability;
 pub(crate) use self::usage::lost_nodes_of;
 use crate::clock::Clock;
 use crate::cluster::{Quorum, View};
-use crate::stored::Account;
+use crate::stored::{Account, Slot};
 use crate::wait::Wait;
 use crate::{Ledger, Rollout, Settings};
 
@@ -116,8 +116,19 @@ pub(crate) fn is_behind(ledger: &Ledger, pools: &[Pool]) -> bool {
     pools.iter().any(|pool| {
         let account = ledger.account_of(&pool.rollout);
         let is_old = |account: &Account| pool.newest_epoch > account.run.epoch || pool.is_past(&account.run);
-        pool.newest_ticket > ledger.tickets || account.is_some_and(is_old)
+        let is_overtaken = |account: &Account| is_old(account) || has_a_spent_ticket(account, pool, pools);
+        pool.newest_ticket > ledger.tickets || account.is_some_and(is_overtaken)
     })
+}
+
+/// Whether a slot that has yet to be taken up has a ticket that another node has had. A ledger that is rebuilt gives
+/// unused tickets out again, so the one before it may come back with them.
+fn has_a_spent_ticket(account: &Account, pool: &Pool, pools: &[Pool]) -> bool {
+    let is_spent = |slot: &Slot| pools.iter().any(|other| other.tickets.contains(&slot.ticket));
+    let is_open = |name: &str, slot: &Slot| {
+        pool.members.get(name).is_some_and(|member| member.identity == slot.node && !member.has_taken(slot))
+    };
+    account.active_slots().any(|(name, slot)| is_open(name, slot) && is_spent(slot))
 }
 
 /// The view is borrowed to forecast drains in, and is left as it was.

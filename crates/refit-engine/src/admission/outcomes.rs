@@ -91,6 +91,8 @@ fn follow_turn(account: &mut Account, pool: &Pool, name: &str, member: &Member, 
         return true;
     }
     slot.checkpoint = None;
+    // The patch that took a later slot may have landed after that slot was dropped.
+    slot.ticket = turn.map_or(slot.ticket, |turn| turn.ticket);
     let success = turn.filter(|turn| turn.outcome == Some(Outcome::Succeeded)).and_then(|turn| turn.ended);
     if let Some(outcome) = member.outcome.filter(|_| slot.is_active()) {
         let took = success.filter(|_| slot.batch.is_some()).map(|ended| ended.duration_since(slot.since));

@@ -53,6 +53,8 @@ pub(crate) struct Pool {
     /// The highest ticket and epoch that any member has shown.
     pub newest_ticket: u64,
     pub newest_epoch: u32,
+    /// The ticket of each member's last turn.
+    pub tickets: BTreeSet<u64>,
     /// The highest epoch in which a member has had a turn at the work that the rollout has now.
     pub epoch_of_work: Option<u32>,
     /// What the last admission found.
@@ -82,6 +84,7 @@ impl Pool {
             failing: BTreeMap::new(),
             newest_ticket: 0,
             newest_epoch: 0,
+            tickets: BTreeSet::new(),
             epoch_of_work: None,
             report: QueueReport::default(),
             is_status_due: true,
@@ -166,10 +169,12 @@ impl Pool {
         }
         if let Some(old) = self.members.remove(node) {
             self.count(node, &old, false);
+            old.turn.iter().for_each(|turn| _ = self.tickets.remove(&turn.ticket));
         }
         if let Some(new) = member {
             self.count(node, &new, true);
             if let Some(turn) = &new.turn {
+                self.tickets.insert(turn.ticket);
                 self.newest_ticket = self.newest_ticket.max(turn.ticket);
                 self.newest_epoch = self.newest_epoch.max(turn.epoch);
                 self.epoch_of_work = self.epoch_of_work.max((turn.work == self.rollout.work).then_some(turn.epoch));

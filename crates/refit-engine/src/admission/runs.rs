@@ -127,9 +127,14 @@ pub(super) fn follow_completion(account: &mut Account, pool: &Pool, now: Timesta
     } else if reruns > run.reruns {
         run.change_id(&now.to_string());
         run.void_permission(rollout.resets_batches);
-    } else if run.is_complete && pool.queued().any(|rank| rank.is_repair) {
+    } else if run.is_complete && has_only_repairs_queued(pool) {
         // Nodes that are found later join it, as they would join any run.
         run.begin(Cause::Repair, &now.to_string());
     }
     run.reruns = reruns;
+}
+
+/// A node that was skipped, or has joined, is still behind this run's gates. A new run would let it start in a first batch.
+fn has_only_repairs_queued(pool: &Pool) -> bool {
+    pool.queued().next().is_some() && pool.queued().all(|rank| rank.is_repair)
 }

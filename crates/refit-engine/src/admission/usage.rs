@@ -2,9 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use refit_placement::Node;
+
+use super::probation::Nodes;
 use super::{Context, Held, Hold, Pool};
 use crate::Ledger;
-use crate::stored::{LostNode, Slot};
+use crate::stored::{LostNode, Record, Slot};
+
+/// A domain that was recorded under another key, or under one that is not known, is taken for one of its own.
+const UNKNOWN_DOMAIN: &str = "(unknown)";
 
 /// How far out of service a node is. Each level includes those before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,7 +89,7 @@ pub(crate) fn lost_nodes_of<'a>(ledger: &'a Ledger, rollout: &str) -> Vec<(&'a S
 }
 
 impl Usage {
-    pub(super) fn of(cx: &Context, pool: &Pool, ledger: &Ledger, held: &Held) -> Self {
+    pub(super) fn of(cx: &Context, pool: &Pool, ledger: &Ledger, held: &Held, nodes: &Nodes) -> Self {
         let (name, mut usage) = (&pool.rollout.name, Self::default());
         usage.compartments.resize(pool.tallies.len(), Count::default());
         let down = cx.unavailability.down.keys().filter(|node| !held.contains_key(*node));
@@ -95,6 +101,9 @@ impl Usage {
                     Some(Place { compartment: Some(member.group.compartment), domain: &member.group.domain })
                 }
                 None if level == Level::Down => None,
+                None if cx.pools.iter().all(|owner| owner.rollout.name != held[node]) => {
+                    nodes.get(node).and_then(|stored| place_by_record(pool, stored, &held[node]))
+                }
                 None => cx.pools.iter().find_map(|owner| place_by_holder(pool, owner, ledger, node)),
             };
             usage.shift(place, Level::InService, level);
@@ -129,6 +138,12 @@ fn place_by_holder<'a>(pool: &Pool, owner: &'a Pool, ledger: &'a Ledger, node: &
     place_as_peer(pool, owner, &turn.peers, &turn.domain)
 }
 
+/// The same for a node whose holder was removed by force, and has neither a pool nor an account.
+fn place_by_record(pool: &Pool, node: &Node, holder: &str) -> Option<Place<'static>> {
+    let turn = Record::of(node, holder).ok()?.turn?;
+    turn.peers.contains(&pool.rollout.name).then_some(Place { compartment: None, domain: UNKNOWN_DOMAIN })
+}
+
 fn place_by_slot<'a>(pool: &Pool, owner: &Pool, slot: &'a Slot) -> Option<Place<'a>> {
     if owner.rollout.name != pool.rollout.name {
         return place_as_peer(pool, owner, &slot.peers, &slot.domain);
@@ -137,7 +152,6 @@ fn place_by_slot<'a>(pool: &Pool, owner: &Pool, slot: &'a Slot) -> Option<Place<
 }
 
 fn place_as_peer<'a>(pool: &Pool, owner: &Pool, peers: &[String], domain: &'a str) -> Option<Place<'a>> {
-    // Under another key its domain is not known, so it is taken for one of its own.
-    let domain = if owner.rollout.failure_domain() == pool.rollout.failure_domain() { domain } else { "(unknown)" };
+    let domain = if owner.rollout.failure_domain() == pool.rollout.failure_domain() { domain } else { UNKNOWN_DOMAIN };
     peers.contains(&pool.rollout.name).then_some(Place { compartment: None, domain })
 }

@@ -149,6 +149,18 @@ pub(crate) struct ConfigMap {
     pub data: Labels,
 }
 
+/// These are for the ConfigMap of a package's files.
+impl ConfigMap {
+    pub fn edition(&self) -> Option<&String> {
+        self.meta.annotations.get(keys::EDITION)
+    }
+
+    /// The keys of its latest change, if it has had one.
+    pub fn changed_keys(&self) -> Option<Vec<String>> {
+        self.meta.annotations.get(keys::CHANGED).map(|keys| keys.split(',').map(String::from).collect())
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Attachment {
     pub node: String,

@@ -21,6 +21,8 @@ pub(crate) struct PackagePod {
     pub attempt: Option<String>,
     /// What was stored on the node when it was ordered, as JSON.
     pub checkpoint: Option<String>,
+    /// Of its package's ConfigMap, when the pod was ordered.
+    pub edition: Option<String>,
     /// The number that upstream has given the node.
     pub node_order: Option<u32>,
     pub stages: Vec<Stage>,
@@ -121,6 +123,7 @@ impl PackagePod {
             rollout,
             attempt: meta.labels.get(keys::RUN).cloned(),
             checkpoint: meta.annotations.get(keys::CHECKPOINT).cloned(),
+            edition: meta.annotations.get(keys::EDITION).cloned(),
             node_order: pod.node_order(),
             passed: stages.iter().copied().filter(has_passed).collect(),
             stages,

@@ -51,7 +51,7 @@ pub(crate) fn state_with_records(state: &NodeState, records: &BTreeMap<String, P
         let Some(entry) = state.0.get(&key) else { continue };
         let has_other_versions = state.entries().any(|other| other.name == *name && other.version != entry.version);
         let owes_something = record.owes_post_interrupt || !record.changed.is_empty() || entry.state != State::Complete;
-        if !record.config.is_empty() || owes_something || has_other_versions {
+        if !record.config.is_empty() || owes_something || record.is_undone || has_other_versions {
             entries[&key][FIELD] = json!(record);
             has_any = true;
         }

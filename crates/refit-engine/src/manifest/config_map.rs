@@ -47,6 +47,7 @@ pub(crate) fn package_files(rollout: &Rollout, package: &Package, view: &View, s
     if let Some(stored) = view.config_maps.get(name).filter(|stored| stored.digests != package.config) {
         annotations
             .insert(keys::CHANGED.into(), Vec::from_iter(changed_keys(&stored.digests, &package.config)).join(","));
+        annotations.insert(keys::EDITION.into(), stored.meta.resource_version.clone());
     }
     let metadata = ObjectMeta {
         labels: Some([(key("name"), rollout.name.clone())].into()),

@@ -34,6 +34,8 @@ pub struct PodOrder {
     pub(crate) entry: Entry,
     pub(crate) attempt: String,
     pub(crate) config_map: Option<String>,
+    /// Of that ConfigMap.
+    pub(crate) edition: Option<String>,
     /// `prePull` has just fetched the package's image, so the registry need not be asked again.
     pub(crate) is_pulled: bool,
     pub(crate) is_repair: bool,
@@ -164,6 +166,7 @@ impl PodOrder {
             (rollout.flavor.key("package"), purpose.to_string()),
             (keys::STAGES.into(), stages.join(",")),
         ]);
+        annotations.extend(self.edition.clone().map(|edition| (keys::EDITION.into(), edition)));
         if !self.riders.is_empty() {
             let names: Vec<_> = self.host_packages().map(|package| package.name.as_str()).collect();
             annotations.insert(keys::PACKAGES.into(), names.join(","));

@@ -51,7 +51,8 @@ pub(super) fn next_stage(
     if state.entries().any(is_lower) {
         return Some((Stage::Upgrade, own()));
     }
-    let Some((position, record)) = position.zip(record.filter(|record| record.version == package.spec.version)) else {
+    let record = record.filter(|record| record.version == package.spec.version && !record.is_undone);
+    let Some((position, record)) = position.zip(record) else {
         return Some((Stage::Apply, own()));
     };
     let is_or_was_host = package.is_host() || record.config.contains_key(HOST_FILE);

@@ -83,6 +83,7 @@ pub(super) fn run_pod(fleet: &mut Fleet, order: &PodOrder, now: Timestamp) {
         uid: pod.uid.clone(),
         rollout: order.rollout.name.clone(),
         attempt: Some(order.attempt.clone()),
+        edition: order.edition.clone(),
         stages: order.stages.clone(),
         passed: order.stages.clone(),
         phase: Phase::Succeeded,

@@ -29,8 +29,9 @@ pub(crate) struct Package {
     pub own_config_map: String,
 }
 
+/// Not written with `can_uninstall`: optimised by a profile, Rust 1.95 made that true for a package with no `uninstall`.
 fn is_to_be_uninstalled(spec: &refit_api::Package, deleting: bool) -> bool {
-    spec.can_uninstall() && (deleting || spec.is_marked_for_uninstall())
+    spec.uninstall.as_ref().is_some_and(|uninstall| uninstall.enabled && (deleting || uninstall.apply))
 }
 
 /// A digest of the part of the packages whose change gives finished nodes new steps.

@@ -124,11 +124,16 @@ impl Ledger {
         }
     }
 
-    /// Also begins a new run, with its own numbers and approvals.
+    /// Like [`Self::reset_at`]. Of a ledger that is put back from a backup, it can make the same run a second time.
     pub fn reset(&mut self, rollout: &str) {
+        self.reset_at(rollout, Timestamp::UNIX_EPOCH);
+    }
+
+    /// Clears the batch state, and begins a new run with its own numbers and approvals.
+    pub fn reset_at(&mut self, rollout: &str, now: Timestamp) {
         self.reset_batches(rollout);
         if let Some(account) = self.accounts.get_mut(rollout) {
-            account.begin_run(Cause::Reset, &self.tickets.to_string());
+            account.begin_run(Cause::Reset, &format!("{} {now}", self.tickets));
         }
     }
 

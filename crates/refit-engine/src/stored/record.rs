@@ -172,6 +172,8 @@ stored_structs! {
         pub owes_post_interrupt: bool,
         /// The node has only ever matched it: no step has run.
         pub is_spared: bool,
+        /// A reboot has undone it while it was to be uninstalled. If it is wanted again, it is applied again.
+        pub is_undone: bool,
         /// Fixed when the uninstall ends, so that a later edit cannot strand it.
         pub uninstall_interrupt: Option<Interrupt>,
         #[serde(rename = "run")]

@@ -1,11 +1,14 @@
 //! Takes in what has become of the attempts at steps: results, failures, and edits that overtake them.
 
+use std::collections::BTreeSet;
+
 use refit_api::{Entry, Reason, Stage, State};
 
 use super::effect::recheck;
 use super::{Effect, Facts, blocker, failures, steps, timing};
 use crate::Span;
 use crate::cluster::PackagePod;
+use crate::digests::changed_keys;
 use crate::manifest::fingerprint;
 use crate::rollout::Package;
 use crate::stored::Attempt;
@@ -30,8 +33,9 @@ pub(super) fn review<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
 fn review_one<'a>(facts: &Facts<'a>, package: &'a Package, attempt: &Attempt) -> Vec<Effect<'a>> {
     let pod = facts.pod_of(attempt);
     let mut effects = Vec::new();
-    if has_other_files(facts, package) && attempt.stages.contains(&Stage::Config) {
-        effects.push(Effect::DoubtFiles(package));
+    let doubted = doubted_files(facts, package, attempt);
+    if !doubted.is_empty() {
+        effects.push(Effect::DoubtFiles(package, doubted));
     }
     if let Some(pod) = pod.filter(|pod| has_results(facts, attempt, pod)) {
         effects.extend(take_results(facts, package, attempt, pod));
@@ -52,6 +56,21 @@ fn review_one<'a>(facts: &Facts<'a>, package: &'a Package, attempt: &Attempt) ->
         }
     }
     effects
+}
+
+/// The files that the pod may have read in another version than the one that it was meant to.
+///
+/// The spec may have been edited back before the node could store a doubt, so the ConfigMap is asked too.
+fn doubted_files(facts: &Facts, package: &Package, attempt: &Attempt) -> BTreeSet<String> {
+    let record = facts.record.packages.get(&package.name).filter(|_| attempt.stages.contains(&Stage::Config));
+    let mut keys = record.map(|record| changed_keys(&record.config, &package.config)).unwrap_or_default();
+    let pod = record.and(facts.pod_of(attempt)).filter(|_| !package.is_host());
+    if let Some((pod, map)) = pod.zip(steps::config_map(facts, package))
+        && map.edition() != pod.edition.as_ref()
+    {
+        keys.extend(map.changed_keys().unwrap_or_default());
+    }
+    keys
 }
 
 fn has_other_files(facts: &Facts, package: &Package) -> bool {

@@ -33,13 +33,17 @@ pub(super) fn forget_what_was_undone(scene: &Scene, state: &mut NodeState, recor
     // A package that a rollback has left on the host may be served again.
     let mut withheld = rollout.held_rollback().map(|mark| mark.not_undone.clone()).unwrap_or_default();
     withheld.retain(|name| record.packages.get(name).is_some_and(|package| !package.interrupted));
-    let is_undone = |name: &str| match (undone, rollout.package(name)) {
-        // What a reboot leaves of it has yet to be uninstalled.
-        (_, Some(package)) if package.uninstall => false,
+    let is_affected = |name: &str| match (undone, rollout.package(name)) {
         (Reapply::All, _) => true,
         (Reapply::ThoseThatDoNotReboot, Some(package)) => !package.reboots(),
         (Reapply::ThoseThatDoNotReboot, None) => withheld.iter().any(|other| other == name),
     };
+    // What a reboot leaves of these has yet to be uninstalled, so they are not forgotten.
+    let is_going = |name: &str| rollout.package(name).is_some_and(|package| package.uninstall);
+    for (name, package) in &mut record.packages {
+        package.is_undone |= is_affected(name) && is_going(name);
+    }
+    let is_undone = |name: &str| is_affected(name) && !is_going(name);
     if !state.entries().any(|entry| is_undone(&entry.name)) {
         return;
     }

@@ -5,7 +5,7 @@ use refit_api::{Interrupt, OneOff, Reason, Stage, digest};
 use super::drain::Drain;
 use super::effect::{recheck, with_permit};
 use super::{Effect, Facts, Phase, Scene, attempts, drain, failures, timing};
-use crate::cluster::{PackagePod, rollout_label};
+use crate::cluster::{ConfigMap, PackagePod, rollout_label};
 use crate::manifest::fingerprint;
 use crate::need::Need;
 use crate::rollout::Package;
@@ -135,8 +135,12 @@ pub(super) fn has_files(facts: &Facts, package: &Package) -> bool {
     if package.config.is_empty() {
         return true;
     }
-    let map = facts.view.config_maps.get(facts.rollout.config_map_name(facts.view, package));
+    let map = config_map(facts, package);
     map.is_some_and(|map| map.digests == package.config && rollout_label(&map.meta) == Some(&facts.rollout.name))
+}
+
+pub(super) fn config_map<'a>(facts: &Facts<'a>, package: &Package) -> Option<&'a ConfigMap> {
+    facts.view.config_maps.get(facts.rollout.config_map_name(facts.view, package))
 }
 
 /// The pod of an attempt at the entry with this state key. `interrupt` comes with its serial.
@@ -157,6 +161,7 @@ pub(super) fn create_pod<'a>(
         settings: facts.settings.clone(),
         attempt: attempt.id.clone(),
         config_map: with_files.map(|package| facts.rollout.config_map_name(facts.view, package).clone()),
+        edition: with_files.and_then(|package| config_map(facts, package)?.edition().cloned()),
         is_pulled: facts
             .rollout
             .package(&entry.name)

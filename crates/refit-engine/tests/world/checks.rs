@@ -153,6 +153,26 @@ fn a_repair_waits_for_the_schedule_and_the_gates_and_holds_up_no_later_rollout()
 }
 
 #[test]
+fn a_repair_takes_no_skipped_node_past_the_approval() {
+    let mut world = World::new(2);
+    world.set_condition("n01", "Ready", false);
+    world.apply(
+        "r",
+        json!({
+            "interruptionBudget": {"count": 2}, "updateConfig": {"skipUnavailable": true},
+            "gates": {"approveAfterBatches": [1]}, "drift": {"checkEvery": "1h", "repair": true},
+            "packages": {"kernel": kernel()},
+        }),
+    );
+    world.settle();
+    assert_eq!(world.summary("r"), "complete 1/2 NodeNotReady");
+    world.set_condition("n01", "Ready", true);
+    world.drift("n00", "r", "kernel");
+    world.run(2 * HOUR);
+    assert_eq!((world.summary("r").as_str(), world.machines["n01"].boots), ("waiting 0/2 ApprovalRequired", 0));
+}
+
+#[test]
 fn a_repair_that_another_reboot_has_made_needless_is_dropped() {
     let freeze = json!({"freezes": [{"from": "2027-03-01T00:00:00Z", "until": "2027-03-01T13:05:00Z"}]});
     let mut world = repairing(1, json!({"schedule": freeze}));

@@ -225,6 +225,18 @@ fn a_surge_leaves_the_deployment_alone_and_is_undone_if_the_drain_is() {
 }
 
 #[test]
+fn a_replacement_that_lands_on_the_same_node_replaces_nothing() {
+    let mut world = World::new(1);
+    tenants::add(&mut world, Tenant::Solo);
+    let (_, only) = tenants::pods(&world, Tenant::Solo).next().unwrap();
+    let replacement = only.clone();
+    drain_with(&mut world, json!({"surge": true}));
+    world.server.put(Resource::Pod, "shop/solo-2", replacement);
+    world.settle();
+    assert_eq!((world.summary("r").as_str(), world.evictions.len()), ("in_progress 0/1 Surge", 0));
+}
+
+#[test]
 fn a_replica_that_an_earlier_release_has_added_is_taken_back() {
     let mut world = World::new(1);
     let surged = json!({"metadata": {"annotations": {keys::SURGE: "shop/solo-1 uid"}}, "spec": {"replicas": 2}});

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::machines::boot;
 use crate::cluster::{Fate, Oracle, World, package, rebooting};
+use crate::safety::has_package;
 
 fn service(services: &[&str]) -> Value {
     json!({"type": "service", "services": services})
@@ -143,6 +144,25 @@ fn a_config_change_runs_the_interrupts_of_its_keys() {
     world.add_node(1);
     world.settle();
     assert_eq!(world.take_done(1), ["pkg apply+config", "noop", "pkg post-interrupt"]);
+}
+
+#[test]
+fn files_that_change_under_a_pod_and_change_back_are_given_again() {
+    let files = |text: &str| json!({"packages": {"pkg": package(json!({"configMap": {"a": text}}))}});
+    let mut world = World::new(1);
+    world.is_kubelet_idle = true;
+    world.apply("r", files("first"));
+    world.run(5);
+    // The node cannot store that its pod is overtaken.
+    (world.refused_name, world.is_kubelet_idle) = (Some("n00".into()), false);
+    for text in ["second", "first"] {
+        world.apply("r", files(text));
+        world.run(5);
+    }
+    world.refused_name = None;
+    world.settle();
+    assert_eq!(world.summary("r"), "complete 1/1");
+    assert!(has_package(&world, "n00", "r", "pkg", &files("first")["packages"]["pkg"]));
 }
 
 #[test]
@@ -432,6 +452,19 @@ fn a_reboot_does_not_stand_in_for_an_uninstall() {
     boot(&mut world, "n00");
     world.settle();
     assert_eq!(world.take_done(0), ["pkg uninstall"]);
+}
+
+#[test]
+fn a_package_that_a_reboot_undid_is_applied_again_when_its_uninstall_is_called_off() {
+    let mut world = World::with(1, Settings { reapply_on_reboot: true, ..Settings::default() });
+    world.apply("r", json!({"packages": {"pkg": package(json!({"uninstall": {"enabled": true}}))}}));
+    world.settle();
+    world.annotate("r", "skyhook.nvidia.com/pause", Some("true"));
+    world.apply("r", json!({"packages": {"pkg": {"uninstall": {"apply": true}}}}));
+    boot(&mut world, "n00");
+    world.settle();
+    world.annotate("r", "skyhook.nvidia.com/pause", None);
+    assert_eq!(after(&mut world, json!({"pkg": {"uninstall": {"apply": false}}})), ["pkg apply+config"]);
 }
 
 #[test]

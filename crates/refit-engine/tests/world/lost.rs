@@ -4,9 +4,10 @@ use refit_engine::{Resource, RetryScope};
 use serde_json::{Value, json};
 
 use crate::cluster::commands::{change_ledger, retry};
-use crate::cluster::machines::{boot, delete_node, register};
+use crate::cluster::machines::{self, boot, delete_node, register};
 use crate::cluster::server::merge;
 use crate::cluster::{Fate, LEDGER, World, rebooting};
+use crate::safety::look_at_nodes;
 
 /// Two nodes and a budget of one. The first has gone down in its reboot, and its Node has been deleted.
 fn deleted_in_its_reboot() -> World {
@@ -183,4 +184,87 @@ fn someone_elses_cordon_comes_back_with_the_machine_and_stays() {
     world.settle();
     assert_eq!(world.summary("r"), "complete 1/1");
     assert_eq!(world.cordoned(), ["n00"]);
+}
+
+#[test]
+fn a_ledger_from_before_its_loss_starts_no_node_with_a_ticket_that_another_has_had() {
+    let mut world = World::new(2);
+    world.safety.budget = Some(1);
+    world.fate = Box::new(|_, work| if work == "boot" { Fate::Hang } else { Fate::Succeed });
+    world.refused_name = Some("n00".into());
+    world.apply("r", json!({"interruptionBudget": {"count": 1}, "packages": rebooting()}));
+    world.run(5);
+    assert_eq!(world.admitted(), ["n00"]);
+    let backup = world.server.get(Resource::ConfigMap, LEDGER).unwrap().clone();
+    world.set_condition("n00", "Ready", false);
+    world.server.remove(Resource::ConfigMap, LEDGER);
+    world.run(10);
+    assert_eq!(world.cordoned(), ["n01"]);
+    world.server.put(Resource::ConfigMap, LEDGER, backup);
+    world.set_condition("n00", "Ready", true);
+    world.refused_name = None;
+    world.settle();
+    assert_eq!(world.cordoned(), ["n01"]);
+}
+
+#[test]
+fn a_turn_goes_on_under_a_slot_with_an_earlier_ticket() {
+    let mut world = World::new(1);
+    world.is_kubelet_idle = true;
+    world.apply("r", json!({"packages": rebooting()}));
+    world.run(10);
+    world.server.change(Resource::ConfigMap, LEDGER, |map| {
+        let text = map["data"]["ledger.json"].as_str().unwrap();
+        assert!(text.contains(r#""ticket":1"#));
+        map["data"]["ledger.json"] = text.replace(r#""ticket":1"#, r#""ticket":0"#).into();
+    });
+    world.is_kubelet_idle = false;
+    world.settle();
+    assert_eq!(world.summary("r"), "complete 1/1");
+}
+
+#[test]
+fn a_node_that_has_lost_its_label_and_its_rollout_counts_for_the_others() {
+    let mut world = World::new(2);
+    world.fate = Box::new(|_, work| if work == "boot" { Fate::Hang } else { Fate::Succeed });
+    let spec = json!({
+        "nodeSelectors": {"matchLabels": {"pool": "gpu"}}, "interruptionBudget": {"count": 1}, "packages": rebooting(),
+    });
+    ["a", "b"].iter().for_each(|rollout| world.apply(rollout, spec.clone()));
+    world.settle();
+    world.label(0, "pool", "none");
+    world.server.remove(world.resource("a"), "a");
+    world.settle();
+    assert_eq!(world.cordoned(), ["n00"]);
+}
+
+#[test]
+fn a_control_plane_node_that_a_backup_calls_lost_gets_no_slot_while_another_has_the_turn() {
+    let mut world = World::new(0);
+    for node in ["n00", "n01"] {
+        let labels = [("name".into(), node.into()), ("node-role.kubernetes.io/etcd".into(), String::new())];
+        machines::add(&mut world, node, labels.into());
+    }
+    let of = |node: &str| json!({"nodeSelectors": {"matchLabels": {"name": node}}, "packages": rebooting()});
+    world.fate = Box::new(|_, work| if work == "boot" { Fate::Hang } else { Fate::Succeed });
+    world.apply("a", of("n00"));
+    world.settle();
+    delete_node(&mut world, "n00");
+    look_at_nodes(&mut world);
+    world.run(86_400);
+    let backup = world.server.get(Resource::ConfigMap, LEDGER).unwrap().clone();
+    retry(&mut world, "a");
+    world.apply("b", of("n01"));
+    world.settle();
+    boot(&mut world, "n00");
+    register(&mut world, "n00");
+    world.settle();
+    world.server.put(Resource::ConfigMap, LEDGER, backup);
+    world.settle();
+    retry(&mut world, "a");
+    world.settle();
+    assert_eq!(world.summary("a"), "erroring 0/1 NodeLost");
+    world.fate = Box::new(|_, _| Fate::Succeed);
+    world.settle();
+    assert_eq!([world.summary("a"), world.summary("b")], ["complete 1/1"; 2]);
 }

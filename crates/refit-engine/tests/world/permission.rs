@@ -5,7 +5,7 @@ use refit_engine::Resource;
 use refit_placement::{Effect, Taint};
 use serde_json::{Value, json};
 
-use crate::cluster::commands::{approve, forget_state, forget_state_of, roll_back};
+use crate::cluster::commands::{approve, forget_state, forget_state_of, reset, roll_back};
 use crate::cluster::machines::delete_node;
 use crate::cluster::server::merge;
 use crate::cluster::{Fate, LEDGER, World, operator, package, rebooting};
@@ -177,4 +177,19 @@ fn a_slot_that_an_invalid_rollout_cannot_take_up_is_given_back() {
     assert_eq!(world.status("r").node_priority.len(), 1);
     world.run(90);
     assert_eq!(world.status("r").node_priority.len(), 0);
+}
+
+#[test]
+fn each_reset_of_a_ledger_from_a_backup_begins_another_run() {
+    let mut world = gated(3, json!({"approveAfterBatches": [1]}));
+    let backup = world.server.get(Resource::ConfigMap, LEDGER).unwrap().clone();
+    // No node shows that there has been a run since the backup.
+    world.refused_name = Some("n0".into());
+    let [first, second] = [(); 2].map(|()| {
+        world.server.put(Resource::ConfigMap, LEDGER, backup.clone());
+        reset(&mut world, "r");
+        world.run(10);
+        world.status("r").run.unwrap().id
+    });
+    assert_ne!(first, second);
 }

@@ -294,3 +294,17 @@ fn a_drain_that_times_out_does_not_condemn_the_packages() {
     world.run(3600);
     assert_eq!((world.summary("r"), versions(&world)[0]), ("erroring 1/4 DrainTimeout".into(), "2.0.0"));
 }
+
+#[test]
+fn a_control_plane_node_that_was_not_touched_does_not_wait_for_the_workers_that_wait_for_it() {
+    let mut world = World::new(2);
+    world.apply("r", json!({"updateConfig": {"controlPlaneFirst": true}, "packages": rebooting()}));
+    world.settle();
+    set_version(&mut world, "2.0.0");
+    world.settle();
+    commands::roll_back(&mut world, "r");
+    world.add_node(2);
+    world.label(2, "node-role.kubernetes.io/control-plane", "");
+    world.settle();
+    assert_eq!((world.summary("r").as_str(), count(&world, "1.0.0")), ("complete 3/3", 3));
+}

@@ -54,7 +54,7 @@ pub async fn rollout(cluster: &Cluster<'_>, arguments: &ResetArgs) -> Result<()>
     }
     // The numbering starts again first, so that no node that is reset goes under the old one.
     if let Some(rollout) = rollout.as_ref().filter(|_| !arguments.skip_batch_reset) {
-        reset_ledger(cluster, rollout, Ledger::reset).await?;
+        reset_ledger(cluster, rollout, |ledger, name| ledger.reset_at(name, jiff::Timestamp::now())).await?;
     }
     let patch = |node: &Node| {
         let mut patch =

@@ -109,7 +109,15 @@ pub(super) fn fill<'a>(
 /// Whether the compartment's next batch is of nodes that a rollback takes back.
 pub(super) fn is_undoing(pool: &Pool, compartment: usize) -> bool {
     let mut queue = pool.tallies[compartment].queue.iter();
-    queue.find(|rank| rank.start.needs_batch()).is_some_and(|rank| rank.start == Start::Undo)
+    let is_next = queue.find(|rank| rank.start.needs_batch()).is_some_and(|rank| rank.start == Start::Undo);
+    is_next && !waits_for_untouched_control_plane(pool)
+}
+
+/// Under `controlPlaneFirst` no worker goes back until such a node is finished, so it must not wait for them.
+fn waits_for_untouched_control_plane(pool: &Pool) -> bool {
+    let starts = || pool.control_plane.iter().filter_map(|node| Some(pool.members[node].rank.as_ref()?.start));
+    let is_only_fresh = starts().any(|start| start == Start::Fresh) && starts().all(|start| start != Start::Undo);
+    pool.signals().control_plane_goes_first && is_only_fresh
 }
 
 impl<'a> Filling<'_, 'a> {

@@ -8,7 +8,7 @@ mod waits;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use refit_api::{Kind, NodeState, Progress, RollbackStatus, RunStatus, Status, Unavailable, keys};
+use refit_api::{Kind, NodeState, Progress, RollbackStatus, RunStatus, Status, Unavailable};
 use serde_json::json;
 
 use super::{Survey, notices};
@@ -209,9 +209,8 @@ fn unavailable(fleet: &Fleet, pool: &Pool) -> Option<Unavailable> {
 fn config_updates(Survey { pool, account, .. }: &Survey, view: &View) -> BTreeMap<String, Vec<String>> {
     let updates = pool.rollout.packages.iter().filter_map(|package| {
         let map = view.config_maps.get(pool.rollout.config_map_name(view, package))?;
-        let own = map.meta.annotations.get(keys::CHANGED).map(|keys| keys.split(',').map(String::from).collect());
         let inherited = || account.inherited.as_ref()?.config_updates.get(&package.name).cloned();
-        Some((package.name.clone(), own.or_else(inherited)?))
+        Some((package.name.clone(), map.changed_keys().or_else(inherited)?))
     });
     updates.collect()
 }

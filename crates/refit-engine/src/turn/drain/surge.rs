@@ -20,7 +20,9 @@ pub(super) fn hold(facts: &Facts, pod: &Pod) -> Option<(Option<Action>, Wait)> {
     }
     if let Some(deployment) = view.detached_from(pod) {
         let replicas = deployment.replicas_in(&view.cluster);
-        let is_replaced = deployment.replicas == 0 || replicas.iter().any(|replica| replica.ready);
+        // One that landed while a cordon was lifted may have been evicted before it was Ready.
+        let stays = |replica: &Pod| replica.node != pod.node && facts.requests.last_removal(&replica.uid).is_none();
+        let is_replaced = deployment.replicas == 0 || replicas.iter().any(|replica| replica.ready && stays(replica));
         return (!is_replaced)
             .then(|| (None, wait(pod, replicas.iter().find(|replica| replica.trouble().is_some()).map(|r| &***r))));
     }

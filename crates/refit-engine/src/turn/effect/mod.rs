@@ -2,12 +2,13 @@
 
 mod packages;
 
+use std::collections::BTreeSet;
+
 use refit_api::{NodeKey, Stage, State};
 
 use super::facts::Permit;
 use super::{Facts, Phase};
 use crate::admission::{Checking, Disruption};
-use crate::digests::changed_keys;
 use crate::node::{Draft, cordon};
 use crate::rollout::Package;
 use crate::stored::Finding;
@@ -72,8 +73,8 @@ pub(crate) enum Effect<'a> {
         stage: Stage,
         restarts: u32,
     },
-    /// The files changed under a pod, which may have read either version.
-    DoubtFiles(&'a Package),
+    /// These files changed under a pod, which may have read either version.
+    DoubtFiles(&'a Package, BTreeSet<String>),
     SetEntry(&'a Package, Stage, State),
     /// Every version of the package with this state key.
     Forget(String),
@@ -208,9 +209,9 @@ fn change<'a>(effect: Effect<'a>, facts: &mut Facts<'a>, draft: &mut Draft) {
             facts.record.packages.entry(package).and_modify(|record| record.attempt = None);
         }
         Effect::PassStage { package, stage, restarts } => packages::pass_stage(facts, package, stage, restarts),
-        Effect::DoubtFiles(package) => {
+        Effect::DoubtFiles(package, keys) => {
             let files = &mut facts.record.packages.entry(package.name.clone()).or_default().config;
-            files.extend(changed_keys(files, &package.config).into_iter().map(|key| (key, String::new())));
+            files.extend(keys.into_iter().map(|key| (key, String::new())));
         }
         Effect::SetEntry(package, stage, state) => packages::set_entry(facts, package, stage, state),
         Effect::Forget(key) => packages::forget(facts, &key),

@@ -27,6 +27,7 @@ pub fn approve(world: &mut World, rollout: &str) {
     if let Some(batch) = status["awaitingApproval"].as_u64().filter(|_| is_observed) {
         let run = status["run"]["id"].as_str().or(status["revision"].as_str()).unwrap();
         let approval = format!("{run}:{batch}");
+        world.say(format_args!("{rollout} is approved: {approval}"));
         safety::observe(world, Event::Approved(rollout));
         world.annotate(rollout, keys::APPROVED, Some(&approval));
     }
@@ -66,7 +67,8 @@ pub fn release(world: &mut World, node: &str) -> bool {
 
 pub fn reset(world: &mut World, rollout: &str) {
     safety::observe(world, Event::Reset(rollout));
-    change_ledger(world, |ledger| ledger.reset(rollout));
+    let now = world.now;
+    change_ledger(world, |ledger| ledger.reset_at(rollout, now));
     forget_state(world, rollout);
 }
 
@@ -90,6 +92,7 @@ pub fn forget_state_of(world: &mut World, rollout: &str, node: &str) {
 
 /// Names every node.
 pub fn retry(world: &mut World, rollout: &str) {
+    world.say(format_args!("{rollout} is retried"));
     safety::observe(world, Event::Retried(rollout));
     let is_released = |node: &Node| {
         node.annotations.get(&[keys::RECORD, rollout].concat()).is_some_and(|record| {

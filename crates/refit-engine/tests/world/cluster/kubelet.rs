@@ -174,7 +174,13 @@ fn run(world: &mut World, work: &Work, files: Option<Vec<Value>>, before: &Value
                 }
                 json!({"phase": "Succeeded"})
             }
-            None => status("Pending", json!({"waiting": {"reason": "ContainerCreating"}})),
+            None => {
+                let mut waiting = status("Pending", json!({"waiting": {"reason": "ContainerCreating"}}));
+                if restarts > 0 {
+                    waiting["containerStatuses"][0]["lastState"] = exit(1);
+                }
+                waiting
+            }
         },
         fate => match interrupt(world, work, fate) {
             Power::Down => status("Running", exit(143)),

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use refit_api::{Entry, NodeState, Stage, State, keys};
 use refit_engine::{NodePatch, Resource, record_given_back};
+use refit_placement::Node;
 use serde_json::Value;
 
 use super::{Event, Pair, Safety, changes, has_claim, is_ignored, status_of};
@@ -28,7 +29,7 @@ pub struct Care {
     held_up: BTreeMap<String, Timestamp>,
     /// Unverified, and uncordoned by someone else.
     lifted: BTreeSet<Pair>,
-    /// Unverified when a person had Refit forget or retry them. A rollback that has no steps for one lets it go.
+    /// A person has had Refit forget or retry them since their last install. A rollback with no steps for one lets it go.
     excused: BTreeSet<Pair>,
     /// As the operator last saw them.
     ignored: BTreeSet<String>,
@@ -65,8 +66,8 @@ impl Care {
         }
     }
 
-    fn excuse(&mut self, rollout: &str) {
-        self.excused.extend(self.unverified.keys().filter(|(_, name)| name == rollout).cloned());
+    fn excuse(&mut self, world: &World, rollout: &str) {
+        self.excused.extend(world.machines.keys().map(|node| (node.clone(), rollout.to_owned())));
     }
 
     fn give_up_lost(&mut self, concerns: impl Fn(&Pair) -> bool) {
@@ -94,6 +95,11 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         Event::Creating(work) if work.order.interrupt.is_some() && !may_be_interrupted(care, world, &work.node) => {
             let is_blind = care.unread.contains(&work.node) && world.workloads_on(&work.node) > 0;
             assert!(!is_blind, "interrupted undrained: {}", work.node);
+        }
+        Event::Creating(work)
+            if work.package == "kernel" && matches!(work.order.stages[0], Stage::Apply | Stage::Upgrade) =>
+        {
+            care.excused.remove(&(work.node.clone(), work.rollout().into()));
         }
         Event::Ran(work) if work.order.interrupt.is_some() => check_interrupt(safety, world, work),
         Event::Ran(work) => check_steps(care, world, work),
@@ -130,7 +136,7 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         Event::NodeDeleted(node) => note_deletion(safety, world, node),
         Event::Reset(rollout) => {
             care.forget(|(_, name)| name == rollout);
-            care.excuse(rollout);
+            care.excuse(world, rollout);
         }
         Event::Recreated(rollout) => {
             care.give_up_lost(|(_, name)| name == rollout);
@@ -140,7 +146,7 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         Event::RolledBack(rollout) => care.forget(|pair| pair.1 == rollout && safety.turns.contains_key(pair)),
         Event::Retried(rollout) => {
             care.give_up_lost(|(_, name)| name == rollout);
-            care.excuse(rollout);
+            care.excuse(world, rollout);
         }
         // It may find no trace of what a lost node had, and install all of it.
         Event::OperatorRestarted => {
@@ -212,7 +218,7 @@ fn check_patch(safety: &mut Safety, world: &World, patch: &NodePatch) {
             let purpose = if is_uninstalled { "install" } else { "uninstall" };
             *reboots = Reboots { due: reboots.due.max(1), purpose: purpose.into() };
         }
-        if let Some(version) = abandoned_upgrade(world, rollout, &state) {
+        if let Some(version) = other_version_ordered(&world.server.nodes[node], rollout, &state) {
             care.reboots.entry(pair).or_default().purpose = version;
         }
     }
@@ -242,16 +248,22 @@ fn has_no_way_back(world: &World, rollout: &str) -> bool {
     })
 }
 
-/// The version of an upgrade that is ordered although the spec has just left it. It may run, and must then be undone.
-fn abandoned_upgrade(world: &World, rollout: &str, state: &NodeState) -> Option<String> {
-    let wanted = &world.rollout(rollout)?["spec"]["packages"]["kernel"]["version"];
-    let is_only_one_at_work = state.entries().filter(|entry| entry.state == State::InProgress).count() == 1;
-    let is_ordered = |entry: &&Entry| entry.stage == Stage::Upgrade && entry.state == State::InProgress;
-    let upgrade = state.entries().find(is_ordered)?;
-    let has_wanted = state.entries().any(|entry| *wanted == entry.version && entry.name == upgrade.name);
-    let has_left_the_spec = *wanted != upgrade.version && has_wanted && is_only_one_at_work;
-    let is_rolled_back = || commands::history(world, rollout).is_some_and(|history| history.rolled_back().is_some());
-    (has_left_the_spec || is_rolled_back()).then(|| upgrade.version.clone())
+/// The version of the package that reboots whose install the patch orders, if the node had another.
+/// It may run, whatever the spec says next, and must then be undone.
+fn other_version_ordered(node: &Node, rollout: &str, state: &NodeState) -> Option<String> {
+    let is_ordered = |entry: &&Entry| {
+        entry.name == "kernel"
+            && matches!(entry.stage, Stage::Apply | Stage::Upgrade)
+            && entry.state == State::InProgress
+    };
+    let key = format!("/nodeState_{rollout}");
+    let stored = || NodeState::parse(node.annotations.iter().find(|(name, _)| name.ends_with(&key))?.1).ok();
+    let is_new = |entry: &&Entry| {
+        let before = stored().unwrap_or_default();
+        let had_another = before.entries().any(|other| other.name == entry.name && other.version != entry.version);
+        had_another && !before.entries().filter(is_ordered).any(|other| other.version == entry.version)
+    };
+    state.entries().filter(is_ordered).find(is_new).map(|entry| entry.version.clone())
 }
 
 fn check_steps(care: &mut Care, world: &World, work: &Work) {
@@ -264,7 +276,6 @@ fn check_steps(care: &mut Care, world: &World, work: &Work) {
     let pair = (node.clone(), work.rollout().to_owned());
     let purpose = match order.stages[0] {
         Stage::Apply | Stage::Upgrade => {
-            care.excused.remove(&pair);
             // The pod of a Node that was written off may run on its successor before the operator sees it.
             if order.node.uid == world.server.nodes[node].uid || care.lost.contains(&pair) {
                 care.unverified.insert(pair.clone(), (order.rollout.uid.clone(), package.clone()));

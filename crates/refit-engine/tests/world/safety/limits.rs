@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use refit_engine::Resource;
+use refit_engine::{NodePatch, Resource};
 
 use super::{Event, Pair, START_LAG, Safety, WATCH_LAG};
 use crate::cluster::World;
@@ -50,8 +50,18 @@ fn zone<'a>(world: &'a World, node: &str) -> Option<&'a String> {
     world.machines[node].labels.get("zone")
 }
 
-fn is_wanted(world: &World, node: &str) -> bool {
-    world.server.nodes[node].labels.iter().any(|(key, status)| key.contains("/status_") && status == "waiting")
+/// Whether some rollout waits for the node, before or after the patch.
+fn is_wanted(world: &World, patch: &NodePatch) -> bool {
+    let mut labels = world.server.nodes[&patch.name].labels.iter();
+    labels.any(|(key, status)| key.contains("/status_") && status == "waiting")
+        || super::changes(patch, "status").any(|(_, status)| status == Some("waiting"))
+}
+
+/// The agent interrupts once for each resource ID, and not on a machine that has booted since the order.
+fn will_do_nothing(world: &World, work: &Work) -> bool {
+    let machine = &world.machines[&work.node];
+    let is_repeated = work.order.interrupt.as_ref().is_some_and(|(_, serial)| machine.flags.contains(serial));
+    is_repeated || work.reboots() && work.order.node.boot_id != machine.boot_id()
 }
 
 pub fn observe(safety: &mut Safety, world: &World, event: Event) {
@@ -61,11 +71,10 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
             check_one_control_plane_node(safety, world, &patch.name);
         }
         // Another rollout may have been given the node while it was out, and so at no cost to its limits.
-        Event::Patching(patch) if patch.unschedulable == Some(false) && is_wanted(world, &patch.name) => {
+        Event::Patching(patch) if patch.unschedulable == Some(false) && is_wanted(world, patch) => {
             safety.limits.recoveries.insert(patch.name.clone(), world.now);
         }
-        // The agent does nothing on a machine that has booted since the order.
-        Event::Creating(work) if work.reboots() && work.order.node.boot_id != world.machines[&work.node].boot_id() => {}
+        Event::Creating(work) if will_do_nothing(world, work) => {}
         Event::Creating(work) if work.order.interrupt.is_some() => {
             check_taking(safety, world, &work.node);
             check_one_control_plane_node(safety, world, &work.node);
@@ -98,7 +107,10 @@ fn at_work(world: &World) -> impl Iterator<Item = &str> {
         let is_healthy =
             container.is_null() || container["restartCount"] == 0 && container["state"]["running"].is_object();
         let node = world.server.nodes.get(&order.node.name).filter(|node| node.uid == order.node.uid)?;
-        let is_in_progress = super::status_of(world, &node.name, &order.rollout.name) == Some("in_progress");
+        // A node that is ignored and not selected has left the rollout, whose last status it goes on showing.
+        let has_left = super::is_ignored(world, &node.name) && !node.labels.contains_key("pool");
+        let is_in_progress =
+            super::status_of(world, &node.name, &order.rollout.name) == Some("in_progress") && !has_left;
         (is_healthy && is_in_progress && !is_finished(pod) && !is_terminating(pod)).then_some(node.name.as_str())
     })
 }

@@ -11,7 +11,7 @@ mod limits;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
-use refit_api::{Flavor, Kind};
+use refit_api::{Flavor, Kind, keys};
 use refit_engine::{NodePatch, Resource};
 
 pub use self::drains::Drains;
@@ -246,7 +246,9 @@ fn start(safety: &mut Safety, world: &World, pair: Pair) {
         safety.turns.insert(pair, Turn::default());
         return;
     }
-    if safety.shown_as_lost.remove(&pair) {
+    // Under someone else's cordon there is no claim. A drain that has waited for protected pods shows by its marks.
+    let is_marked = world.server.nodes[&pair.0].annotations.contains_key(keys::MARKS) && !safety.is_in_a_turn(&pair.0);
+    if safety.shown_as_lost.remove(&pair) || is_marked && !has_claim(world, &pair.0) {
         safety.turns.insert(pair, Turn { was_down: true, ..Turn::default() });
         return;
     }

@@ -1,5 +1,7 @@
 //! Once the faults stop, every rollout completes and is true of its hosts. Once they are deleted, nothing is left.
 
+use refit_engine::Resource;
+
 use super::faults;
 use super::history::History;
 use crate::cluster::server::is_terminating;
@@ -9,8 +11,10 @@ use crate::safety::{self, has_package};
 
 /// Each round ends where a person is needed: for an approval, or to retry what has failed for good.
 const ROUNDS: usize = 12;
-/// For each node. An eviction that is refused is asked for again, but ever more slowly.
+/// For each node, apart from evictions.
 const MOST_WRITES_A_MINUTE: usize = 4;
+/// For each pod. An eviction that is refused is asked for again, but ever more slowly.
+const MOST_EVICTIONS_A_MINUTE: usize = 3;
 
 fn is_complete(world: &World, rollout: &str) -> bool {
     world.rollout(rollout).is_some_and(|stored| {
@@ -39,10 +43,14 @@ pub fn check(history: &mut History) {
 fn neglect(world: &mut World, rollouts: &[&str]) {
     world.say(format_args!("nobody looks"));
     world.run(2 * 3600);
-    let writes = world.writes;
+    (world.writes, world.evictions) = (0, Vec::new());
     world.run(600);
+    let writes = world.writes - world.evictions.len();
     let most = MOST_WRITES_A_MINUTE * 10 * world.machines.len();
-    assert!(world.writes - writes <= most, "requests without a bound: {} in ten minutes", world.writes - writes);
+    assert!(writes <= most, "requests without a bound: {writes} in ten minutes");
+    let pods = world.server.all(Resource::Pod).filter(|(key, _)| world.evictions.contains(key)).count();
+    let (evictions, most) = (world.evictions.len(), MOST_EVICTIONS_A_MINUTE * 10 * pods);
+    assert!(evictions <= most, "requests without a bound: {evictions} evictions of {pods} pods in ten minutes");
     for rollout in rollouts.iter().filter(|rollout| world.exists(rollout)) {
         let waits = world.status(rollout).waits;
         for node in world.server.nodes.keys().filter(|node| !waits.iter().any(|wait| wait.nodes.contains(node))) {
