@@ -6,7 +6,7 @@ use super::{Context, Pool, recovery};
 use crate::Rollout;
 use crate::cluster::View;
 use crate::compat::{inherit, upstream_status};
-use crate::stored::{Account, Cause, Outcome};
+use crate::stored::{Account, Cause, Outcome, Run};
 
 /// Makes the account that of this rollout, whether the rollout is new, the ledger is, or upstream had it so far.
 pub(super) fn open(cx: &Context, account: &mut Account, pool: &Pool, view: &View, is_behind: bool) {
@@ -127,14 +127,19 @@ pub(super) fn follow_completion(account: &mut Account, pool: &Pool, now: Timesta
     } else if reruns > run.reruns {
         run.change_id(&now.to_string());
         run.void_permission(rollout.resets_batches);
-    } else if run.is_complete && has_only_repairs_queued(pool) {
-        // Nodes that are found later join it, as they would join any run.
-        run.begin(Cause::Repair, &now.to_string());
+    } else if run.is_complete && pool.queued().any(|rank| rank.is_repair) {
+        begin_repair(run, pool, now);
     }
     run.reruns = reruns;
 }
 
-/// A node that was skipped, or has joined, is still behind this run's gates. A new run would let it start in a first batch.
-fn has_only_repairs_queued(pool: &Pool) -> bool {
-    pool.queued().next().is_some() && pool.queued().all(|rank| rank.is_repair)
+/// Nodes that are found later join it, as they would join any run.
+fn begin_repair(run: &mut Run, pool: &Pool, now: Timestamp) {
+    let batches = run.batches.clone();
+    run.begin(Cause::Repair, &now.to_string());
+    // A node that was skipped, or has joined, has yet to pass an approval. A first batch would let it through.
+    let has_skipped = pool.tallies.iter().any(|tally| tally.skipped > 0);
+    if has_skipped || pool.queued().any(|rank| !rank.is_repair) {
+        run.batches = batches;
+    }
 }

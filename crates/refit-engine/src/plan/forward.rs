@@ -103,6 +103,7 @@ impl<'a> Forward<'a> {
     }
 
     fn sum_up(mut self) -> Plan {
+        debug_assert!(self.fleet.unsettled.is_empty(), "decisions do not settle: those of {:?}", self.fleet.unsettled);
         findings::note_the_rest(&self.fleet, &self.placed, &mut self.plan);
         let node_time = self.plan.batches.first().and_then(|batch| self.times.node_time(&batch.rollout));
         self.plan.seconds_per_node = node_time.map(Duration::secs);

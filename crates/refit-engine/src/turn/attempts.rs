@@ -64,7 +64,7 @@ fn review_one<'a>(facts: &Facts<'a>, package: &'a Package, attempt: &Attempt) ->
 fn doubted_files(facts: &Facts, package: &Package, attempt: &Attempt) -> BTreeSet<String> {
     let record = facts.record.packages.get(&package.name).filter(|_| attempt.stages.contains(&Stage::Config));
     let mut keys = record.map(|record| changed_keys(&record.config, &package.config)).unwrap_or_default();
-    let pod = record.and(facts.pod_of(attempt)).filter(|_| !package.is_host());
+    let pod = record.and(facts.pod_of(attempt)).filter(|_| !package.is_host() && !package.config.is_empty());
     if let Some((pod, map)) = pod.zip(steps::config_map(facts, package))
         && map.edition() != pod.edition.as_ref()
     {

@@ -153,23 +153,30 @@ fn a_repair_waits_for_the_schedule_and_the_gates_and_holds_up_no_later_rollout()
 }
 
 #[test]
-fn a_repair_takes_no_skipped_node_past_the_approval() {
-    let mut world = World::new(2);
-    world.set_condition("n01", "Ready", false);
-    world.apply(
-        "r",
-        json!({
+fn a_repair_takes_no_skipped_node_past_the_approval_and_needs_one_of_its_own() {
+    for (is_approved, is_back_first) in [(false, true), (false, false), (true, false)] {
+        let mut world = World::new(2);
+        world.set_condition("n01", "Ready", false);
+        let spec = json!({
             "interruptionBudget": {"count": 2}, "updateConfig": {"skipUnavailable": true},
             "gates": {"approveAfterBatches": [1]}, "drift": {"checkEvery": "1h", "repair": true},
+            "schedule": {"freezes": [{"from": "2027-03-01T12:01:00Z", "until": "2027-03-01T15:00:00Z"}]},
             "packages": {"kernel": kernel()},
-        }),
-    );
-    world.settle();
-    assert_eq!(world.summary("r"), "complete 1/2 NodeNotReady");
-    world.set_condition("n01", "Ready", true);
-    world.drift("n00", "r", "kernel");
-    world.run(2 * HOUR);
-    assert_eq!((world.summary("r").as_str(), world.machines["n01"].boots), ("waiting 0/2 ApprovalRequired", 0));
+        });
+        world.apply("r", spec);
+        world.settle();
+        assert_eq!(world.summary("r"), "complete 1/2 NodeNotReady");
+        if is_approved {
+            let approval = format!("{}:1", world.status("r").run.unwrap().id);
+            world.annotate("r", keys::APPROVED, Some(&approval));
+        }
+        world.set_condition("n01", "Ready", is_back_first);
+        world.drift("n00", "r", "kernel");
+        world.run(2 * HOUR);
+        world.set_condition("n01", "Ready", true);
+        world.run(2 * HOUR);
+        assert_eq!((world.summary("r").as_str(), world.machines["n01"].boots), ("waiting 0/2 ApprovalRequired", 0));
+    }
 }
 
 #[test]

@@ -237,6 +237,16 @@ fn a_replacement_that_lands_on_the_same_node_replaces_nothing() {
 }
 
 #[test]
+fn a_surge_ends_once_a_replacement_that_keeps_coming_back_is_left_to_stay() {
+    let mut world = World::new(1);
+    tenants::add(&mut world, Tenant::Pinned);
+    let spec = json!({"replicas": 1, "selector": {"matchLabels": {"app": "pinned"}}});
+    world.server.put(Resource::Deployment, "shop/pinned", json!({"spec": spec}));
+    drain_with(&mut world, json!({"surge": true}));
+    assert_eq!(world.summary("r"), "complete 1/1");
+}
+
+#[test]
 fn a_replica_that_an_earlier_release_has_added_is_taken_back() {
     let mut world = World::new(1);
     let surged = json!({"metadata": {"annotations": {keys::SURGE: "shop/solo-1 uid"}}, "spec": {"replicas": 2}});

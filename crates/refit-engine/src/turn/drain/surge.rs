@@ -20,9 +20,8 @@ pub(super) fn hold(facts: &Facts, pod: &Pod) -> Option<(Option<Action>, Wait)> {
     }
     if let Some(deployment) = view.detached_from(pod) {
         let replicas = deployment.replicas_in(&view.cluster);
-        // One that landed while a cordon was lifted may have been evicted before it was Ready.
-        let stays = |replica: &Pod| replica.node != pod.node && facts.requests.last_removal(&replica.uid).is_none();
-        let is_replaced = deployment.replicas == 0 || replicas.iter().any(|replica| replica.ready && stays(replica));
+        let is_replaced =
+            deployment.replicas == 0 || replicas.iter().any(|replica| replica.ready && stays(facts, replica));
         return (!is_replaced)
             .then(|| (None, wait(pod, replicas.iter().find(|replica| replica.trouble().is_some()).map(|r| &***r))));
     }
@@ -31,6 +30,13 @@ pub(super) fn hold(facts: &Facts, pod: &Pod) -> Option<(Option<Action>, Wait)> {
         return Some((None, wait(pod, None)));
     }
     Some((Some(Action::Write(manifest::detach(pod, surging_deployment(view, pod)?))), wait(pod, None)))
+}
+
+/// A replacement that has landed on a node which is drained is evicted too, perhaps just before it became Ready.
+fn stays(facts: &Facts, replica: &Pod) -> bool {
+    let is_in_the_way = facts.occupants().in_the_way.iter().any(|(pod, _)| pod.uid == replica.uid);
+    let is_evicted = facts.requests.last_removal(&replica.uid).is_some_and(|removal| removal.refusal.is_none());
+    !is_in_the_way && !is_evicted
 }
 
 /// The pod's Deployment, if this is its only replica and a second can run beside it.

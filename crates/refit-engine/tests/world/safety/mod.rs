@@ -110,6 +110,8 @@ pub struct Safety {
     turns: BTreeMap<Pair, Turn>,
     /// By the status, when the ledger was last written.
     shown_as_lost: BTreeSet<Pair>,
+    /// Begun under someone else's cordon, so with no claim. One that waits for protected pods shows only by its marks.
+    unclaimed_drains: BTreeSet<Pair>,
     care: care::Care,
     /// By the UID of each Node that there has been.
     machines: BTreeMap<String, String>,
@@ -181,6 +183,7 @@ fn follow_turns(safety: &mut Safety, world: &World, event: Event) {
                     Some(_) => {}
                 }
             }
+            note_unclaimed_drains(safety, world, patch);
             // A pause hides the end of a turn, but a node that is given back is no longer in mid-change.
             if patch.unschedulable == Some(false) {
                 let turns = safety.turns.iter_mut().filter(|((name, _), _)| *name == patch.name);
@@ -222,6 +225,17 @@ fn follow_turns(safety: &mut Safety, world: &World, event: Event) {
     }
 }
 
+fn note_unclaimed_drains(safety: &mut Safety, world: &World, patch: &NodePatch) {
+    let Some(marks) = patch.annotations.get(keys::MARKS) else { return };
+    if marks.is_none() {
+        safety.unclaimed_drains.retain(|(node, _)| *node != patch.name);
+    } else if safety.foreign_cordons.contains(&patch.name) && !safety.is_in_a_turn(&patch.name) {
+        let writers = patch.annotations.keys().filter_map(|key| key.strip_prefix(keys::RECORD));
+        let waiting = writers.filter(|rollout| status_of(world, &patch.name, rollout) == Some("waiting"));
+        safety.unclaimed_drains.extend(waiting.map(|rollout| (patch.name.clone(), rollout.to_owned())));
+    }
+}
+
 fn has_status(world: &World, node: &str, rollout: &str) -> bool {
     status_of(world, node, rollout).is_some()
 }
@@ -246,9 +260,7 @@ fn start(safety: &mut Safety, world: &World, pair: Pair) {
         safety.turns.insert(pair, Turn::default());
         return;
     }
-    // Under someone else's cordon there is no claim. A drain that has waited for protected pods shows by its marks.
-    let is_marked = world.server.nodes[&pair.0].annotations.contains_key(keys::MARKS) && !safety.is_in_a_turn(&pair.0);
-    if safety.shown_as_lost.remove(&pair) || is_marked && !has_claim(world, &pair.0) {
+    if safety.shown_as_lost.remove(&pair) || safety.unclaimed_drains.remove(&pair) {
         safety.turns.insert(pair, Turn { was_down: true, ..Turn::default() });
         return;
     }
