@@ -46,7 +46,21 @@ pub struct HostFile {
 impl Host {
     /// Whether a check could tell a node that has this from one that has not.
     pub fn has_checks(&self) -> bool {
-        !self.files.is_empty() || !self.sysctl.is_empty() || !self.modules.is_empty() || self.check.is_some()
+        self.has_settings() || self.check.is_some()
+    }
+
+    /// Whether an uninstall takes anything back, or there is nothing to take back.
+    pub fn is_reversible(&self) -> bool {
+        self.has_settings() || !self.lacks_undo()
+    }
+
+    /// Whether an uninstall leaves what its `apply` script has done.
+    pub fn lacks_undo(&self) -> bool {
+        self.apply.is_some() && self.undo.is_none()
+    }
+
+    fn has_settings(&self) -> bool {
+        !self.files.is_empty() || !self.sysctl.is_empty() || !self.modules.is_empty()
     }
 
     /// Each with the name of its field.

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 use std::sync::Mutex;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
@@ -18,7 +18,7 @@ use crate::outside::{http_client, secret};
 
 const QUEUE: usize = 100;
 /// With doubling pauses from a second, about eight minutes.
-const ATTEMPTS: u32 = 10;
+const RETRIES: usize = 9;
 
 type Message = (Notification, Value);
 
@@ -66,12 +66,12 @@ impl Notifier {
 
 async fn deliver(api: Api, namespace: String, mut queue: Receiver<Message>) {
     while let Some((target, message)) = queue.recv().await {
-        for attempt in 1..=ATTEMPTS {
-            let Err(error) = post(&api, &namespace, &target, &message).await else { break };
-            tracing::warn!(secret = target.secret_ref.name, attempt, %error, "a notification was not delivered");
-            if attempt < ATTEMPTS {
-                tokio::time::sleep(Duration::from_secs(1 << (attempt - 1))).await;
-            }
+        let mut pauses = ExponentialBuilder::new().without_max_delay().with_max_times(RETRIES).build();
+        while let Err(error) = post(&api, &namespace, &target, &message).await {
+            let pause = pauses.next();
+            tracing::warn!(secret = target.secret_ref.name, ?pause, %error, "a notification was not delivered");
+            let Some(pause) = pause else { break };
+            tokio::time::sleep(pause).await;
         }
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::{spec_structs, yes};
 use super::{DrainConfig, Duration, Gates, Schedule, Verify};
-use crate::{Host, Interrupt, agent, digest};
+use crate::{Host, Interrupt, agent, digest, sysctl_path};
 
 /// The version of a `host` package that gives none.
 pub const UNVERSIONED: &str = "0.0.0";
@@ -248,6 +248,21 @@ impl Spec {
     /// A fingerprint of the packages, which approvals and rollbacks are bound to.
     pub fn revision(&self) -> String {
         super::revision::of(&self.packages)
+    }
+
+    /// The files and settings that its packages own, as the field that names each and its path on the host.
+    pub fn claims(&self) -> Vec<(String, String)> {
+        let mut claims = Vec::new();
+        for (name, package) in self.packages.iter().filter(|(_, package)| !package.is_marked_for_uninstall()) {
+            let Some(host) = &package.host else { continue };
+            for (i, file) in host.files.iter().enumerate() {
+                claims.push((format!("spec.packages.{name}.host.files[{i}].path"), file.path.clone()));
+            }
+            for setting in host.sysctl.keys() {
+                claims.push((format!("spec.packages.{name}.host.sysctl.{setting}"), sysctl_path(setting)));
+            }
+        }
+        claims
     }
 }
 

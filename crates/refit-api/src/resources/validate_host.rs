@@ -7,7 +7,7 @@ use refit_placement::Fault;
 
 use super::wording::{self, FILE_MODE, FILE_PATH, MODULE, SYSCTL_NAME, SYSCTL_VALUE};
 use super::{Package, Spec};
-use crate::{Host, sysctl_path};
+use crate::Host;
 
 /// A script is one argument of `sh`, and Linux takes none of more than 128 KiB.
 const LONGEST_SCRIPT: usize = 100 << 10;
@@ -60,23 +60,6 @@ fn why_not_a_file(path: &str) -> Option<&'static str> {
         Some("belongs to the kernel, and cannot be replaced; use sysctl, or write it in apply")
     } else {
         path.contains("/zz-refit_").then_some("has a name that Refit keeps for the files of modules and sysctl")
-    }
-}
-
-impl Spec {
-    /// The files and settings that its packages own, as the field that names each and its path on the host.
-    pub fn claims(&self) -> Vec<(String, String)> {
-        let mut claims = Vec::new();
-        for (name, package) in self.packages.iter().filter(|(_, package)| !package.is_marked_for_uninstall()) {
-            let Some(host) = &package.host else { continue };
-            for (i, file) in host.files.iter().enumerate() {
-                claims.push((format!("spec.packages.{name}.host.files[{i}].path"), file.path.clone()));
-            }
-            for setting in host.sysctl.keys() {
-                claims.push((format!("spec.packages.{name}.host.sysctl.{setting}"), sysctl_path(setting)));
-            }
-        }
-        claims
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! It requests no resources, as it must fit on a node that is in service.
 
-use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
+use k8s_openapi::api::core::v1::{Container, PodSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use refit_api::agent::{self, HostMode};
 use refit_api::{keys, safe_name};
@@ -10,11 +10,11 @@ use refit_api::{keys, safe_name};
 use super::agent::{ROOT_MOUNT, Site, config_map_volume, privileged, report_variable, root_mount};
 use super::agent::{root_volume, volume_of};
 use super::pod::on_node;
-use super::{containers, node_metadata, owned_by, to_json};
+use super::{containers, create_pod, node_metadata};
+use crate::Write;
 use crate::cluster::CHECK_CONTAINER;
 use crate::rollout::Package;
 use crate::turn::Facts;
-use crate::{Resource, Verb, Write};
 
 /// `occasion` tells the pod's name from that of the last pod with this ID.
 pub(crate) fn check_pod(facts: &Facts, id: &str, occasion: &str, packages: &[&Package]) -> Write {
@@ -36,16 +36,14 @@ pub(crate) fn check_pod(facts: &Facts, id: &str, occasion: &str, packages: &[&Pa
         ..on_node(rollout, settings, node)
     };
     let name = safe_name(63, &[&rollout.name, "check", &node.name, id, occasion]);
-    let key = format!("{}/{name}", settings.namespace);
-    let metadata = ObjectMeta {
-        name: Some(name),
-        namespace: Some(settings.namespace.clone()),
-        labels: Some([(keys::CHECKS_FOR.into(), rollout.name.clone()), (keys::RUN.into(), id.into())].into()),
-        annotations,
-        owner_references: owned_by(rollout),
-        ..ObjectMeta::default()
-    };
-    Write::new(Verb::Create, Resource::Pod, &key, to_json(&Pod { metadata, spec: Some(spec), status: None }))
+    let labels = [(keys::CHECKS_FOR.into(), rollout.name.clone()), (keys::RUN.into(), id.into())].into();
+    create_pod(
+        rollout,
+        settings,
+        &name,
+        ObjectMeta { labels: Some(labels), annotations, ..ObjectMeta::default() },
+        spec,
+    )
 }
 
 /// It is apart from the copy that the steps use, as the agent removes it.

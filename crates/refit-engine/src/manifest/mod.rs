@@ -9,7 +9,8 @@ mod pod;
 mod pull_pod;
 mod surge;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::api::core::v1::{Pod, PodSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -19,7 +20,20 @@ pub use self::pod::PodOrder;
 pub(crate) use self::pod::{NOT_READY_TAINT, OWN_TAINTS, agent_image, fingerprint};
 pub(crate) use self::pull_pod::pull_pod;
 pub(crate) use self::surge::{detach, reattach};
-use crate::Rollout;
+use crate::{Resource, Rollout, Settings, Verb, Write};
+
+/// Creates a pod of the rollout's in the operator's namespace, with the labels and annotations of `meta`.
+fn create_pod(rollout: &Rollout, settings: &Settings, name: &str, meta: ObjectMeta, spec: PodSpec) -> Write {
+    let namespace = &settings.namespace;
+    let metadata = ObjectMeta {
+        name: Some(name.into()),
+        namespace: Some(namespace.clone()),
+        owner_references: owned_by(rollout),
+        ..meta
+    };
+    let pod = Pod { metadata, spec: Some(spec), status: None };
+    Write::new(Verb::Create, Resource::Pod, &format!("{namespace}/{name}"), to_json(&pod))
+}
 
 fn owned_by(rollout: &Rollout) -> Option<Vec<OwnerReference>> {
     Some(vec![OwnerReference {

@@ -1,15 +1,15 @@
 //! The pod that pulls images onto a node. It has no privileges, and its containers end at once.
 
-use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
+use k8s_openapi::api::core::v1::{Container, PodSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use refit_api::{keys, safe_name};
 
 use super::agent::{pull_policy, resources};
+use super::create_pod;
 use super::pod::on_node;
-use super::{owned_by, to_json};
+use crate::Write;
 use crate::cluster::PULL_CONTAINER;
 use crate::turn::Scene;
-use crate::{Resource, Verb, Write};
 
 /// It requests nothing, so that it fits on a node that is still full.
 const RESOURCES: [&str; 4] = ["0", "100m", "0", "64Mi"];
@@ -37,13 +37,6 @@ pub(crate) fn pull_pod(Scene { rollout, settings, node, .. }: &Scene, id: &str, 
         ..on_node(rollout, settings, node)
     };
     let name = safe_name(63, &[&rollout.name, "pull", &node.name, id]);
-    let key = format!("{}/{name}", settings.namespace);
-    let metadata = ObjectMeta {
-        name: Some(name),
-        namespace: Some(settings.namespace.clone()),
-        labels: Some([(keys::PULLS_FOR.into(), rollout.name.clone()), (keys::RUN.into(), id.into())].into()),
-        owner_references: owned_by(rollout),
-        ..ObjectMeta::default()
-    };
-    Write::new(Verb::Create, Resource::Pod, &key, to_json(&Pod { metadata, spec: Some(spec), status: None }))
+    let labels = [(keys::PULLS_FOR.into(), rollout.name.clone()), (keys::RUN.into(), id.into())].into();
+    create_pod(rollout, settings, &name, ObjectMeta { labels: Some(labels), ..ObjectMeta::default() }, spec)
 }

@@ -41,15 +41,12 @@ pub(crate) fn served_packages(
     Some(with_uninstalls(earlier, current))
 }
 
-/// A script with no `undo` has nothing to take back. To call that uninstalled would put a broken node into service.
-fn is_reversible(host: &Host) -> bool {
-    let has_state = !host.files.is_empty() || !host.sysctl.is_empty() || !host.modules.is_empty();
-    has_state || host.apply.is_none() || host.undo.is_some()
-}
-
 /// Adds the uninstall of each package that only `current` has, and that has one.
+///
+/// A mere script with no `undo` has none. To call that uninstalled would put a broken node into service.
 fn with_uninstalls(mut earlier: Packages, current: &Packages) -> Packages {
-    let can_be_undone = |package: &Package| package.can_uninstall() || package.host.as_ref().is_some_and(is_reversible);
+    let can_be_undone =
+        |package: &Package| package.can_uninstall() || package.host.as_ref().is_some_and(Host::is_reversible);
     let is_added = |(name, package): &(&String, &Package)| !earlier.contains_key(*name) && can_be_undone(package);
     let added: BTreeMap<_, _> = current.iter().filter(is_added).collect();
     for (name, package) in &added {

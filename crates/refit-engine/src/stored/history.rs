@@ -48,12 +48,12 @@ stored_structs! {
     pub(crate) struct PackageSet {
         pub revision: String,
         pub work: String,
-pub content: Content,
-/// How many ConfigMaps hold it. One of format 1 has none, and lies under its key of the history's own.
+        pub content: Content,
+        /// How many ConfigMaps hold it. One of format 1 has none, and lies under its key of the history's own.
         pub parts: usize,
         pub has_completed: bool,
-/// The spec has come back to it from other work, which it may have been a way out of.
-pub is_revisited: bool,
+        /// The spec has come back to it from other work, which it may have been a way out of.
+        pub is_revisited: bool,
     }
 
     /// Says that a revision has been rolled back.
@@ -67,10 +67,10 @@ pub is_revisited: bool,
         pub restored: String,
         /// The sets that came between. A node that has one, and was not touched, keeps it.
         pub newer: Vec<Content>,
-        /// What `refit rollback` has taken out of the spec. It holds for any spec that has all of that again, as a manifest
-/// that is applied over the restored spec keeps fields of it, and so has another revision.
-pub replaced: Content,
-/// The spec's at the time. Only a later one can be an edit that lifts the mark.
+        /// What `refit rollback` has taken out of the spec. It holds for any spec that has all of that again, as a
+        /// manifest that is applied over the restored spec keeps fields of it, and so has another revision.
+        pub replaced: Content,
+        /// The spec's at the time. Only a later one can be an edit that lifts the mark.
         pub generation: i64,
         pub changes: String,
         pub not_undone: Vec<String>,

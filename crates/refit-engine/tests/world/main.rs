@@ -18,6 +18,7 @@ mod safety;
 mod simulation;
 mod stuck;
 mod takeover;
+mod uninstalls;
 mod verification;
 
 /// The simulation spends much of its time allocating.

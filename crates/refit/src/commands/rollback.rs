@@ -83,7 +83,7 @@ fn describe(current: Option<&Package>, earlier: &Package) -> String {
     let Some(current) = current else { return format!("{} returns", earlier.version) };
     let (from, to) = (&current.version, &earlier.version);
     if earlier.is_marked_for_uninstall() && !current.is_marked_for_uninstall() {
-        let has_no_undo = current.host.as_ref().is_some_and(|host| host.apply.is_some() && host.undo.is_none());
+        let has_no_undo = current.host.as_ref().is_some_and(|host| host.lacks_undo());
         let caveat = if has_no_undo { ", but it has no undo script, so what its apply has done stays" } else { "" };
         format!("is uninstalled{caveat}")
     } else if earlier.host.is_some() && current.files() != earlier.files() {
