@@ -1,7 +1,8 @@
 //! The rules of docs/architecture.md, judged from outside.
 //!
 //! The checks see what a user could: requests as they reach the server, what runs on the machines, and
-//! Skyhook's public annotations. They never read Refit's records or its ledger.
+//! Skyhook's public annotations. They never read the ledger. Of a record they ask only what `refit release`
+//! does: whether the node waits for a person.
 
 mod care;
 mod drains;
