@@ -99,11 +99,14 @@ impl Memory {
         if actions.is_empty() {
             self.clear(lane);
         }
-        let mut tasks = Vec::new();
+        let (mut tasks, mut asked) = (Vec::new(), BTreeSet::new());
         for action in actions {
-            let sent = action.fingerprint().and_then(|fingerprint| self.sent.get(&fingerprint));
-            if sent.is_some_and(|sent| !clock.has_passed(sent.again_at)) {
-                continue;
+            if let Some(fingerprint) = action.fingerprint() {
+                let is_recent = self.sent.get(&fingerprint).is_some_and(|sent| !clock.has_passed(sent.again_at));
+                // Two rollouts that drain one node ask for the same evictions.
+                if is_recent || !asked.insert(fingerprint) {
+                    continue;
+                }
             }
             if let Action::Probe(rollout) = &action {
                 let hold = self.probes.remove(&rollout.name).and_then(|probe| probe.hold);

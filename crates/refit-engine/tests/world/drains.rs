@@ -138,6 +138,20 @@ fn an_eviction_that_a_budget_will_refuse_is_asked_for_at_a_slow_rate() {
 }
 
 #[test]
+fn two_rollouts_that_drain_one_node_ask_for_each_eviction_once() {
+    let mut world = World::new(1);
+    world.apply("r", json!({"packages": {"disk": package(json!({"interrupt": {"type": "manual"}}))}}));
+    world.settle();
+    world.add_pod("db", "n00", stubborn());
+    world.apply("earlier", json!({"priority": 1, "packages": rebooting()}));
+    world.run(600);
+    assert!(["r", "earlier"].iter().all(|rollout| world.summary(rollout).ends_with("EvictionRefused")));
+    world.evictions.clear();
+    world.run(600);
+    assert_eq!(world.evictions.len(), 20);
+}
+
+#[test]
 fn a_blocked_drain_names_the_cause() {
     let unready = |status: Value| {
         let mut pod = json!({"metadata": {"labels": {"app": "db"}}, "status": {"conditions": [{"type": "Ready", "status": "False"}]}});
