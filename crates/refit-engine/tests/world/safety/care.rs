@@ -8,7 +8,7 @@ use refit_engine::{NodePatch, Resource, record_given_back};
 use refit_placement::Node;
 use serde_json::Value;
 
-use super::{Event, Pair, Safety, changes, has_claim, is_ignored, status_of};
+use super::{Event, Pair, Safety, WATCH_LAG, changes, has_claim, is_ignored, status_of};
 use crate::cluster::kubelet::Work;
 use crate::cluster::machines::Power;
 use crate::cluster::server::{is_finished, is_terminating};
@@ -37,6 +37,8 @@ pub struct Care {
     cordoned_when_deleted: BTreeSet<String>,
     /// Someone has undone the package that reboots, and a check has seen that.
     found_to_differ: BTreeSet<Pair>,
+    /// When each rollout was last rolled back.
+    rolled_back: BTreeMap<String, Timestamp>,
     /// Until when a reboot that has been carried out must be waited for.
     pub rebooting: BTreeMap<String, Timestamp>,
 }
@@ -143,7 +145,10 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
             care.forget(|(_, name)| name == rollout);
         }
         // A step that was only ordered may have run, so the earlier version is applied again.
-        Event::RolledBack(rollout) => care.forget(|pair| pair.1 == rollout && safety.turns.contains_key(pair)),
+        Event::RolledBack(rollout) => {
+            care.forget(|pair| pair.1 == rollout && safety.turns.contains_key(pair));
+            care.rolled_back.insert(rollout.into(), world.now);
+        }
         Event::Retried(rollout) => {
             care.give_up_lost(|(_, name)| name == rollout);
             care.excuse(world, rollout);
@@ -212,6 +217,11 @@ fn check_patch(safety: &mut Safety, world: &World, patch: &NodePatch) {
         care.lost.remove(&pair);
         // An install or an uninstall that is ordered may run, whatever the spec says next.
         let is_ordered = |stage: Stage| state.entries().any(|entry| entry.name == "kernel" && entry.stage == stage);
+        // A turn that begins before the operator has seen a rollback is like one that the rollback found under way.
+        let is_rollback_unseen = care.rolled_back.get(rollout).is_some_and(|at| *at + WATCH_LAG > world.now);
+        if is_rollback_unseen && is_ordered(Stage::Apply) && !safety.turns.contains_key(&pair) {
+            care.forget(|other| *other == pair);
+        }
         let reboots = care.reboots.entry(pair.clone()).or_default();
         let is_uninstalled = reboots.purpose == "uninstall";
         if is_ordered(if is_uninstalled { Stage::Apply } else { Stage::Uninstall }) {
