@@ -27,15 +27,13 @@ pub async fn run(cluster: &Cluster<'_>, name: &str, arguments: &[String]) -> Res
     let Retried { returned, given_up, kept, stopped, gone, gate } = retried.unwrap_or_default();
 
     let prefix = if cluster.global.dry_run { "[dry-run] " } else { "" };
+    let how_to_give_up =
+        format!("still waited for (not yet late, or of the control plane; refit retry {name} NODE gives one up)");
     let lines = [
         (&failed, "failed node", "to be tried again"),
         (&returned, "lost node", "back, and to go on"),
         (&given_up, "lost node", "given up; a machine that comes back now starts over, reboot included"),
-        (
-            &kept,
-            "lost node",
-            "still waited for, as one that is not late or is of the control plane is given up only by name",
-        ),
+        (&kept, "node", &how_to_give_up),
         (&gone, "deleted node", "no longer waited for by the gates"),
         (&stopped, "stopped compartment", "to go on"),
     ];
