@@ -103,7 +103,7 @@ impl Memory {
         for action in actions {
             if let Some(fingerprint) = action.fingerprint() {
                 let is_recent = self.sent.get(&fingerprint).is_some_and(|sent| !clock.has_passed(sent.again_at));
-                // Two rollouts that drain one node ask for the same evictions.
+                // Two rollouts that drain one node remove the same pods, and the earlier one's request is sent.
                 if is_recent || !asked.insert(fingerprint) {
                     continue;
                 }

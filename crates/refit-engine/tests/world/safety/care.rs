@@ -217,16 +217,16 @@ fn check_patch(safety: &mut Safety, world: &World, patch: &NodePatch) {
         care.lost.remove(&pair);
         // An install or an uninstall that is ordered may run, whatever the spec says next.
         let is_ordered = |stage: Stage| state.entries().any(|entry| entry.name == "kernel" && entry.stage == stage);
-        // A turn that begins before the operator has seen a rollback is like one that the rollback found under way.
-        let is_rollback_unseen = care.rolled_back.get(rollout).is_some_and(|at| *at + WATCH_LAG > world.now);
-        if is_rollback_unseen && is_ordered(Stage::Apply) && !safety.turns.contains_key(&pair) {
-            care.forget(|other| *other == pair);
-        }
         let reboots = care.reboots.entry(pair.clone()).or_default();
         let is_uninstalled = reboots.purpose == "uninstall";
         if is_ordered(if is_uninstalled { Stage::Apply } else { Stage::Uninstall }) {
             let purpose = if is_uninstalled { "install" } else { "uninstall" };
             *reboots = Reboots { due: reboots.due.max(1), purpose: purpose.into() };
+        }
+        // Just after a rollback, the install that begins a turn may still be of the packages that it takes back.
+        let may_be_unseen = care.rolled_back.get(rollout).is_some_and(|at| *at + WATCH_LAG > world.now);
+        if may_be_unseen && is_ordered(Stage::Apply) && !safety.turns.contains_key(&pair) {
+            reboots.purpose.clear();
         }
         if let Some(version) = other_version_ordered(&world.server.nodes[node], rollout, &state) {
             care.reboots.entry(pair).or_default().purpose = version;
