@@ -4,7 +4,7 @@ use refit_engine::Settings;
 use serde_json::{Value, json};
 
 use crate::cluster::machines::boot;
-use crate::cluster::{Fate, Oracle, World, package};
+use crate::cluster::{Fate, World, package};
 use crate::lifecycle::{after, failing, service, started};
 
 fn removable() -> Value {
@@ -78,7 +78,7 @@ fn a_dependant_of_an_uninstalled_package_is_blocked() {
 #[test]
 fn an_uninstall_after_a_failed_upgrade_leaves_no_version_behind() {
     let mut world = World::new(1);
-    world.fate = Box::new(|_, work| if work.contains("upgrade") { Fate::Fail } else { Fate::Succeed });
+    world.fate = failing("upgrade", Fate::Fail);
     for (change, done) in [
         (package(json!({"uninstall": {"enabled": true}})), &["pkg apply+config"][..]),
         (json!({"version": "1.1.0"}), &[]),
@@ -122,16 +122,13 @@ fn a_half_installed_package_is_uninstalled_although_a_reboot_has_made_the_node_f
     let kernel =
         json!({"interrupt": {"type": "reboot"}, "dependsOn": {"tuning": "1.0.0"}, "uninstall": {"enabled": true}});
     world.apply("r", json!({"packages": {"tuning": package(json!({})), "kernel": package(kernel)}}));
-    let hang = |package: &'static str| -> Oracle {
-        Box::new(move |_, step| if step.contains(package) { Fate::Hang } else { Fate::Succeed })
-    };
-    world.fate = hang("kernel");
+    world.fate = failing("kernel", Fate::Hang);
     world.run(60);
     boot(&mut world, "n00");
-    world.fate = hang("tuning");
+    world.fate = failing("tuning", Fate::Hang);
     assert!(world.run_until(60, |world| !world.node(0).annotations["refit.dev/record_r"].contains(r#""kernel":"#)));
     world.apply("r", json!({"packages": {"kernel": {"uninstall": {"apply": true}}}}));
-    world.fate = hang("nothing");
+    world.fate = Box::new(|_, _| Fate::Succeed);
     world.settle();
     let done = world.take_done(0);
     assert!(done.iter().any(|step| step.contains("uninstall")) && world.cordoned().is_empty(), "{done:?}");
