@@ -79,7 +79,10 @@ pub trait Seeded {
 
 impl Seeded for Resource {
     fn read(self, json: &str) -> serde_json::Result<Object> {
-        self.deserialize(&mut serde_json::Deserializer::from_str(json))
+        match self {
+            Self::Pod => Object::pod_from_json(json),
+            _ => self.deserialize(&mut serde_json::Deserializer::from_str(json)),
+        }
     }
 }
 

@@ -1,6 +1,5 @@
 //! The nodes, pods and volumes of a cluster, indexed for placement and kept current by each change.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -8,12 +7,11 @@ use foldhash::HashMap;
 
 use crate::devices::{ClaimChanges, Inventory, Needs};
 use crate::domains::Domains;
-use crate::groups::Groups;
 use crate::pod::Demands;
+use crate::pod_table::PodTable;
 use crate::sharing::Pool;
 use crate::surveys::Surveys;
-use crate::topology::{BySelector, Topology};
-use crate::wire::PodTerm;
+use crate::topology::{BySelector, Namespaces, Topology};
 use crate::{AttachLimits, Claim, DeviceKind, DeviceObject, DisruptionBudget, Identity, LabelSelector, Labels};
 use crate::{Node, Pod, Refusal, Resources, Volume};
 
@@ -32,17 +30,16 @@ pub struct Cluster {
     pub(crate) slots: Vec<Slot>,
     pub(crate) slot_of: HashMap<String, usize>,
     free_slots: Vec<usize>,
-    pods: HashMap<String, Arc<Pod>>,
+    pub(crate) pods: PodTable,
     pub(crate) pending: BTreeSet<String>,
     pub(crate) topology: Topology,
-    pub(crate) groups: Groups,
     pub(crate) domains: Domains,
     pub(crate) surveys: Surveys,
     pub(crate) devices: Inventory,
     pub(crate) attach_limits: HashMap<String, AttachLimits>,
     /// The volumes that are attached to each node.
     pub(crate) attachments: HashMap<String, BTreeSet<String>>,
-    pub(crate) namespaces: HashMap<String, Labels>,
+    pub(crate) namespaces: Namespaces,
     pub(crate) claims: HashMap<String, Claim>,
     pub(crate) volumes: HashMap<String, Volume>,
     budgets: HashMap<String, DisruptionBudget>,
@@ -75,6 +72,7 @@ impl Cluster {
     /// Returns the pod that was there before. Finished pods take no room, so they are not kept.
     pub fn set_pod(&mut self, key: &str, pod: Option<Pod>) -> Option<Arc<Pod>> {
         let pod = pod.filter(|pod| !pod.phase.is_finished()).map(|mut pod| {
+            key.clone_into(&mut pod.key);
             self.identities.share(&mut pod.identity);
             self.demands.share(&mut pod.demands);
             Arc::new(pod)
@@ -83,10 +81,9 @@ impl Cluster {
     }
 
     fn replace_pod(&mut self, key: &str, pod: Option<Arc<Pod>>) -> Option<Arc<Pod>> {
-        let old = put(&mut self.pods, key, pod.clone());
+        let old = self.pods.remove(key);
         self.pending.remove(key);
-        pod.iter().for_each(|pod| self.groups.insert(pod));
-        old.iter().for_each(|old| self.groups.remove(old));
+        pod.iter().for_each(|pod| self.pods.insert(pod.clone()));
         match pod {
             Some(pod) if pod.node.is_empty() => drop(self.pending.insert(key.into())),
             Some(pod) => {
@@ -138,9 +135,7 @@ impl Cluster {
             self.pending.remove(&pod.key);
         }
         self.detach_volumes(pod);
-        self.groups.remove(pod);
-        self.groups.insert(&replacement);
-        put(&mut self.pods, &pod.key, Some(replacement));
+        self.pods.replace(replacement);
     }
 
     fn detach_volumes(&mut self, pod: &Pod) {
@@ -213,13 +208,19 @@ impl Cluster {
         self.slots.iter().filter_map(|slot| slot.node.as_ref())
     }
 
+    /// The names that pods give for their nodes, and that no node has.
+    #[doc(hidden)]
+    pub fn unknown_nodes(&self) -> BTreeSet<&str> {
+        self.slot_of.iter().filter(|(_, slot)| self.slots[**slot].node.is_none()).map(|(name, _)| &**name).collect()
+    }
+
     pub fn pod(&self, key: &str) -> Option<&Arc<Pod>> {
         self.pods.get(key)
     }
 
     /// In no particular order.
     pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
-        self.pods.values()
+        self.pods.iter()
     }
 
     pub fn pods_on(&self, node: &str) -> &[Arc<Pod>] {
@@ -237,7 +238,7 @@ impl Cluster {
 
     /// The pods of the same controller, this one included, in no particular order.
     pub fn replicas(&self, pod: &Pod) -> impl Iterator<Item = &Arc<Pod>> {
-        pod.controller_id().into_iter().flat_map(|id| self.groups.pods(id))
+        pod.controller_id().into_iter().flat_map(|id| self.pods.group(id))
     }
 
     /// Whether it has a volume that only its own node reaches, so that its replacement waits for that node.
@@ -266,8 +267,9 @@ impl Cluster {
         spare
     }
 
-    pub(crate) fn budgets_of(&self, pod: &Identity) -> Vec<&DisruptionBudget> {
-        let candidates = self.budgets_by_selector.candidates(&pod.labels).map(|key| &self.budgets[key]);
+    pub(crate) fn budgets_of(&self, pod: &Arc<Identity>) -> Vec<&DisruptionBudget> {
+        let shelves = self.topology.shelves(pod);
+        let candidates = self.budgets_by_selector.candidates(&shelves).map(|key| &self.budgets[key]);
         let mut budgets: Vec<_> = candidates
             .filter(|b| b.namespace == pod.namespace && b.selector().is_some_and(|s| s.matches(&pod.labels)))
             .collect();
@@ -278,16 +280,6 @@ impl Cluster {
     pub(crate) fn volume_of(&self, claim: &str) -> Result<&Volume, Refusal> {
         let name = self.claims.get(claim).filter(|claim| claim.usable).and_then(|claim| claim.volume.as_ref());
         name.and_then(|name| self.volumes.get(name)).ok_or_else(|| Refusal::UnusableClaim(claim.into()))
-    }
-
-    pub(crate) fn term_matches(&self, term: &PodTerm, pod: &Identity) -> bool {
-        let namespace_labels = || match self.namespaces.get(&pod.namespace) {
-            Some(labels) => Cow::Borrowed(labels),
-            None => Cow::Owned(Labels::from([("kubernetes.io/metadata.name".into(), pod.namespace.clone())])),
-        };
-        (term.namespaces.contains(&pod.namespace)
-            || term.namespace_selector.as_ref().is_some_and(|selector| selector.matches(&namespace_labels())))
-            && term.label_selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
     }
 
     /// What becomes of the pod's device claims when it is bound to a node that it fits.
@@ -303,9 +295,9 @@ impl Cluster {
         self.surveys.note_change(slot);
     }
 
-    fn count(&mut self, slot: usize, pod: &Pod, change: i64) {
-        self.topology.count(slot, pod, change);
-        self.domains.follow(self, &self.slots[slot], pod, change);
+    fn count(&mut self, slot: usize, pod: &Pod, change: i32) {
+        let follow = |shelves: &_| self.domains.follow(&self.namespaces, &self.slots[slot], pod, shelves, change);
+        self.topology.count(slot, pod, change, follow);
         self.surveys.note_change(slot);
         self.slots[slot].used.add(&pod.demands.occupied, change.into());
     }

@@ -4,16 +4,15 @@
 //! each pod that comes or goes, so that placing one of its replicas does not cost a pass over all the others.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
 use crate::cluster::Slot;
-use crate::sharing::fingerprint;
+use crate::sharing::{Memo, fingerprint};
 use crate::spread::{SpreadScope, Spreading};
-use crate::topology::{BySelector, Count};
+use crate::topology::{BySelector, Count, Namespaces, Shelf};
 use crate::wire::PodTerm;
 use crate::{Cluster, Identity, LabelSelector, Node, Pod};
 
@@ -99,9 +98,9 @@ impl Query<'_> {
         }
     }
 
-    fn wants(&self, cluster: &Cluster, pod: &Identity) -> bool {
+    fn wants(&self, namespaces: &Namespaces, pod: &Identity) -> bool {
         match self {
-            Self::Matching(terms, _) => terms.iter().all(|term| cluster.term_matches(term, pod)),
+            Self::Matching(terms, _) => terms.iter().all(|term| term.matches(pod, namespaces)),
             Self::Repelling(_) => true,
             Self::Spread(spreading) => spreading.counts(pod),
         }
@@ -110,8 +109,8 @@ impl Query<'_> {
     /// The domain in which pods on the slot count, and how many of them do.
     fn share(&self, slot: &Slot, count: Count) -> Option<(Domain, i64)> {
         match self {
-            Self::Spread(spreading) => Some((spreading.domain_of(slot)?, count.staying)),
-            _ => Some((domain(slot.node.as_ref()?, self.key())?, count.all)),
+            Self::Spread(spreading) => Some((spreading.domain_of(slot)?, count.staying.into())),
+            _ => Some((domain(slot.node.as_ref()?, self.key())?, count.all.into())),
         }
     }
 }
@@ -135,12 +134,12 @@ struct Cache {
 }
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Domains(RefCell<Cache>);
+pub(crate) struct Domains(Memo<Cache>);
 
 impl Domains {
     /// For a spread, [`Self::size`] must have been asked before.
     pub fn count(&self, cluster: &Cluster, query: Query) -> Arc<Counts> {
-        let (id, mut cache) = (fingerprint(&query), self.0.borrow_mut());
+        let (id, mut cache) = (fingerprint(&query), self.0.lock());
         if let Some(kept) = cache.kept.get(&id) {
             return kept.counts.clone();
         }
@@ -153,7 +152,7 @@ impl Domains {
         };
         match (&query, query.selector()) {
             (Query::Repelling(term), _) => cluster.topology.visit_repellers(term, add),
-            (_, Some(selector)) => cluster.topology.visit(selector, |pod| query.wants(cluster, pod), add),
+            (_, Some(selector)) => cluster.topology.visit(selector, |pod| query.wants(&cluster.namespaces, pod), add),
             (_, None) => {}
         }
         let counts = Arc::new(counts);
@@ -165,22 +164,22 @@ impl Domains {
 
     /// How many domains the constraint spreads over.
     pub fn size(&self, cluster: &Cluster, spreading: &Spreading) -> usize {
-        *self.0.borrow_mut().sizes.entry(spreading.scope()).or_insert_with(|| {
+        *self.0.lock().sizes.entry(spreading.scope()).or_insert_with(|| {
             let domains = cluster.slots.iter().filter_map(|slot| spreading.domain_of(slot));
             domains.collect::<HashSet<_>>().len()
         })
     }
 
     /// Counts a pod into (`1`) or out of (`-1`) a slot.
-    pub fn follow(&self, cluster: &Cluster, slot: &Slot, pod: &Pod, change: i64) {
-        let Cache { kept, by_selector, .. } = &mut *self.0.borrow_mut();
+    pub fn follow(&mut self, namespaces: &Namespaces, slot: &Slot, pod: &Pod, shelves: &[Shelf], change: i32) {
+        let Cache { kept, by_selector, .. } = self.0.get_mut();
         if kept.is_empty() {
             return;
         }
-        let count = Count { all: change, staying: if pod.terminating { 0 } else { change } };
+        let count = Count::of(pod, change);
         let own_terms = pod.demands.anti_affinity.iter().map(|term| fingerprint(Query::Repelling(Cow::Borrowed(term))));
-        for id in by_selector.candidates(&pod.identity.labels).copied().chain(own_terms) {
-            if let Some(kept) = kept.get_mut(&id).filter(|kept| kept.query.wants(cluster, &pod.identity))
+        for id in by_selector.candidates(shelves).copied().chain(own_terms) {
+            if let Some(kept) = kept.get_mut(&id).filter(|kept| kept.query.wants(namespaces, &pod.identity))
                 && let Some((domain, pods)) = kept.query.share(slot, count)
             {
                 Arc::make_mut(&mut kept.counts).add(domain, pods);

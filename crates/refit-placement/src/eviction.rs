@@ -38,7 +38,7 @@ impl Cluster {
     /// All but one of the replicas of the pod's controller, if it has several.
     pub fn replica_allowance(&self, pod: &Pod) -> Option<Allowance> {
         let id = pod.controller_id()?;
-        Some(Allowance { id, pods: self.groups.size(id).checked_sub(1).filter(|pods| *pods > 0)? })
+        Some(Allowance { id, pods: self.pods.group_size(id).checked_sub(1).filter(|pods| *pods > 0)? })
     }
 
     /// What the first budget that selects the pod allows when all its pods are well.

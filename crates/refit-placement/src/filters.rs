@@ -70,8 +70,9 @@ impl<'a> Filters<'a> {
         let matching =
             |terms: &'a [PodTerm], index: usize| occupied(&terms[index], Query::Matching(terms.into(), index));
         let attracting: Vec<_> = (0..demands.affinity.len()).map(|index| matching(&demands.affinity, index)).collect();
-        let repellers = cluster.topology.repellers(&pod.identity.labels);
-        let repellers = repellers.filter(|term| cluster.term_matches(term, &pod.identity));
+        let shelves = cluster.topology.shelves(&pod.identity);
+        let repellers = cluster.topology.repellers(&shelves);
+        let repellers = repellers.filter(|term| term.matches(&pod.identity, &cluster.namespaces));
         let spreads = demands.spread.iter().zip(Spreading::all_of(pod));
         Self {
             cluster,
@@ -83,7 +84,7 @@ impl<'a> Filters<'a> {
             devices: Needs::of(&cluster.devices, pod).ok().flatten(),
             skews: spreads.map(|(spread, spreading)| skew(cluster, pod, spread, spreading)).collect(),
             pioneer: attracting.iter().all(|occupied| occupied.counts.domains_in_use() == 0)
-                && demands.affinity.iter().all(|term| cluster.term_matches(term, &pod.identity)),
+                && demands.affinity.iter().all(|term| term.matches(&pod.identity, &cluster.namespaces)),
             attracting,
             repelling: demands.anti_affinity.chunks(1).map(|term| matching(term, 0)).collect(),
             repelled_from: repellers.map(|term| occupied(term, Query::Repelling(Cow::Borrowed(term)))).collect(),

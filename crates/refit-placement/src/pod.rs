@@ -177,6 +177,17 @@ impl Pod {
         self.demands.grace_seconds
     }
 
+    /// Frees what it has in common with the other. That is cheapest just after both have been read.
+    #[doc(hidden)]
+    pub fn share_with(&mut self, other: &Self) {
+        if self.identity == other.identity {
+            self.identity = other.identity.clone();
+        }
+        if self.demands == other.demands {
+            self.demands = other.demands.clone();
+        }
+    }
+
     pub(crate) fn successor(&self, now: Timestamp) -> Self {
         Self { uid: format!("{}+", self.uid), created: Some(now).into(), ..self.clone() }
     }

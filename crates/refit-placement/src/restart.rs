@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::domains::{Domain, domain};
 use crate::filters::{Confinement, Filters};
-use crate::groups::job_id;
+use crate::pod_table::job_id;
 use crate::trial::{Placed, Seeker, Trial};
 use crate::{Cluster, Drain, Pod, Refusals, Stranded, Unpredictable};
 
@@ -17,7 +17,7 @@ enum Failure {
 /// Places the job of the `evicted` pods, which are on no node. If it does not fit, its other pods keep their room,
 /// but for those on nodes that are to be drained as well.
 pub(crate) fn restart(trial: &mut Trial, job: &str, mut evicted: Vec<Arc<Pod>>, drain: &mut Drain) {
-    let others = trial.cluster.groups.pods(job_id(job)).filter(|pod| pod.is_replaced() && !pod.terminating);
+    let others = trial.cluster.pods.group(job_id(job)).filter(|pod| pod.is_replaced() && !pod.terminating);
     let others = others.filter(|pod| !trial.cluster.has_local_volume(pod));
     let others: Vec<_> = others.filter_map(|pod| Some((pod.clone(), trial.slot_of(pod)?))).collect();
     let mut staying = Vec::new();

@@ -1,9 +1,10 @@
 //! Values that many objects have in common, and cheap ways to tell values apart.
 
-use std::hash::{BuildHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
 use foldhash::HashSet;
+use parking_lot::{Mutex, MutexGuard};
 
 /// Stands in for a value as a key. At 64 bits, no two values in a cluster are expected to have the same.
 pub(crate) fn fingerprint(value: impl Hash) -> u64 {
@@ -15,36 +16,56 @@ pub(crate) fn fingerprint(value: impl Hash) -> u64 {
 pub(crate) struct Pool<T> {
     values: HashSet<Arc<T>>,
     sweep_at: usize,
+    /// The value that was last given, and the equal one that it got. Replicas that come in a row need no look-up.
+    last: Option<[Arc<T>; 2]>,
 }
 
 impl<T: Hash + Eq> Pool<T> {
     pub fn share(&mut self, value: &mut Arc<T>) {
-        if let Some(known) = self.values.get(value) {
+        if let Some([given, known]) = &self.last
+            && Arc::ptr_eq(given, value)
+        {
             *value = known.clone();
             return;
+        }
+        let known = self.intern(value);
+        self.last = Some([std::mem::replace(value, known.clone()), known]);
+    }
+
+    fn intern(&mut self, value: &Arc<T>) -> Arc<T> {
+        if let Some(known) = self.values.get(value) {
+            return known.clone();
         }
         if self.values.len() >= self.sweep_at {
             self.values.retain(|value| Arc::strong_count(value) > 1);
             self.sweep_at = 2 * self.values.len() + 256;
         }
         self.values.insert(value.clone());
+        value.clone()
     }
 }
 
-/// A shared value that is compared by its address.
-#[derive(Debug, Clone)]
-pub(crate) struct Shared<T>(pub Arc<T>);
+/// Stands in for a shared value as a key, for as long as someone holds the value.
+pub(crate) fn address<T>(value: &Arc<T>) -> usize {
+    Arc::as_ptr(value).addr()
+}
 
-impl<T> PartialEq for Shared<T> {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+/// What has been worked out and kept. Threads can share it, and a copy begins empty.
+#[derive(Debug, Default)]
+pub(crate) struct Memo<T>(Mutex<T>);
+
+impl<T> Memo<T> {
+    pub fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock()
+    }
+
+    pub fn get_mut(&mut self) -> &mut T {
+        self.0.get_mut()
     }
 }
 
-impl<T> Eq for Shared<T> {}
-
-impl<T> Hash for Shared<T> {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        Arc::as_ptr(&self.0).hash(state);
+impl<T: Default> Clone for Memo<T> {
+    fn clone(&self) -> Self {
+        Self::default()
     }
 }

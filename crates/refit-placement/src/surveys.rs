@@ -3,13 +3,14 @@
 //! In a full cluster each such pod would cost a pass over all nodes. A survey makes that pass once, and later asks
 //! only the nodes that have changed.
 
-use std::cell::{RefCell, RefMut};
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
+use parking_lot::{MappedMutexGuard, MutexGuard};
 
 use crate::cluster::Slot;
 use crate::node_fit::NodeFit;
+use crate::sharing::Memo;
 use crate::{Refusal, Refusals};
 
 const MOST_SURVEYS: usize = 512;
@@ -18,7 +19,7 @@ const MOST_CHANGES: usize = 1 << 18;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Surveys {
-    by_fit: RefCell<HashMap<u64, Survey>>,
+    by_fit: Memo<HashMap<u64, Survey>>,
     /// The slots that have changed, in order.
     changes: Vec<u32>,
 }
@@ -46,16 +47,16 @@ impl Surveys {
     }
 
     pub fn has(&self, fit: NodeFit) -> bool {
-        let by_fit = self.by_fit.borrow();
+        let by_fit = self.by_fit.lock();
         !by_fit.is_empty() && by_fit.contains_key(&fit.id())
     }
 
-    pub fn current(&self, fit: NodeFit, slots: &[Slot]) -> RefMut<'_, Survey> {
-        let mut by_fit = self.by_fit.borrow_mut();
+    pub fn current(&self, fit: NodeFit, slots: &[Slot]) -> MappedMutexGuard<'_, Survey> {
+        let mut by_fit = self.by_fit.lock();
         if by_fit.len() > MOST_SURVEYS {
             by_fit.clear();
         }
-        let mut survey = RefMut::map(by_fit, |by_fit| by_fit.entry(fit.id()).or_default());
+        let mut survey = MutexGuard::map(by_fit, |by_fit| by_fit.entry(fit.id()).or_default());
         let mut stale = self.changes[survey.seen..].to_vec();
         stale.dedup();
         stale.extend(survey.answer_of.len() as u32..slots.len() as u32);

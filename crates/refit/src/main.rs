@@ -1,6 +1,7 @@
 //! The command line. It also runs as `kubectl-refit`, `kubectl-skyhook` and `kubectl-nodewright`, and is the agent
 //! under the name `refit-agent`.
 
+mod allocator;
 mod annotations;
 mod cli;
 mod cluster;
@@ -20,10 +21,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::cli::{Cli, Persona};
-
-/// A large plan spends a quarter of its time in the system's allocator.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());

@@ -2,8 +2,9 @@
 //!
 //! None of it is stored, as a check changes nothing.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 
 const MOST_AT_ONCE: usize = 50;

@@ -2,9 +2,9 @@
 //!
 //! The ledger lists them, so that a gate still knows of one that has lost its label or has been deleted.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 use refit_api::{ConditionGate, Duration, Gates, digest};
 use refit_placement::Node;

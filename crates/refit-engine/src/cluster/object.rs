@@ -191,6 +191,26 @@ impl Borrow<wire::Meta> for ManagedMeta {
 }
 
 impl Object {
+    /// Like [`Resource::Pod`] as a seed, but compiled in this crate, which is optimised for speed.
+    #[doc(hidden)]
+    pub fn pod_from_json(json: &str) -> serde_json::Result<Self> {
+        wire::Pod::deserialize(&mut serde_json::Deserializer::from_str(json)).map(Self::from_wire_pod)
+    }
+
+    /// Lists are in the order of names, so a pod is most often a replica of the one before it.
+    #[doc(hidden)]
+    pub fn share_with(&mut self, previous: &Self) {
+        if let (Body::Pod(pod, _), Body::Pod(previous, _)) = (&mut *self.body, &*previous.body) {
+            pod.share_with(previous);
+        }
+    }
+
+    fn from_wire_pod(pod: wire::Pod) -> Self {
+        let (uid, version, own) = (pod.metadata.uid.clone(), pod.metadata.version(), OwnPod::read(&pod));
+        let pod = Pod::from(pod);
+        Self { resource: Resource::Pod, key: pod.key.clone(), uid, version, body: Box::new(Body::Pod(pod, own)) }
+    }
+
     pub fn from_node(node: Node) -> Self {
         let (key, uid) = (node.name.clone(), node.uid.clone());
         Self { resource: Resource::Node, key, version: node.version, uid, body: Box::new(Body::Node(node)) }
@@ -222,10 +242,7 @@ impl<'de> DeserializeSeed<'de> for Resource {
         }
         let mut object = match self {
             Self::Node => read!(wire::Node, |node| Body::Node(node.into())),
-            Self::Pod => read!(wire::Pod, |pod| {
-                let own = OwnPod::read(&pod);
-                Body::Pod(pod.into(), own)
-            }),
+            Self::Pod => Object::from_wire_pod(wire::Pod::deserialize(from)?),
             Self::Budget => read!(wire::DisruptionBudget, |budget| Body::Budget(budget.into())),
             Self::Claim => read!(wire::Claim, |claim| Body::Claim(claim.into())),
             Self::Volume => read!(wire::Volume, |volume| Body::Volume(volume.into())),
@@ -260,7 +277,7 @@ impl<'de> DeserializeSeed<'de> for Resource {
             }
         };
         match &*object.body {
-            Body::Pod(Pod { key, .. }, ..) | Body::Claim(Claim { key, .. }) => object.key.clone_from(key),
+            Body::Claim(Claim { key, .. }) => object.key.clone_from(key),
             Body::Custom(custom) => object.key.clone_from(&custom.meta.name),
             // Hand-written snapshots may leave the namespace out, as manifests do.
             Body::Job(_) | Body::Devices(DeviceKind::Claim | DeviceKind::Template, _) if !object.key.contains('/') => {

@@ -1,8 +1,9 @@
 //! Keeps the objects that the watches show, and says what each change concerns.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 use refit_api::{Kind, keys};
 use refit_placement::{Cluster, Labels, Node, Pod};
@@ -59,7 +60,7 @@ pub(crate) struct ByNode<T> {
 
 impl<T> Default for ByNode<T> {
     fn default() -> Self {
-        Self { items: HashMap::new(), homes: HashMap::new() }
+        Self { items: HashMap::default(), homes: HashMap::default() }
     }
 }
 
@@ -120,8 +121,10 @@ impl View {
         match *body {
             Body::Node(node) => return self.store_node(node),
             // Anyone can put the labels on a pod, so they count only in the operator's namespace.
-            Body::Pod(pod, ..) if pod.identity.namespace != namespace => return self.store_pod(pod, None, now),
-            Body::Pod(pod, own) => return self.store_pod(pod, own, now),
+            Body::Pod(pod, own) => {
+                let own = own.filter(|_| pod.identity.namespace == namespace);
+                return self.store_pod(&key, pod, own, now);
+            }
             Body::Budget(budget) => self.cluster.set_budget(&key, Some(budget)),
             Body::Claim(claim) => self.cluster.set_claim(&key, Some(claim)),
             Body::Volume(volume) => self.cluster.set_volume(&key, Some(volume)),
@@ -162,30 +165,29 @@ impl View {
         if is_only_status { Touched::Status } else { Touched::Custom }
     }
 
-    fn store_pod(&mut self, pod: Pod, own: Option<OwnPod>, now: Timestamp) -> Touched {
-        let key = pod.key.clone();
-        let (old, old_pull) = (self.package_pods.remove(&key), self.pull_pods.remove(&key));
-        let was_own = self.check_pods.remove(&key).is_some() || old.is_some() || old_pull.is_some();
+    fn store_pod(&mut self, key: &str, pod: Pod, own: Option<OwnPod>, now: Timestamp) -> Touched {
+        let (old, old_pull) = (self.package_pods.remove(key), self.pull_pods.remove(key));
+        let was_own = self.check_pods.remove(key).is_some() || old.is_some() || old_pull.is_some();
         let home = (own.is_some() || was_own).then(|| pod.node.clone());
         match own {
             Some(OwnPod::Package(mut package)) => {
                 let before = old.filter(|(_, old)| old.uid == package.uid).and_then(|(_, old)| old.stuck_since);
                 package.stuck_since = package.is_stuck().then(|| before.unwrap_or(now));
-                self.package_pods.insert(&pod.node, &key, *package);
+                self.package_pods.insert(&pod.node, key, *package);
             }
             Some(OwnPod::Pull(mut pull)) => {
                 let before = old_pull.filter(|(_, old)| old.uid == pull.uid).and_then(|(_, old)| old.failing_since);
                 pull.failing_since = matches!(pull.state, PullState::Failing(..)).then(|| before.unwrap_or(now));
-                self.pull_pods.insert(&pod.node, &key, pull);
+                self.pull_pods.insert(&pod.node, key, pull);
             }
-            Some(OwnPod::Check(check)) => self.check_pods.insert(&pod.node, &key, check),
+            Some(OwnPod::Check(check)) => self.check_pods.insert(&pod.node, key, check),
             None => {}
         }
         match pod.identity.labels.contains_key(keys::DETACHED_FROM) {
-            true => self.detached.insert(key.clone()),
-            false => self.detached.remove(&key),
+            true => self.detached.insert(key.into()),
+            false => self.detached.remove(key),
         };
-        let pods = [self.cluster.set_pod(&key, Some(pod)), self.cluster.pod(&key).cloned()];
+        let pods = [self.cluster.set_pod(key, Some(pod)), self.cluster.pod(key).cloned()];
         if pods[0] == pods[1] && home.is_none() { Touched::Nothing } else { Touched::Pod(pods, home) }
     }
 

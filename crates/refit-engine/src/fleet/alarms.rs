@@ -1,7 +1,8 @@
 //! When each node is worth another look, although nothing has changed.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 
 use crate::clock::earliest;

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use rayon::prelude::*;
 use refit_api::{Sequencing, digest};
 use refit_placement::Labels;
 
@@ -27,6 +28,14 @@ use crate::{Action, LEDGER_KEY, LEDGER_NAME, Ledger, Object, Resource, Rollout, 
 /// How often the nodes' decisions may change each other at one instant. They settle in a few rounds, unless there is a bug.
 const MOST_ECHOES: usize = 100;
 const UNSETTLED_REST: SignedDuration = SignedDuration::from_secs(10);
+/// Fewer nodes than this are decided in less time than it takes to wake other threads.
+const WORTH_THREADS: usize = 32;
+
+struct Decided {
+    decision: node::Decision,
+    /// When the node is worth another look.
+    alarm: Option<Timestamp>,
+}
 
 pub(crate) struct Fleet {
     pub settings: Arc<Settings>,
@@ -163,8 +172,11 @@ impl Fleet {
         let (mut decided, mut echoes) = (BTreeMap::new(), 0);
         loop {
             let was_behind = admission::is_behind(&self.ledger, &self.pools);
-            for name in std::mem::take(&mut self.dirty.nodes) {
-                let actions = self.decide_node(&name, requests, was_behind, now);
+            let names = Vec::from_iter(std::mem::take(&mut self.dirty.nodes));
+            let mut ahead = self.decide_side_by_side(&names, requests, was_behind, now).into_iter();
+            for name in names {
+                let decision = ahead.next().unwrap_or_else(|| self.decide_node(&name, requests, was_behind, now));
+                let actions = self.take_in(&name, decision, requests, now);
                 decided.insert(name, actions);
             }
             if admission::is_behind(&self.ledger, &self.pools) != was_behind {
@@ -189,14 +201,24 @@ impl Fleet {
         }
     }
 
-    fn decide_node(
-        &mut self,
-        name: &str,
+    /// The decisions for all the nodes, or for none if they are few or must be made one after the other.
+    ///
+    /// Within a round, only the queue for checks passes from one node's decision to the next.
+    fn decide_side_by_side(
+        &self,
+        names: &[String],
         requests: &dyn Requests,
         is_ledger_behind: bool,
         now: Timestamp,
-    ) -> Vec<Action> {
-        let Self { settings, view, pools, ledger, find_vanished, .. } = &*self;
+    ) -> Vec<Decided> {
+        if requests.can_run_checks() || names.len() < WORTH_THREADS {
+            return Vec::new();
+        }
+        names.par_iter().map(|name| self.decide_node(name, requests, is_ledger_behind, now)).collect()
+    }
+
+    fn decide_node(&self, name: &str, requests: &dyn Requests, is_ledger_behind: bool, now: Timestamp) -> Decided {
+        let Self { settings, view, pools, ledger, find_vanished, .. } = self;
         let clock = &Clock::at(now);
         let cx = node::Context {
             clock,
@@ -208,7 +230,11 @@ impl Fleet {
             pools,
             find_vanished: *find_vanished,
         };
-        let node::Decision { actions, members, checks, holder } = node::decide(&cx, name);
+        Decided { decision: node::decide(&cx, name), alarm: clock.alarm() }
+    }
+
+    fn take_in(&mut self, name: &str, decided: Decided, requests: &dyn Requests, now: Timestamp) -> Vec<Action> {
+        let node::Decision { actions, members, checks, holder } = decided.decision;
         for (pool, checking) in self.pools.iter_mut().zip(checks) {
             pool.checks.put(name, checking, now);
         }
@@ -222,7 +248,7 @@ impl Fleet {
             None if self.view.nodes.get(name).is_some_and(|node| requests.is_being_patched(node)) => false,
             None => holders.remove(name).is_some(),
         };
-        self.alarms.set(name, clock.alarm());
+        self.alarms.set(name, decided.alarm);
         actions
     }
 

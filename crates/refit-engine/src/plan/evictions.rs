@@ -194,9 +194,9 @@ impl<'a> Evictions<'a> {
         }
     }
 
-    pub fn finish(self, plan: &mut Plan) {
+    pub fn finish(&mut self, plan: &mut Plan) {
         self.jobs.finish(plan);
-        plan.namespaces = self.namespaces.into_values().collect();
+        plan.namespaces = std::mem::take(&mut self.namespaces).into_values().collect();
         let (batch, missing) = &self.most_missing;
         plan.advice.extend((*batch > 0).then(|| {
             format!("Room is missing: the pods stranded in batch {batch}, the tightest, request {missing} in all.")

@@ -13,8 +13,7 @@ use crate::some_of;
 
 pub(super) fn warnings(fleet: &Fleet) -> Vec<Finding> {
     let mut warnings = Vec::new();
-    let hosts: BTreeSet<_> = fleet.view.cluster.pods().map(|pod| &pod.node).collect();
-    let unknown = some_of(hosts.iter().filter(|node| !node.is_empty() && !fleet.view.nodes.contains_key(**node)), 5);
+    let unknown = some_of(fleet.view.cluster.unknown_nodes(), 5);
     if !unknown.is_empty() {
         warnings.push(Finding::new("UnknownNodes", format!("pods run on nodes that are not known: {unknown}")));
     }

@@ -88,7 +88,10 @@ impl<'a> Forward<'a> {
     pub fn finish_if_there_is_room(mut self) -> Option<Plan> {
         self.assumes_room = true;
         self.describe();
-        (!self.strands_a_pod()).then(|| self.sum_up())
+        let plan = (!self.strands_a_pod()).then(|| self.sum_up())?;
+        // A large cluster takes a while to free, and the plan need not wait for that.
+        rayon::spawn(move || drop(self.fleet));
+        Some(plan)
     }
 
     pub fn finish(mut self) -> Plan {
@@ -102,7 +105,7 @@ impl<'a> Forward<'a> {
         self.plan.changes = changes::of(&self.fleet);
     }
 
-    fn sum_up(mut self) -> Plan {
+    fn sum_up(&mut self) -> Plan {
         debug_assert!(self.fleet.unsettled.is_empty(), "decisions do not settle: those of {:?}", self.fleet.unsettled);
         findings::note_the_rest(&self.fleet, &self.placed, &mut self.plan);
         let node_time = self.plan.batches.first().and_then(|batch| self.times.node_time(&batch.rollout));
@@ -114,7 +117,7 @@ impl<'a> Forward<'a> {
         }
         self.evictions.finish(&mut self.plan);
         findings::advise(&mut self.plan);
-        self.plan
+        std::mem::take(&mut self.plan)
     }
 
     /// It stops at the first pod that has nowhere to go.
@@ -123,7 +126,7 @@ impl<'a> Forward<'a> {
         self.evictions.has_stranded
     }
 
-    pub fn has_blockers(self) -> bool {
+    pub fn has_blockers(mut self) -> bool {
         !self.sum_up().blockers.is_empty()
     }
 

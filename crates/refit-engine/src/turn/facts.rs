@@ -1,9 +1,11 @@
 //! All that a phase decides by: the scene, what is stored on the node, and what follows from both.
 
 use std::cell::OnceCell;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use refit_api::{NodeState, Stage};
+use refit_placement::Pod;
 
 use super::blocker::{self, Blocker};
 use super::drain::{self, Drain, Occupants};
@@ -14,7 +16,7 @@ use super::{Phase, Scene};
 use crate::admission::{Custody, Hold};
 use crate::compat::{ignore_label, is_claimed};
 use crate::need::{Need, needs};
-use crate::rollout::Package;
+use crate::rollout::{Handling, Package};
 use crate::stored::{Attempt, Change, InterruptOrder, Outcome, Record};
 
 /// Whether the node may begin something new.
@@ -49,6 +51,8 @@ pub(crate) struct Facts<'a> {
     pub proof: Proof,
     pub drain: Drain,
     occupants: OnceCell<Occupants<'a>>,
+    /// It follows from the scene alone.
+    handlings: OnceCell<Vec<(&'a Arc<Pod>, Handling)>>,
 }
 
 impl<'a> std::ops::Deref for Facts<'a> {
@@ -76,6 +80,7 @@ impl<'a> Facts<'a> {
             pull: Pull::NotNeeded,
             proof: Proof::NotDue,
             occupants: OnceCell::new(),
+            handlings: OnceCell::new(),
         }
     }
 
@@ -153,6 +158,17 @@ impl<'a> Facts<'a> {
         self.phase.order().is_some()
             || owes_proof
             || self.record.is_unverified() && self.needs.iter().any(is_unfinished)
+    }
+
+    /// The node's pods by name, each with what a drain does with it.
+    pub fn handlings(&self) -> &[(&'a Arc<Pod>, Handling)] {
+        self.handlings.get_or_init(|| {
+            let cluster = &self.view.cluster;
+            let pods = cluster.pods_on(&self.node.name).iter();
+            let mut handlings: Vec<_> = pods.map(|pod| (pod, Handling::of(self.rollout, cluster, pod))).collect();
+            handlings.sort_unstable_by_key(|(pod, _)| &pod.key);
+            handlings
+        })
     }
 
     pub fn occupants(&self) -> &Occupants<'a> {

@@ -13,7 +13,7 @@ use crate::stored::{Account, Attempt, Slot};
 use crate::{Ledger, Rollout, Settings};
 
 /// What is known of the requests that have been sent for a node. A plan's are all answered at once.
-pub(crate) trait Requests {
+pub(crate) trait Requests: Sync {
     /// The server has just confirmed that the view has the node and all its unfinished pods.
     fn is_confirmed(&self, node: &str) -> bool;
     /// The watch has shown this version of the node, and so everything that came before it.

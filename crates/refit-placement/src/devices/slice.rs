@@ -1,13 +1,12 @@
 //! ResourceSlices: the devices that drivers offer.
 
-use std::cell::RefCell;
 use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
 use refit_cel::{Attribute, DeviceSelector};
 
 use super::wire;
-use crate::sharing::fingerprint;
+use crate::sharing::{Memo, fingerprint};
 use crate::{Node, NodeSelector};
 
 /// How many selectors' verdicts a device remembers.
@@ -88,14 +87,8 @@ impl Device {
 }
 
 /// Compiled expressions, by their fingerprints.
-#[derive(Debug, Default)]
-pub(crate) struct Selectors(RefCell<HashMap<u64, Result<DeviceSelector, String>>>);
-
-impl Clone for Selectors {
-    fn clone(&self) -> Self {
-        Self::default()
-    }
-}
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Selectors(Memo<HashMap<u64, Result<DeviceSelector, String>>>);
 
 impl Selectors {
     const MOST: usize = 256;
@@ -105,7 +98,7 @@ impl Selectors {
         if let Some((_, verdict)) = verdicts.iter().find(|(known, _)| *known == id) {
             return Ok(*verdict);
         }
-        let mut compiled = self.0.borrow_mut();
+        let mut compiled = self.0.lock();
         if compiled.len() > Self::MOST {
             compiled.clear();
         }

@@ -90,8 +90,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<ExitCode> {
             let namespace = global.namespace.clone().or(std::env::var("NAMESPACE").ok());
             options.namespace = namespace.filter(|namespace| !namespace.is_empty()).unwrap_or(DEFAULT_NAMESPACE.into());
             anyhow::ensure!(!global.dry_run, "the operator has no dry run; use refit plan");
-            // A plan is quicker for keeping freed memory a second. The operator's peak is lower without.
-            mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
+            crate::allocator::save_memory();
             refit_operator::run(*options, global.connection.config()?).await?;
         }
     }

@@ -98,9 +98,9 @@ impl<R: Read> JsonStream<R> {
     /// The line and the column of the first byte that has not been taken.
     fn place(&self) -> (usize, usize) {
         let taken = &self.buffer[..self.taken];
-        let last_break = taken.iter().rposition(|byte| *byte == b'\n');
+        let last_break = memchr::memrchr(b'\n', taken);
         let column = last_break.map_or(self.column + taken.len(), |at| taken.len() - at - 1);
-        (self.line + taken.iter().filter(|byte| **byte == b'\n').count(), column)
+        (self.line + memchr::memchr_iter(b'\n', taken).count(), column)
     }
 
     /// In the whole input, for a line and a column that count from 1 at the first untaken byte.

@@ -1,5 +1,6 @@
 //! Users' files: manifests and snapshots.
 
+mod items;
 mod json_stream;
 pub mod manifest;
 mod slips;

@@ -3,29 +3,26 @@
 use std::collections::BTreeMap;
 use std::io::{Cursor, Read};
 use std::path::Path;
-use std::sync::mpsc::SyncSender;
-use std::thread::ScopedJoinHandle;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use jiff::Timestamp;
 use refit_engine::{Object, Resource};
-use refit_operator::Seeded;
-use serde::de::DeserializeSeed;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::json_stream::JsonStream;
-use super::yaml;
+use super::{items, yaml};
 
 const LARGEST: u64 = 16 << 30;
 /// YAML is read whole.
 const LARGEST_YAML: u64 = 512 << 20;
 /// Enough to tell JSON from YAML.
 const BEGINNING: u64 = 4096;
-/// How many items are parsed side by side, and by how many threads at most.
-const BATCH: usize = 1024;
-const THREADS: usize = 4;
+/// How many items a thread parses at a time, and how many such batches may wait to be stored.
+const BATCH: usize = 256;
+const BATCHES_AHEAD: usize = 16;
 
 /// What a snapshot holds.
 pub fn resources() -> impl Iterator<Item = Resource> {
@@ -42,37 +39,39 @@ pub struct Origin {
     pub taken: Option<Timestamp>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Head {
-    api_version: String,
-    kind: String,
-}
+/// Where the objects of one batch arrive, once they are parsed.
+type Parsing = Receiver<Result<Vec<Object>>>;
 
 struct Reader {
-    objects: SyncSender<Vec<Object>>,
+    batches: SyncSender<Parsing>,
     /// The items that have yet to be parsed.
     items: Vec<Box<RawValue>>,
-    nodes: usize,
     origin: Origin,
 }
 
-/// Parses on other threads, while this one hands the objects to `add` in their order.
-pub fn read(path: &Path, add: impl FnMut(Object)) -> Result<Origin> {
-    let (objects, batches) = std::sync::mpsc::sync_channel(2 * THREADS);
+/// One thread cuts the file into items and others parse them, while this one hands the objects to `add` in their order.
+pub fn read(path: &Path, mut add: impl FnMut(Object)) -> Result<Origin> {
+    let (sender, batches) = sync_channel(BATCHES_AHEAD);
     std::thread::scope(|scope| {
-        let parser = scope.spawn(move || parse(path, objects));
-        batches.into_iter().flatten().for_each(add);
-        join(parser)
+        let cutter = scope.spawn(move || cut(path, sender));
+        let mut has_node = false;
+        for parsing in batches {
+            for object in parsing.recv()?? {
+                has_node |= object.resource == Resource::Node;
+                add(object);
+            }
+        }
+        let origin = cutter.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        ensure!(
+            has_node,
+            "holds no Node; save it with refit snapshot, or kubectl get nodes,pods,pdb,pv,pvc,ns -A -o json"
+        );
+        Ok(origin)
     })
 }
 
-fn join<T>(thread: ScopedJoinHandle<T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
-
-fn parse(path: &Path, objects: SyncSender<Vec<Object>>) -> Result<Origin> {
-    let mut reader = Reader { objects, items: Vec::new(), nodes: 0, origin: Origin::default() };
+fn cut(path: &Path, batches: SyncSender<Parsing>) -> Result<Origin> {
+    let mut reader = Reader { batches, items: Vec::new(), origin: Origin::default() };
     let (mut source, mut bytes) = (super::open(path, LARGEST)?, Vec::new());
     source.by_ref().take(BEGINNING).read_to_end(&mut bytes)?;
     let start: Vec<_> = bytes.iter().filter(|byte| !byte.is_ascii_whitespace()).take(2).collect();
@@ -83,10 +82,6 @@ fn parse(path: &Path, objects: SyncSender<Vec<Object>>) -> Result<Origin> {
         let text = super::text(bytes, LARGEST_YAML).map_err(|error| anyhow!("{error}, as YAML; JSON may be larger"))?;
         reader.yaml_documents(&text)?;
     }
-    ensure!(
-        reader.nodes > 0,
-        "holds no Node; save it with refit snapshot, or kubectl get nodes,pods,pdb,pv,pvc,ns -A -o json"
-    );
     Ok(reader.origin)
 }
 
@@ -151,53 +146,9 @@ impl Reader {
     }
 
     fn parse_items(&mut self, kind: &str) -> Result<()> {
-        let parse = |items: &[Box<RawValue>]| -> Result<Vec<_>> {
-            items.iter().filter_map(|item| object(item.get(), kind).transpose()).collect()
-        };
-        let items = std::mem::take(&mut self.items);
-        let mut shares = items.chunks(BATCH / THREADS);
-        let batches: Vec<_> = std::thread::scope(|scope| {
-            let own = shares.next();
-            let threads: Vec<_> = shares.map(|share| scope.spawn(|| parse(share))).collect();
-            own.map(parse).into_iter().chain(threads.into_iter().map(join)).collect()
-        });
-        for objects in batches {
-            let objects = objects?;
-            self.nodes += objects.iter().filter(|object| object.resource == Resource::Node).count();
-            self.objects.send(objects)?;
-        }
-        Ok(())
+        let (items, kind) = (std::mem::take(&mut self.items), kind.to_owned());
+        let (sender, parsing) = sync_channel(1);
+        rayon::spawn(move || _ = sender.send(items::parse(&items, &kind)));
+        self.batches.send(parsing).map_err(|_| anyhow!("an earlier item has ended the reading"))
     }
-}
-
-/// `None` for a kind that a plan does not read.
-fn object(json: &str, usual_kind: &str) -> Result<Option<Object>> {
-    let head: Head = serde_json::from_str(json).map_err(|_| anyhow!("an item is not a Kubernetes object"))?;
-    let kind = if head.kind.is_empty() { usual_kind } else { &head.kind };
-    let group = head.api_version.rsplit_once('/').map_or("", |(group, _)| group);
-    let is_it = |resource: &Resource| {
-        resource.names()[2] == kind && (resource.names()[0] == group || head.api_version.is_empty())
-    };
-    let Some(resource) = resources().find(is_it) else { return Ok(None) };
-    let object = resource.read(json).or_else(|_| read_leniently(resource, json)).map_err(|cause| anyhow!(cause))?;
-    if object.key.is_empty() || object.key.ends_with('/') {
-        bail!("a {kind} has no metadata.name");
-    }
-    Ok(Some(object))
-}
-
-/// Takes a null as a field that is left out, and names the field that is still wrong.
-fn read_leniently(resource: Resource, json: &str) -> Result<Object, String> {
-    fn drop_nulls(value: &mut Value) {
-        match value {
-            Value::Object(fields) => fields.retain(|_, field| (drop_nulls(field), !field.is_null()).1),
-            Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-            _ => {}
-        }
-    }
-    let mut value: Value = serde_json::from_str(json).map_err(|error| error.to_string())?;
-    drop_nulls(&mut value);
-    let mut track = serde_path_to_error::Track::new();
-    let result = resource.deserialize(serde_path_to_error::Deserializer::new(&value, &mut track));
-    result.map_err(|error| format!("{} {}: {}: {error}", resource.names()[2], value["metadata"]["name"], track.path()))
 }

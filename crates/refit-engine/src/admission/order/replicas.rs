@@ -4,6 +4,7 @@
 //! is a rule.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use refit_api::Reason;
@@ -20,7 +21,7 @@ type Shares = HashMap<u64, (usize, usize)>;
 pub(super) struct Replicas {
     /// Some node has had to wait for a replica that is away.
     pub has_waited: bool,
-    allowances: HashMap<*const Identity, [Option<Allowance>; 2]>,
+    allowances: Allowances,
     /// Those of the nodes that are out. They are counted when first needed.
     taken: Option<Shares>,
     /// For each controller with local volumes, its replicas that are down or about to be.
@@ -33,29 +34,29 @@ impl Replicas {
         if nodes.is_empty() || held.is_empty() {
             return false;
         }
-        let shares = self.shares(room, nodes.iter().copied());
-        if self.taken.is_none() {
-            self.taken = Some(self.shares(room, held.keys().map(String::as_str)));
-        }
-        let taken = |id| self.taken.as_ref()?.get(id).map(|(pods, _)| pods);
-        shares.iter().any(|(id, (pods, allowed))| taken(id).is_some_and(|taken| taken + pods > *allowed))
+        let taken = self.taken.get_or_insert_with(|| self.allowances.shares(room, held.keys().map(String::as_str)));
+        let mut added = HashMap::<u64, usize>::with_capacity_and_hasher(64, Default::default());
+        self.allowances.on(room, nodes.iter().copied()).any(|allowance| {
+            let Some((taken, _)) = taken.get(&allowance.id) else { return false };
+            let added = added.entry(allowance.id).or_default();
+            *added += 1;
+            taken + *added > allowance.pods
+        })
     }
 
     /// Those of the nodes that have a workload which must give up replicas in each of the batches that are left.
     pub fn urgent_nodes<'n>(&mut self, room: &Room, nodes: &[&'n str], batches: usize) -> HashSet<&'n str> {
-        let mut shares = self.shares(room, nodes.iter().copied());
+        let mut shares = self.allowances.shares(room, nodes.iter().copied());
         shares.retain(|_, (pods, allowed)| pods.div_ceil(*allowed) >= batches.max(2));
-        let is_urgent = |node: &&str| self.shares(room, [*node].into_iter()).keys().any(|id| shares.contains_key(id));
+        let is_urgent =
+            |node: &&str| self.allowances.shares(room, [*node].into_iter()).keys().any(|id| shares.contains_key(id));
         if shares.is_empty() { HashSet::default() } else { nodes.iter().copied().filter(is_urgent).collect() }
     }
 
     /// Must be told of nodes before they are admitted.
     pub fn take(&mut self, room: &Room, hindsight: &mut Hindsight, nodes: &[&str]) {
-        if let Some(mut taken) = self.taken.take() {
-            for (id, (pods, allowed)) in self.shares(room, nodes.iter().copied()) {
-                taken.entry(id).or_insert((0, allowed)).0 += pods;
-            }
-            self.taken = Some(taken);
+        if let Some(taken) = &mut self.taken {
+            self.allowances.count(room, nodes.iter().copied(), taken);
         }
         for node in nodes {
             for (id, pod) in local_replicas(room, node) {
@@ -95,20 +96,35 @@ impl Replicas {
         }
         None
     }
+}
 
-    /// A job's pods are meant to go together, so they are not counted.
-    fn shares<'n>(&mut self, room: &Room, nodes: impl Iterator<Item = &'n str>) -> Shares {
-        let (cluster, mut shares) = (room.cluster(), Shares::with_capacity_and_hasher(64, Default::default()));
-        let pods = nodes.flat_map(|node| room.pods_on(node));
-        for pod in pods.filter(|pod| !pod.terminating && !pod.daemon) {
-            let allowances = self.allowances.entry(std::sync::Arc::as_ptr(&pod.identity)).or_insert_with(|| {
+/// Those of each identity that has been met: of its controller, and of its budget.
+#[derive(Default)]
+struct Allowances(HashMap<*const Identity, [Option<Allowance>; 2]>);
+
+impl Allowances {
+    /// Each comes once for each of its pods. A job's pods are meant to go together, so they have none.
+    fn on<'n>(&mut self, room: &'n Room, nodes: impl Iterator<Item = &'n str>) -> impl Iterator<Item = Allowance> {
+        let cluster = room.cluster();
+        let pods = nodes.flat_map(|node| room.pods_on(node)).filter(|pod| !pod.terminating && !pod.daemon);
+        let allowances = pods.flat_map(move |pod| {
+            *self.0.entry(Arc::as_ptr(&pod.identity)).or_insert_with(|| {
                 let counts = pod.is_replaced() && pod.job().is_none();
                 if counts { [cluster.replica_allowance(pod), cluster.budget_allowance(pod)] } else { [None, None] }
-            });
-            for allowance in allowances.iter().flatten() {
-                shares.entry(allowance.id).or_insert((0, allowance.pods)).0 += 1;
-            }
+            })
+        });
+        allowances.flatten()
+    }
+
+    fn count<'n>(&mut self, room: &'n Room, nodes: impl Iterator<Item = &'n str>, shares: &mut Shares) {
+        for allowance in self.on(room, nodes) {
+            shares.entry(allowance.id).or_insert((0, allowance.pods)).0 += 1;
         }
+    }
+
+    fn shares<'n>(&mut self, room: &'n Room, nodes: impl Iterator<Item = &'n str>) -> Shares {
+        let mut shares = Shares::default();
+        self.count(room, nodes, &mut shares);
         shares
     }
 }

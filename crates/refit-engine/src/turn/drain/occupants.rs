@@ -19,11 +19,8 @@ pub(crate) struct Occupants<'a> {
 
 impl<'a> Occupants<'a> {
     pub fn of(facts: &Facts<'a>) -> Self {
-        let (cluster, mut occupants) = (&facts.view.cluster, Self::default());
-        let mut pods: Vec<_> = cluster.pods_on(&facts.node.name).iter().collect();
-        pods.sort_by_key(|pod| &pod.key);
-        for pod in pods {
-            let handling = Handling::of(facts.rollout, cluster, pod);
+        let mut occupants = Self::default();
+        for &(pod, handling) in facts.handlings() {
             if handling != Handling::Leave && !arrivals::is_pinned(facts, pod, handling) {
                 occupants.in_the_way.push((pod, handling));
             } else if !pod.daemon && !pod.mirror && !is_package_pod(pod) {

@@ -1,0 +1,106 @@
+//! Parses the items of a snapshot, each as the kind that it names.
+
+use std::fmt;
+
+use anyhow::{Context, Result, anyhow, bail};
+use refit_engine::{Object, Resource};
+use refit_operator::Seeded;
+use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::snapshot::resources;
+
+/// `usual_kind` is that of the items which name none.
+pub fn parse(items: &[Box<RawValue>], usual_kind: &str) -> Result<Vec<Object>> {
+    let mut objects = Vec::with_capacity(items.len());
+    for item in items {
+        let Some(mut object) = object(item.get(), usual_kind)? else { continue };
+        if let Some(previous) = objects.last() {
+            object.share_with(previous);
+        }
+        objects.push(object);
+    }
+    Ok(objects)
+}
+
+/// `None` for a kind that a plan does not read.
+fn object(json: &str, usual_kind: &str) -> Result<Option<Object>> {
+    let head = Head::of(json).context("an item is not a Kubernetes object")?;
+    let kind = if head.kind.is_empty() { usual_kind } else { &head.kind };
+    let group = head.api_version.rsplit_once('/').map_or("", |(group, _)| group);
+    let is_it = |resource: &Resource| {
+        resource.names()[2] == kind && (resource.names()[0] == group || head.api_version.is_empty())
+    };
+    let Some(resource) = resources().find(is_it) else { return Ok(None) };
+    let object = resource.read(json).or_else(|_| read_leniently(resource, json)).map_err(|cause| anyhow!(cause))?;
+    if object.key.is_empty() || object.key.ends_with('/') {
+        bail!("a {kind} has no metadata.name");
+    }
+    Ok(Some(object))
+}
+
+/// Takes a null as a field that is left out, and names the field that is still wrong.
+fn read_leniently(resource: Resource, json: &str) -> Result<Object, String> {
+    fn drop_nulls(value: &mut Value) {
+        match value {
+            Value::Object(fields) => fields.retain(|_, field| (drop_nulls(field), !field.is_null()).1),
+            Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+            _ => {}
+        }
+    }
+    let mut value: Value = serde_json::from_str(json).map_err(|error| error.to_string())?;
+    drop_nulls(&mut value);
+    let mut track = serde_path_to_error::Track::new();
+    let result = resource.deserialize(serde_path_to_error::Deserializer::new(&value, &mut track));
+    result.map_err(|error| format!("{} {}: {}: {error}", resource.names()[2], value["metadata"]["name"], track.path()))
+}
+
+#[derive(Default)]
+struct Head {
+    api_version: String,
+    kind: String,
+}
+
+impl Head {
+    /// The two fields come first as a rule, so it stops once it has both. `serde_json` takes that for an error.
+    fn of(json: &str) -> Option<Self> {
+        let mut head = None;
+        _ = serde_json::Deserializer::from_str(json).deserialize_map(HeadVisitor(&mut head));
+        head
+    }
+}
+
+struct HeadVisitor<'a>(&'a mut Option<Head>);
+
+#[derive(Deserialize)]
+#[serde(field_identifier, rename_all = "camelCase")]
+enum Field {
+    ApiVersion,
+    Kind,
+    #[serde(other)]
+    Other,
+}
+
+impl<'de> Visitor<'de> for HeadVisitor<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a Kubernetes object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
+        let mut head = Head::default();
+        while head.api_version.is_empty() || head.kind.is_empty() {
+            match fields.next_key()? {
+                Some(Field::ApiVersion) => head.api_version = fields.next_value()?,
+                Some(Field::Kind) => head.kind = fields.next_value()?,
+                Some(Field::Other) => _ = fields.next_value::<IgnoredAny>()?,
+                None => break,
+            }
+        }
+        *self.0 = Some(head);
+        Ok(())
+    }
+}
