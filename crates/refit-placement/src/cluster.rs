@@ -23,6 +23,25 @@ pub(crate) struct Slot {
     pub used: Resources,
     /// Cordoned by a forecast.
     pub closed: bool,
+    pub outline: Outline,
+}
+
+/// What most pods ask of a node. A copy in the slot spares them a look at the node, which is seldom in the cache.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Outline {
+    pub allocatable: Resources,
+    pub is_cordoned: bool,
+    pub has_taints: bool,
+}
+
+impl Outline {
+    fn of(node: &Node) -> Self {
+        Self {
+            allocatable: node.allocatable.clone(),
+            is_cordoned: node.unschedulable,
+            has_taints: !node.taints.is_empty(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -60,6 +79,7 @@ fn put<T>(map: &mut HashMap<String, T>, key: &str, value: Option<T>) -> Option<T
 impl Cluster {
     pub fn set_node(&mut self, name: &str, node: Option<Node>) {
         let slot = self.slot(name);
+        self.slots[slot].outline = node.as_ref().map(Outline::of).unwrap_or_default();
         let old = std::mem::replace(&mut self.slots[slot].node, node.map(Arc::new));
         match (old, &self.slots[slot].node) {
             (Some(old), Some(new)) => self.domains.note_node(&old, new),
@@ -75,16 +95,15 @@ impl Cluster {
             key.clone_into(&mut pod.key);
             self.identities.share(&mut pod.identity);
             self.demands.share(&mut pod.demands);
-            Arc::new(pod)
+            pod
         });
         self.replace_pod(key, pod)
     }
 
-    fn replace_pod(&mut self, key: &str, pod: Option<Arc<Pod>>) -> Option<Arc<Pod>> {
+    fn replace_pod(&mut self, key: &str, pod: Option<Pod>) -> Option<Arc<Pod>> {
         let old = self.pods.remove(key);
         self.pending.remove(key);
-        pod.iter().for_each(|pod| self.pods.insert(pod.clone()));
-        match pod {
+        match pod.map(|pod| self.pods.insert(pod)) {
             Some(pod) if pod.node.is_empty() => drop(self.pending.insert(key.into())),
             Some(pod) => {
                 let slot = self.slot(&pod.node);
@@ -110,7 +129,7 @@ impl Cluster {
         self.detach_volumes(pod);
         let mut replacement = pod.clone();
         (replacement.node, replacement.terminating) = (node.into(), false);
-        self.replace_pod(&pod.key, Some(Arc::new(replacement)));
+        self.replace_pod(&pod.key, Some(replacement));
     }
 
     /// The same for a pod that a trial has put on a slot, or on none. Its room and devices have been counted already.

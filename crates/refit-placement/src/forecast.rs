@@ -135,7 +135,14 @@ impl<'a> Forecast<'a> {
 
     /// Makes the forecast come true, for a cluster that is only imagined. A pod that has no node is left pending.
     pub fn commit(mut self) {
+        self.commit_so_far();
+    }
+
+    /// The same, and the forecast goes on with its cordons. The pods are then still in the processor's cache.
+    #[doc(hidden)]
+    pub fn commit_so_far(&mut self) {
         self.trial.commit();
+        self.drained.clear();
     }
 
     /// In a large cluster, pods that ask for the same share one explanation.

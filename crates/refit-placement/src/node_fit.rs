@@ -41,8 +41,8 @@ impl<'a> NodeFit<'a> {
             Some(Failure::NodeAffinity) => vec![Refusal::NodeAffinity],
             Some(Failure::HostPort(port)) => vec![Refusal::HostPort(port)],
             Some(Failure::Room) => {
-                let short = self.lacking(slot, node).map(|name| Refusal::Resource(name.into()));
-                is_full(slot, node).then_some(Refusal::TooManyPods).into_iter().chain(short).collect()
+                let short = self.lacking(slot).map(|name| Refusal::Resource(name.into()));
+                is_full(slot).then_some(Refusal::TooManyPods).into_iter().chain(short).collect()
             }
         }
     }
@@ -50,23 +50,25 @@ impl<'a> NodeFit<'a> {
     /// In the scheduler's order of filters.
     fn first_failure<'n>(self, slot: &Slot, node: &'n Node) -> Option<Failure<'n>> {
         let demands = self.demands;
-        if (node.unschedulable || slot.closed) && !demands.tolerates_cordon {
+        if (slot.outline.is_cordoned || slot.closed) && !demands.tolerates_cordon {
             Some(Failure::Cordoned)
-        } else if let Some(taint) = demands.untolerated(node) {
+        } else if slot.outline.has_taints
+            && let Some(taint) = demands.untolerated(node)
+        {
             Some(Failure::Taint(taint))
         } else if !demands.selects(node) {
             Some(Failure::NodeAffinity)
         } else if let Some(port) = port_in_use(&demands.ports, slot) {
             Some(Failure::HostPort(port))
         } else {
-            (is_full(slot, node) || self.lacking(slot, node).next().is_some()).then_some(Failure::Room)
+            (is_full(slot) || self.lacking(slot).next().is_some()).then_some(Failure::Room)
         }
     }
 
     /// An extended resource that the node does not list is left to the devices, if a class stands behind it.
-    fn lacking(self, slot: &Slot, node: &Node) -> impl Iterator<Item = &'a str> {
+    fn lacking(self, slot: &Slot) -> impl Iterator<Item = &'a str> {
         let is_short = move |(name, amount): &(&str, i128)| {
-            let allocatable = node.allocatable.get(name);
+            let allocatable = slot.outline.allocatable.get(name);
             *amount > allocatable - slot.used.get(name)
                 && (allocatable > 0 || self.inventory.class_behind(name).is_none())
         };
@@ -74,8 +76,8 @@ impl<'a> NodeFit<'a> {
     }
 }
 
-fn is_full(slot: &Slot, node: &Node) -> bool {
-    slot.pods.len() as i128 >= node.allocatable.get("pods")
+fn is_full(slot: &Slot) -> bool {
+    slot.pods.len() as i128 >= slot.outline.allocatable.get("pods")
 }
 
 fn port_in_use(ports: &[Port], slot: &Slot) -> Option<i32> {

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use crate::devices::PodClaim;
 use crate::job::{self, Job};
 use crate::labels::has_all;
+use crate::pod_table::Row;
 use crate::sharing::fingerprint;
 use crate::wire::{self, Amounts, Container, PodTerm, Port, Requests, Spread};
 use crate::{Labels, Node, NodeSelector, Owner, Phase, Resources, Taint, Toleration, UNSCHEDULABLE_TAINT};
@@ -105,6 +106,7 @@ pub struct Pod {
     pub ephemeral_claims: Vec<String>,
     pub(crate) demands: Arc<Demands>,
     pub(crate) device_claims: Box<[PodClaim]>,
+    pub(crate) row: Row,
     created: Seconds,
     ready_since: Seconds,
     /// Most pods are well, and so do not pay for this.
@@ -237,6 +239,7 @@ impl From<wire::Pod> for Pod {
         let readiness = status.conditions.iter().find(|condition| condition.r#type == "Ready");
         Self {
             device_claims: PodClaim::all_of(&metadata, &spec, &status),
+            row: Row::default(),
             created: metadata.creation_timestamp.into(),
             ready_since: readiness.and_then(|condition| condition.last_transition_time).into(),
             trouble: trouble(&metadata, &status).map(Box::new),

@@ -23,6 +23,16 @@ pub(crate) struct PodTable {
     groups: HashMap<u64, HashSet<usize>>,
 }
 
+/// Where a table has the pod. It makes no difference to the pod.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Row(u32);
+
+impl PartialEq for Row {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
 pub(crate) fn job_id(name: &str) -> u64 {
     fingerprint(name)
 }
@@ -33,7 +43,8 @@ fn group_ids(pod: &Pod) -> impl Iterator<Item = u64> {
 
 impl PodTable {
     pub fn get(&self, key: &str) -> Option<&Arc<Pod>> {
-        Some(&self.rows[self.row_of(key)?])
+        let (_, row) = self.by_key.find(self.hasher.hash_one(key), |(_, row)| self.rows[*row].key == key)?;
+        Some(&self.rows[*row])
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Pod>> {
@@ -41,13 +52,16 @@ impl PodTable {
     }
 
     /// No pod may have its key yet.
-    pub fn insert(&mut self, pod: Arc<Pod>) {
+    pub fn insert(&mut self, mut pod: Pod) -> Arc<Pod> {
         let (hash, row) = (self.hasher.hash_one(&pod.key), self.rows.vacant_key());
         self.by_key.insert_unique(hash, (hash, row), |(hash, _)| *hash);
         for id in group_ids(&pod) {
             self.groups.entry(id).or_default().insert(row);
         }
-        self.rows.insert(pod);
+        pod.row = Row(row as u32);
+        let pod = Arc::new(pod);
+        self.rows.insert(pod.clone());
+        pod
     }
 
     pub fn remove(&mut self, key: &str) -> Option<Arc<Pod>> {
@@ -64,9 +78,9 @@ impl PodTable {
         Some(pod)
     }
 
-    /// For a pod that is in the table with the same job and controller.
+    /// For a copy of one of the table's pods, with the same key, job and controller.
     pub fn replace(&mut self, pod: Arc<Pod>) {
-        let row = self.row_of(&pod.key).expect("it is in the table");
+        let row = pod.row.0 as usize;
         self.rows[row] = pod;
     }
 
@@ -77,11 +91,5 @@ impl PodTable {
     /// In no particular order.
     pub fn group(&self, id: u64) -> impl Iterator<Item = &Arc<Pod>> {
         self.groups.get(&id).into_iter().flatten().map(|row| &self.rows[*row])
-    }
-
-    fn row_of(&self, key: &str) -> Option<usize> {
-        let hash = self.hasher.hash_one(key);
-        let (_, row) = self.by_key.find(hash, |(known, row)| *known == hash && self.rows[*row].key == key)?;
-        Some(*row)
     }
 }

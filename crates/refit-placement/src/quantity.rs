@@ -52,6 +52,13 @@ fn magnitude(text: &str) -> Option<i128> {
         (0, i64::from(suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?))
     };
 
+    let shift = exponent + 3 - fraction.len() as i64;
+    let scale = 10_i128.saturating_pow(shift.clamp(0, 64) as u32);
+    // Nearly every quantity is a whole number of thousandths, with few digits.
+    if let (Ok(number), 0..) = (number.parse::<u64>(), shift) {
+        return Some((i128::from(number) << (10 * kibis)).saturating_mul(scale).min(LARGEST));
+    }
+
     // Long multiplication, lowest digit first, keeps any number of digits exact.
     let mut digits: Vec<u128> = whole.bytes().chain(fraction.bytes()).rev().map(|b| u128::from(b - b'0')).collect();
     let mut carry = 0;
@@ -59,7 +66,6 @@ fn magnitude(text: &str) -> Option<i128> {
         carry += *digit << (10 * kibis);
         (*digit, carry) = (carry % 10, carry / 10);
     }
-    let shift = exponent + 3 - fraction.len() as i64;
     let mut remainder = false;
     let cut = shift.min(0).unsigned_abs() as usize;
     while carry > 0 {
@@ -74,7 +80,6 @@ fn magnitude(text: &str) -> Option<i128> {
             millis = millis.saturating_mul(10).saturating_add(*digit as i128);
         }
     }
-    let scale = 10_i128.saturating_pow(shift.clamp(0, 64) as u32);
     Some(millis.saturating_mul(scale).saturating_add(remainder.into()).min(LARGEST))
 }
 

@@ -30,14 +30,16 @@ pub(crate) fn best_slot(filters: &Filters, pod: &Pod, home: Option<usize>) -> Op
     candidates.into_iter().chain(home).min_by_key(|index| {
         let slot = &cluster.slots[*index];
         let node = slot.node.as_ref().expect("it fits");
-        let load = |name| (slot.used.get(name) + pod.requests().get(name)) * 100 / node.allocatable.get(name).max(1);
+        let load =
+            |name| (slot.used.get(name) + pod.requests().get(name)) * 100 / slot.outline.allocatable.get(name).max(1);
         let replicas = cluster.topology.replicas_on(*index, pod);
         (soft_taints(cluster, pod, *index), Some(*index) != home, replicas, load("cpu") + load("memory"), &node.name)
     })
 }
 
 fn soft_taints(cluster: &Cluster, pod: &Pod, slot: usize) -> usize {
-    let taints = cluster.slots[slot].node.iter().flat_map(|node| &node.taints);
+    let slot = &cluster.slots[slot];
+    let taints = slot.node.iter().filter(|_| slot.outline.has_taints).flat_map(|node| &node.taints);
     taints.filter(|taint| !pod.demands.tolerates(taint)).count()
 }
 

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use crate::devices::ClaimChanges;
 use crate::filters::{Confinement, Filters};
@@ -21,6 +21,8 @@ enum Change {
 pub(crate) struct Trial<'a> {
     pub cluster: &'a mut Cluster,
     changes: Vec<Change>,
+    /// The slots that were closed before the last commit.
+    closed: Vec<usize>,
     /// The slots of the jobs' pods that have been moved; `None` while one is on no node.
     whereabouts: HashMap<*const Pod, Option<usize>>,
 }
@@ -37,7 +39,7 @@ pub(crate) struct Placed {
 
 impl<'a> Trial<'a> {
     pub fn new(cluster: &'a mut Cluster) -> Self {
-        Self { cluster, changes: Vec::new(), whereabouts: HashMap::default() }
+        Self { cluster, changes: Vec::new(), closed: Vec::new(), whereabouts: HashMap::default() }
     }
 
     pub fn close(&mut self, slot: usize) {
@@ -111,18 +113,18 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Keeps what has been done: each pod that has been moved is replaced by one on its new node, and each that has
-    /// been left over by a pending one.
+    /// Keeps the moves so far: each pod that has been moved is replaced by one on its new node, and each that has
+    /// been left over by a pending one. Slots stay closed until the trial ends.
     pub fn commit(&mut self) {
-        let mut places = HashMap::default();
+        let mut places = HashMap::with_capacity(self.changes.len());
         let mut moved = Vec::new();
-        for change in std::mem::take(&mut self.changes) {
+        for change in self.changes.drain(..) {
             let (pod, slot) = match change {
                 Change::Left(_, pod) => (pod, None),
                 Change::Arrived(slot, pod) => (pod, Some(slot)),
                 Change::Claims(_) => continue,
                 Change::Closed(slot) => {
-                    self.cluster.set_closed(slot, false);
+                    self.closed.push(slot);
                     continue;
                 }
             };
@@ -131,6 +133,7 @@ impl<'a> Trial<'a> {
             }
         }
         moved.iter().for_each(|pod| self.cluster.settle(pod, places[&Arc::as_ptr(pod)]));
+        self.whereabouts.clear();
     }
 
     pub fn mark(&self) -> usize {
@@ -164,5 +167,6 @@ fn size(pod: &Pod) -> (i128, i128, i128) {
 impl Drop for Trial<'_> {
     fn drop(&mut self) {
         self.undo_to(0);
+        self.closed.iter().for_each(|slot| self.cluster.set_closed(*slot, false));
     }
 }

@@ -269,6 +269,6 @@ impl Meta {
     }
 
     pub(crate) fn namespaced_key(&self) -> String {
-        format!("{}/{}", self.namespace_or_default(), self.name)
+        [self.namespace_or_default(), &self.name].join("/")
     }
 }

@@ -29,7 +29,7 @@ use crate::{Action, LEDGER_KEY, LEDGER_NAME, Ledger, Object, Resource, Rollout, 
 const MOST_ECHOES: usize = 100;
 const UNSETTLED_REST: SignedDuration = SignedDuration::from_secs(10);
 /// Fewer nodes than this are decided in less time than it takes to wake other threads.
-const WORTH_THREADS: usize = 32;
+pub(crate) const WORTH_THREADS: usize = 32;
 
 struct Decided {
     decision: node::Decision,

@@ -117,7 +117,7 @@ fn decide_turns<'a>(
     let mut neighbours =
         Neighbours { rebooting: rebooting.map(|index| &*rollouts[index].name), ..Neighbours::default() };
 
-    let (mut turns, mut members) = (Vec::new(), Vec::new());
+    let (mut turns, mut members) = (Vec::with_capacity(rollouts.len()), Vec::with_capacity(cx.pools.len()));
     for (index, (rollout, record)) in rollouts.into_iter().zip(records).enumerate() {
         let pool = cx.pools.get(index);
         let others = || orders.iter().flatten().filter(|order| order.concerns(rollout));

@@ -75,10 +75,7 @@ impl<'a> Evictions<'a> {
                 unplaced.extend(self.evict(fleet, &pod, rollout, now, plan).then_some(pod));
             }
         }
-        let mut forecast = Forecast::new(&mut fleet.view.cluster);
-        nodes.iter().for_each(|(node, _)| forecast.cordon(node));
-        let drains: Vec<_> = nodes.iter().map(|(node, rollout)| forecast.drain_where(node, rollout.evicts())).collect();
-        forecast.commit();
+        let drains = self.move_pods(fleet, &nodes, plan);
         for pod in unplaced {
             if pod.is_replaced() && fleet.view.cluster.has_local_volume(&pod) {
                 self.judge.warn(plan, &pod, "WaitsForNode", || {
@@ -90,6 +87,35 @@ impl<'a> Evictions<'a> {
             }
         }
         drains.iter().for_each(|drain| self.report(fleet, drain, now, plan));
+    }
+
+    /// Empties the nodes, and adds the moves to the plan. The drains keep those that end on a cordoned node.
+    fn move_pods(&self, fleet: &mut Fleet, nodes: &[(&String, Arc<Rollout>)], plan: &mut Plan) -> Vec<Drain> {
+        let mut forecast = Forecast::new(&mut fleet.view.cluster);
+        nodes.iter().for_each(|(node, _)| forecast.cordon(node));
+        let mut drains = Vec::new();
+        for (node, rollout) in nodes {
+            let mut drain = forecast.drain_where(node, rollout.evicts());
+            forecast.commit_so_far();
+            for moved in std::mem::take(&mut drain.moves).into_iter().filter(|moved| !moved.pod.node.is_empty()) {
+                let pod = &moved.pod;
+                if pod.job().is_some() {
+                    fleet.dirty.nodes.extend([pod.node.clone(), moved.to.clone()]);
+                }
+                if pod.tolerates_cordon() && fleet.view.nodes.get(&moved.to).is_some_and(|to| to.unschedulable) {
+                    drain.moves.push(moved);
+                } else {
+                    plan.moves.push(Move {
+                        pod: pod.key.clone(),
+                        from: pod.node.clone(),
+                        to: moved.to,
+                        batch: self.batch,
+                    });
+                }
+            }
+            drains.push(drain);
+        }
+        drains
     }
 
     /// Notes what it costs, if the pod leaves. Returns whether it leaves with no other node to look for.
@@ -114,21 +140,13 @@ impl<'a> Evictions<'a> {
     }
 
     fn report(&mut self, fleet: &mut Fleet, drain: &Drain, now: Timestamp, plan: &mut Plan) {
-        for moved in drain.moves.iter().filter(|moved| !moved.pod.node.is_empty()) {
-            let (pod, to) = (&moved.pod, &moved.to);
-            if pod.job().is_some() {
-                fleet.dirty.nodes.extend([pod.node.clone(), to.clone()]);
-            }
-            // It tolerates the cordon. The engine must see it come back, to stop evicting it.
-            if pod.tolerates_cordon() && fleet.view.nodes.get(to).is_some_and(|to| to.unschedulable) {
-                fleet.view.cluster.rebind_as_new(pod, to, now);
-                fleet.dirty.nodes.insert(to.clone());
-                self.judge.warn(plan, pod, "ToleratesCordon", || {
-                    "its replacement may land on a cordoned node, and stay through the interrupt".into()
-                });
-                continue;
-            }
-            plan.moves.push(Move { pod: pod.key.clone(), from: pod.node.clone(), to: to.clone(), batch: self.batch });
+        // These tolerate the cordon. The engine must see them come back, to stop evicting them.
+        for refit_placement::Move { pod, to } in &drain.moves {
+            fleet.view.cluster.rebind_as_new(pod, to, now);
+            fleet.dirty.nodes.insert(to.clone());
+            self.judge.warn(plan, pod, "ToleratesCordon", || {
+                "its replacement may land on a cordoned node, and stay through the interrupt".into()
+            });
         }
         for Stranded { pod, refusals } in drain.stranded.iter().filter(|stranded| !stranded.pod.node.is_empty()) {
             let message = match pod.job() {

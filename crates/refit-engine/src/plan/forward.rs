@@ -207,12 +207,13 @@ impl<'a> Forward<'a> {
                 return;
             }
             let (mut draining, mut cordoned, mut has_stepped) = (BTreeSet::new(), Vec::new(), false);
+            let mut patches = Vec::new();
             for (node, actions) in decided {
                 for action in actions {
                     match action {
                         Action::PatchNode(patch) => {
                             cordoned.extend((patch.unschedulable == Some(true)).then(|| node.clone()));
-                            rehearsal::change_node(&mut self.fleet, &node, self.now, |n| patch.apply(n))
+                            patches.push(patch);
                         }
                         Action::CreatePod(order) => {
                             has_stepped |= order.stages[0] != Stage::PostInterrupt;
@@ -233,6 +234,7 @@ impl<'a> Forward<'a> {
                     }
                 }
             }
+            rehearsal::patch_nodes(&mut self.fleet, patches, self.now);
             if !cordoned.is_empty() && self.is_about_to_evict() {
                 draining.extend(cordoned);
             }

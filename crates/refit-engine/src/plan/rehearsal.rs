@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use rayon::prelude::*;
 use refit_placement::{Condition, Identity, Node, Phase, Pod};
 use serde::de::DeserializeSeed;
 use serde_json::json;
 
-use crate::cluster::PackagePod;
-use crate::fleet::Fleet;
+use crate::cluster::{PackagePod, View};
+use crate::fleet::{Fleet, WORTH_THREADS};
 use crate::turn::{Removal, Requests};
-use crate::{Object, PodOrder, Rollout, Verb, Write, record_given_back, upkeep};
+use crate::{NodePatch, Object, PodOrder, Rollout, Verb, Write, record_given_back, upkeep};
 
 /// With no watches and no network, the view is never stale and no request is ever late.
 pub(super) struct Immediate;
@@ -53,13 +54,27 @@ impl Requests for Immediate {
     }
 }
 
-pub(super) fn change_node(fleet: &mut Fleet, name: &str, now: Timestamp, change: impl FnOnce(&mut Node)) {
-    if let Some(node) = fleet.view.nodes.get(name) {
-        let mut node = Node::clone(node);
-        change(&mut node);
-        node.version += 1;
-        fleet.observe(Object::from_node(node), now);
+fn change_node(fleet: &mut Fleet, name: &str, now: Timestamp, change: impl FnOnce(&mut Node)) {
+    if let Some(node) = changed(&fleet.view, name, change) {
+        fleet.observe(node, now);
     }
+}
+
+fn changed(view: &View, name: &str, change: impl FnOnce(&mut Node)) -> Option<Object> {
+    let mut node = Node::clone(view.nodes.get(name)?);
+    change(&mut node);
+    node.version += 1;
+    Some(Object::from_node(node))
+}
+
+/// Each patch is of another node.
+pub(super) fn patch_nodes(fleet: &mut Fleet, patches: Vec<NodePatch>, now: Timestamp) {
+    let patched = |patch: NodePatch| changed(&fleet.view, &patch.name, |node| patch.apply(node));
+    let nodes: Vec<_> = match patches.len() < WORTH_THREADS {
+        true => patches.into_iter().map(patched).collect(),
+        false => patches.into_par_iter().map(patched).collect(),
+    };
+    nodes.into_iter().flatten().for_each(|node| fleet.observe(node, now));
 }
 
 pub(super) fn reboot(fleet: &mut Fleet, name: &str, now: Timestamp) {

@@ -8,21 +8,43 @@ use refit_operator::Seeded;
 use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
+use super::NOT_UNICODE;
 use super::snapshot::resources;
 
-/// `usual_kind` is that of the items which name none.
-pub fn parse(items: &[Box<RawValue>], usual_kind: &str) -> Result<Vec<Object>> {
-    let mut objects = Vec::with_capacity(items.len());
-    for item in items {
-        let Some(mut object) = object(item.get(), usual_kind)? else { continue };
-        if let Some(previous) = objects.last() {
-            object.share_with(previous);
-        }
-        objects.push(object);
+/// Items that have yet to be parsed.
+#[derive(Default)]
+pub struct Items {
+    json: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Items {
+    pub fn bytes(&self) -> usize {
+        self.json.len()
     }
-    Ok(objects)
+
+    /// `write` appends one item's JSON.
+    pub fn push(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<()> {
+        write(&mut self.json)?;
+        self.ends.push(self.json.len());
+        Ok(())
+    }
+
+    /// `usual_kind` is that of the items which name none.
+    pub fn parse(&self, usual_kind: &str) -> Result<Vec<Object>> {
+        let json = str::from_utf8(&self.json).context(NOT_UNICODE)?;
+        let (mut objects, mut start) = (Vec::with_capacity(self.ends.len()), 0);
+        for &end in &self.ends {
+            let item = &json[std::mem::replace(&mut start, end)..end];
+            let Some(mut object) = object(item, usual_kind)? else { continue };
+            if let Some(previous) = objects.last() {
+                object.share_with(previous);
+            }
+            objects.push(object);
+        }
+        Ok(objects)
+    }
 }
 
 /// `None` for a kind that a plan does not read.

@@ -6,7 +6,7 @@
 use std::io::Read;
 
 use anyhow::{Result, anyhow, bail};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 const CHUNK: usize = 1 << 20;
 
@@ -61,6 +61,15 @@ impl<R: Read> JsonStream<R> {
     }
 
     pub fn value<T: DeserializeOwned>(&mut self) -> Result<T> {
+        self.take(|_| {})
+    }
+
+    /// Appends the next value to `text`, as it is written.
+    pub fn copy_value(&mut self, text: &mut Vec<u8>) -> Result<()> {
+        self.take(|taken| text.extend_from_slice(taken)).map(|IgnoredAny| ())
+    }
+
+    fn take<T: DeserializeOwned>(&mut self, with_text: impl FnOnce(&[u8])) -> Result<T> {
         loop {
             let mut values = serde_json::Deserializer::from_slice(&self.buffer[self.taken..]).into_iter();
             let (value, end) = (values.next(), self.taken + values.byte_offset());
@@ -74,6 +83,7 @@ impl<R: Read> JsonStream<R> {
             }
             return match value {
                 Some(Ok(value)) => {
+                    with_text(&self.buffer[self.taken..][..length]);
                     self.taken += length;
                     Ok(value)
                 }

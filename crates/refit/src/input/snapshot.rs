@@ -1,7 +1,7 @@
 //! Reads a saved cluster a few objects at a time, so that memory follows what is kept and not the file.
 
 use std::collections::BTreeMap;
-use std::io::{Cursor, Read};
+use std::io::{Cursor, Read, Write};
 use std::path::Path;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
@@ -10,18 +10,18 @@ use jiff::Timestamp;
 use refit_engine::{Object, Resource};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use serde_json::value::{RawValue, to_raw_value};
 
+use super::items::Items;
 use super::json_stream::JsonStream;
-use super::{items, yaml};
+use super::yaml;
 
 const LARGEST: u64 = 16 << 30;
 /// YAML is read whole.
 const LARGEST_YAML: u64 = 512 << 20;
 /// Enough to tell JSON from YAML.
 const BEGINNING: u64 = 4096;
-/// How many items a thread parses at a time, and how many such batches may wait to be stored.
-const BATCH: usize = 256;
+/// How many bytes of items a thread parses at a time, and how many such batches may wait to be stored.
+const BATCH: usize = 250_000;
 const BATCHES_AHEAD: usize = 16;
 
 /// What a snapshot holds.
@@ -44,8 +44,7 @@ type Parsing = Receiver<Result<Vec<Object>>>;
 
 struct Reader {
     batches: SyncSender<Parsing>,
-    /// The items that have yet to be parsed.
-    items: Vec<Box<RawValue>>,
+    items: Items,
     origin: Origin,
 }
 
@@ -71,7 +70,7 @@ pub fn read(path: &Path, mut add: impl FnMut(Object)) -> Result<Origin> {
 }
 
 fn cut(path: &Path, batches: SyncSender<Parsing>) -> Result<Origin> {
-    let mut reader = Reader { batches, items: Vec::new(), origin: Origin::default() };
+    let mut reader = Reader { batches, items: Items::default(), origin: Origin::default() };
     let (mut source, mut bytes) = (super::open(path, LARGEST)?, Vec::new());
     source.by_ref().take(BEGINNING).read_to_end(&mut bytes)?;
     let start: Vec<_> = bytes.iter().filter(|byte| !byte.is_ascii_whitespace()).take(2).collect();
@@ -89,10 +88,10 @@ impl Reader {
     /// Items are kept as compact JSON, since their list may name its kind only after them.
     fn yaml_documents(&mut self, text: &str) -> Result<()> {
         let (mut yaml, mut items) = (yaml::Reader::new(text), Vec::new());
-        while let Some(document) = yaml.document(Some(&mut |item| items.push(to_raw_value(&item))))? {
+        while let Some(document) = yaml.document(Some(&mut |item| items.push(item.to_string())))? {
             let kind = document.value["kind"].as_str().unwrap_or_default().trim_end_matches("List");
             for item in items.drain(..) {
-                self.push(item?, kind)?;
+                self.push(kind, |json| Ok(json.write_all(item.as_bytes())?))?;
             }
             self.parse_items(kind)?;
             self.documents(&mut JsonStream::new(&serde_json::to_vec(&document.value)?[..]))?;
@@ -125,7 +124,7 @@ impl Reader {
         })?;
         match fields.get("metadata").filter(|_| is_list) {
             Some(metadata) => self.origin = Origin::deserialize(&metadata["annotations"]).unwrap_or_default(),
-            None => self.items.push(to_raw_value(&fields)?),
+            None => self.items.push(|json| Ok(serde_json::to_writer(json, &fields)?))?,
         }
         Ok(())
     }
@@ -136,19 +135,19 @@ impl Reader {
             ensure!(json.value::<Value>()?.is_null(), "expected a Kubernetes object or a list of them");
             return Ok(());
         }
-        json.parts(*b"[]", |json| self.push(json.value()?, kind))?;
+        json.parts(*b"[]", |json| self.push(kind, |item| json.copy_value(item)))?;
         self.parse_items(kind)
     }
 
-    fn push(&mut self, item: Box<RawValue>, kind: &str) -> Result<()> {
-        self.items.push(item);
-        if self.items.len() < BATCH { Ok(()) } else { self.parse_items(kind) }
+    fn push(&mut self, kind: &str, write: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<()> {
+        self.items.push(write)?;
+        if self.items.bytes() < BATCH { Ok(()) } else { self.parse_items(kind) }
     }
 
     fn parse_items(&mut self, kind: &str) -> Result<()> {
         let (items, kind) = (std::mem::take(&mut self.items), kind.to_owned());
         let (sender, parsing) = sync_channel(1);
-        rayon::spawn(move || _ = sender.send(items::parse(&items, &kind)));
+        rayon::spawn(move || _ = sender.send(items.parse(&kind)));
         self.batches.send(parsing).map_err(|_| anyhow!("an earlier item has ended the reading"))
     }
 }
