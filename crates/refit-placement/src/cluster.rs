@@ -89,6 +89,21 @@ impl Cluster {
         self.vacate(name, slot);
     }
 
+    /// Changes a node that nobody else holds without a copy of it. Its name must stay.
+    #[doc(hidden)]
+    pub fn edit_node(&mut self, name: &str, edit: impl FnOnce(&mut Node)) -> Option<&Arc<Node>> {
+        let index = *self.slot_of.get(name)?;
+        let slot = &mut self.slots[index];
+        let node = Arc::make_mut(slot.node.as_mut()?);
+        let old =
+            Node { name: name.into(), labels: node.labels.clone(), taints: node.taints.clone(), ..Node::default() };
+        edit(node);
+        self.domains.note_node(&old, node);
+        self.surveys.note_change(index);
+        slot.outline = Outline::of(node);
+        slot.node.as_ref()
+    }
+
     /// Returns the pod that was there before. Finished pods take no room, so they are not kept.
     pub fn set_pod(&mut self, key: &str, pod: Option<Pod>) -> Option<Arc<Pod>> {
         let pod = pod.filter(|pod| !pod.phase.is_finished()).map(|mut pod| {

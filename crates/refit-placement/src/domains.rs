@@ -187,7 +187,7 @@ impl Domains {
         }
     }
 
-    /// Drops what a change to a node has outdated.
+    /// Drops what a change to a node has outdated. It reads the name, the labels and the taints.
     pub fn note_node(&mut self, old: &Node, new: &Node) {
         let retainted = old.taints != new.taints;
         let is_relabelled = |key: &str| old.labels.get(key) != new.labels.get(key);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::cluster::Slot;
 use crate::domains::{Domain, domain};
 use crate::pod::Demands;
+use crate::sharing::address;
 use crate::wire::Spread;
 use crate::{Identity, Labels, Node, NodeSelector, Pod, Toleration};
 
@@ -60,7 +61,7 @@ impl Spreading {
 /// Replicas whose other labels differ, as a StatefulSet's do, count the same pods.
 impl Hash for Spreading {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (&self.demands, self.index, &self.identity.namespace).hash(state);
+        (address(&self.demands), self.index, &self.identity.namespace).hash(state);
         self.shared_labels().for_each(|label| label.hash(state));
     }
 }

@@ -214,6 +214,18 @@ impl View {
         if unchanged { Touched::Nothing } else { Touched::Node(name) }
     }
 
+    /// For a plan, whose changes leave a node its name, its UID and its role.
+    pub fn edit_node(&mut self, name: &str, edit: impl FnOnce(&mut Node)) -> Touched {
+        let Some(name) = self.nodes.remove_entry(name).map(|(name, _)| name) else { return Touched::Nothing };
+        let edit = |node: &mut Node| {
+            edit(node);
+            node.version += 1;
+        };
+        let node = self.cluster.edit_node(&name, edit).expect("both have the same nodes");
+        self.nodes.insert(name.clone(), node.clone());
+        Touched::Node(name)
+    }
+
     fn set_node(&mut self, name: &str, node: Option<Node>) {
         match node.as_ref().is_some_and(Node::is_control_plane) {
             true => self.control_plane.insert(name.into()),

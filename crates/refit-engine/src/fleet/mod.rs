@@ -11,7 +11,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use rayon::prelude::*;
 use refit_api::{Sequencing, digest};
-use refit_placement::Labels;
+use refit_placement::{Labels, Node};
 
 use self::alarms::Alarms;
 use self::changes::Dirty;
@@ -29,7 +29,7 @@ use crate::{Action, LEDGER_KEY, LEDGER_NAME, Ledger, Object, Resource, Rollout, 
 const MOST_ECHOES: usize = 100;
 const UNSETTLED_REST: SignedDuration = SignedDuration::from_secs(10);
 /// Fewer nodes than this are decided in less time than it takes to wake other threads.
-pub(crate) const WORTH_THREADS: usize = 32;
+const WORTH_THREADS: usize = 32;
 
 struct Decided {
     decision: node::Decision,
@@ -78,6 +78,11 @@ impl Fleet {
 
     pub fn observe(&mut self, object: Object, now: Timestamp) {
         let touched = self.view.store(object, &self.settings.namespace, now);
+        self.note(touched);
+    }
+
+    pub fn edit_node(&mut self, name: &str, edit: impl FnOnce(&mut Node)) {
+        let touched = self.view.edit_node(name, edit);
         self.note(touched);
     }
 
@@ -243,7 +248,11 @@ impl Fleet {
         }
         let holders = &mut self.unavailability.holders;
         self.dirty.admission |= match holder {
-            Some(rollout) => holders.insert(name.into(), rollout.clone()) != Some(rollout),
+            Some(rollout) if holders.get(name) == Some(&rollout) => false,
+            Some(rollout) => {
+                holders.insert(name.into(), rollout);
+                true
+            }
             // The patch that takes the node may still be on its way, whatever has become of its slot.
             None if self.view.nodes.get(name).is_some_and(|node| requests.is_being_patched(node)) => false,
             None => holders.remove(name).is_some(),
@@ -280,7 +289,7 @@ impl Fleet {
     /// The next ledger. Nothing has changed until it is stored, or given to [`Self::set_ledger`].
     pub fn propose(&mut self, checks: Checks, probes: &HashMap<String, Probe>, clock: &Clock) -> Proposal {
         let Self { settings, pools, unavailability, ledger, view, .. } = self;
-        let has_slot = |node: &refit_placement::Node| {
+        let has_slot = |node: &Node| {
             let mut slots = ledger.accounts.values().filter_map(|account| account.slots.get(&node.name));
             slots.any(|slot| slot.node == digest(&node.uid))
         };

@@ -207,17 +207,16 @@ impl<'a> Forward<'a> {
                 return;
             }
             let (mut draining, mut cordoned, mut has_stepped) = (BTreeSet::new(), Vec::new(), false);
-            let mut patches = Vec::new();
             for (node, actions) in decided {
                 for action in actions {
                     match action {
                         Action::PatchNode(patch) => {
                             cordoned.extend((patch.unschedulable == Some(true)).then(|| node.clone()));
-                            patches.push(patch);
+                            self.fleet.edit_node(&node, |node| patch.apply(node));
                         }
                         Action::CreatePod(order) => {
                             has_stepped |= order.stages[0] != Stage::PostInterrupt;
-                            rehearsal::run_pod(&mut self.fleet, &order, self.now);
+                            rehearsal::run_pod(&mut self.fleet, order, self.now);
                         }
                         Action::Write(write) if write.verb == Verb::Create => {
                             rehearsal::pull_images(&mut self.fleet, write, self.now)
@@ -234,7 +233,6 @@ impl<'a> Forward<'a> {
                     }
                 }
             }
-            rehearsal::patch_nodes(&mut self.fleet, patches, self.now);
             if !cordoned.is_empty() && self.is_about_to_evict() {
                 draining.extend(cordoned);
             }
@@ -286,14 +284,14 @@ impl<'a> Forward<'a> {
                 }
                 Reason::Verifying => {
                     self.note_hold(wait.reason, "each node must pass verify before it is uncordoned");
-                    rehearsal::meet_conditions(&mut self.fleet, rollout, node, self.now);
+                    rehearsal::meet_conditions(&mut self.fleet, rollout, node);
                     wake = earliest(wake, Some(self.now + SECOND));
                 }
                 Reason::AwaitingRelease => {
                     self.note_hold(wait.reason, "each node stays drained until refit release");
-                    rehearsal::release(&mut self.fleet, rollout, node, self.now);
+                    rehearsal::release(&mut self.fleet, rollout, node);
                 }
-                Reason::NodeNotReady if has_no_boot_id => rehearsal::reboot(&mut self.fleet, node, self.now),
+                Reason::NodeNotReady if has_no_boot_id => rehearsal::reboot(&mut self.fleet, node),
                 _ if self.evictions.clear(&mut self.fleet, rollout, node, &mut self.plan) => {}
                 Reason::DrainRule => {
                     self.evictions.drain(&mut self.fleet, &[node.clone()].into(), self.now, &mut self.plan)

@@ -105,6 +105,11 @@ impl Planner {
 
     /// The same, for a caller that would rather exit than wait for a large cluster to be freed.
     pub fn plan(&self) -> Result<Plan, String> {
+        // On one of the pool's threads, it takes a share of each round, and finds those nodes still in its cache.
+        rayon::scope(|_| self.plan_here())
+    }
+
+    fn plan_here(&self) -> Result<Plan, String> {
         let begin = || Forward::begin(self.fleet.copy(), &self.premises);
         let is_small = self.fleet.view.nodes.len() <= SMALL;
         let quick = if is_small { None } else { begin()?.finish_if_there_is_room() };

@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use rayon::prelude::*;
 use refit_placement::{Condition, Identity, Node, Phase, Pod};
 use serde::de::DeserializeSeed;
 use serde_json::json;
 
-use crate::cluster::{PackagePod, View};
-use crate::fleet::{Fleet, WORTH_THREADS};
+use crate::cluster::PackagePod;
+use crate::fleet::Fleet;
 use crate::turn::{Removal, Requests};
-use crate::{NodePatch, Object, PodOrder, Rollout, Verb, Write, record_given_back, upkeep};
+use crate::{Object, PodOrder, Rollout, Verb, Write, record_given_back, upkeep};
 
 /// With no watches and no network, the view is never stale and no request is ever late.
 pub(super) struct Immediate;
@@ -54,41 +53,18 @@ impl Requests for Immediate {
     }
 }
 
-fn change_node(fleet: &mut Fleet, name: &str, now: Timestamp, change: impl FnOnce(&mut Node)) {
-    if let Some(node) = changed(&fleet.view, name, change) {
-        fleet.observe(node, now);
-    }
+pub(super) fn reboot(fleet: &mut Fleet, name: &str) {
+    fleet.edit_node(name, |node| node.boot_id.push('+'));
 }
 
-fn changed(view: &View, name: &str, change: impl FnOnce(&mut Node)) -> Option<Object> {
-    let mut node = Node::clone(view.nodes.get(name)?);
-    change(&mut node);
-    node.version += 1;
-    Some(Object::from_node(node))
-}
-
-/// Each patch is of another node.
-pub(super) fn patch_nodes(fleet: &mut Fleet, patches: Vec<NodePatch>, now: Timestamp) {
-    let patched = |patch: NodePatch| changed(&fleet.view, &patch.name, |node| patch.apply(node));
-    let nodes: Vec<_> = match patches.len() < WORTH_THREADS {
-        true => patches.into_iter().map(patched).collect(),
-        false => patches.into_par_iter().map(patched).collect(),
-    };
-    nodes.into_iter().flatten().for_each(|node| fleet.observe(node, now));
-}
-
-pub(super) fn reboot(fleet: &mut Fleet, name: &str, now: Timestamp) {
-    change_node(fleet, name, now, |node| node.boot_id.push('+'));
-}
-
-pub(super) fn release(fleet: &mut Fleet, rollout: &Rollout, name: &str, now: Timestamp) {
-    change_node(fleet, name, now, |node| {
+pub(super) fn release(fleet: &mut Fleet, rollout: &Rollout, name: &str) {
+    fleet.edit_node(name, |node| {
         let released = node.annotations.get(&rollout.keys.record).and_then(|record| record_given_back(record));
         node.annotations.extend(released.map(|record| (rollout.keys.record.clone(), record)));
     });
 }
 
-pub(super) fn run_pod(fleet: &mut Fleet, order: &PodOrder, now: Timestamp) {
+pub(super) fn run_pod(fleet: &mut Fleet, order: PodOrder, now: Timestamp) {
     let mut pod = Pod::default();
     pod.key = format!("{}/{}", order.namespace(), order.attempt);
     (pod.uid, pod.node, pod.phase) = (order.attempt.clone(), order.node.name.clone(), Phase::Succeeded);
@@ -106,7 +82,10 @@ pub(super) fn run_pod(fleet: &mut Fleet, order: &PodOrder, now: Timestamp) {
     };
     fleet.observe(Object::from_pod(pod, Some(package)), now);
     if order.interrupt.as_ref().is_some_and(|(interrupt, _)| interrupt.is_reboot()) {
-        reboot(fleet, &order.node.name, now);
+        let node = order.node.name.clone();
+        // It holds the node, which would then have to be copied.
+        drop(order);
+        reboot(fleet, &node);
     }
 }
 
@@ -129,9 +108,9 @@ pub(super) fn is_own_pod(fleet: &Fleet, node: &str, key: &str) -> bool {
 }
 
 /// Gives a node that is being verified the conditions that its packages are meant to bring about.
-pub(super) fn meet_conditions(fleet: &mut Fleet, rollout: &Rollout, name: &str, now: Timestamp) {
+pub(super) fn meet_conditions(fleet: &mut Fleet, rollout: &Rollout, name: &str) {
     for wanted in rollout.spec.verify.iter().flat_map(|verify| &verify.node_conditions) {
-        change_node(fleet, name, now, |node| {
+        fleet.edit_node(name, |node| {
             node.conditions.retain(|condition| condition.r#type != wanted.kind);
             let (r#type, status) = (wanted.kind.clone(), wanted.status.clone());
             node.conditions.push(Condition { r#type, status, ..Condition::default() });
