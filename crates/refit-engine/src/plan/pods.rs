@@ -36,7 +36,8 @@ pub(super) struct Judge {
     workloads: Vec<Workload>,
     /// How many pods each workload loses in the batch at hand.
     evicted: HashMap<usize, usize>,
-    warned: HashSet<(String, &'static str)>,
+    /// A pod or a workload is reported once for each reason, however often it moves.
+    reported: HashSet<(String, &'static str)>,
 }
 
 impl Judge {
@@ -75,7 +76,7 @@ impl Judge {
                 && !(surges && matches!(hold, EvictionHold::Exhausted(_)))
         };
         if let Some(wait) = hold.filter(applies).map(|hold| held_by_budget(&view.cluster, &Clock::at(now), pod, hold)) {
-            plan.blockers.push(Finding::of_pod(&pod.node, &pod.key, wait.reason.into(), wait.message));
+            self.block(plan, pod, wait.reason, wait.message);
         }
         match workload {
             None => self.warn(plan, pod, "NoController", || "it has no controller, so nothing replaces it".into()),
@@ -111,7 +112,7 @@ impl Judge {
                 }),
                 None if pod.identity.controller.as_ref().is_some_and(is_endless) => {
                     let message = "a rule waits for it with no timeout, and such a pod does not end by itself".into();
-                    plan.blockers.push(Finding::of_pod(&pod.node, &pod.key, Reason::DrainRule.into(), message));
+                    self.block(plan, pod, Reason::DrainRule, message);
                 }
                 None => {}
             }
@@ -131,9 +132,14 @@ impl Judge {
         }
     }
 
-    /// Once for each pod and reason, however often the pod moves.
+    fn block(&mut self, plan: &mut Plan, pod: &Pod, reason: Reason, message: String) {
+        if self.reported.insert((pod.key.clone(), reason.into())) {
+            plan.blockers.push(Finding::of_pod(&pod.node, &pod.key, reason.into(), message));
+        }
+    }
+
     pub fn warn(&mut self, plan: &mut Plan, pod: &Pod, reason: &'static str, message: impl FnOnce() -> String) {
-        if self.warned.insert((pod.key.clone(), reason)) {
+        if self.reported.insert((pod.key.clone(), reason)) {
             plan.warnings.push(Finding::of_pod(&pod.node, &pod.key, reason, message()));
         }
     }
@@ -142,7 +148,8 @@ impl Judge {
         let evicted = self.evicted.drain().map(|(place, count)| (&self.workloads[place], count));
         let whole = evicted.filter(|(workload, count)| workload.replicas == *count);
         let whole: BTreeSet<_> = whole.map(|(workload, count)| (&workload.name, count)).collect();
-        for (name, count) in whole.into_iter().filter(|(name, _)| self.warned.insert((name.to_string(), "AllReplicas")))
+        for (name, count) in
+            whole.into_iter().filter(|(name, _)| self.reported.insert((name.to_string(), "AllReplicas")))
         {
             let replicas = if count == 1 { "the only replica".into() } else { format!("all {count} replicas") };
             plan.warnings.push(Finding::new("AllReplicas", format!("batch {batch} evicts {replicas} of {name}")));

@@ -154,3 +154,18 @@ fn a_protected_group_stays_while_the_next_is_only_partly_free() {
     world.run(600);
     assert_eq!(world.status("r").complete_nodes, "2/4");
 }
+
+#[test]
+fn a_group_that_is_out_already_starts_although_it_uses_up_the_limit() {
+    for (cordoned, finished) in [([2, 3], "2/4"), ([1, 3], "0/4")] {
+        let mut world = World::new(4);
+        (0..4).for_each(|node| world.label(node, "rack", if node < 2 { "x" } else { "y" }));
+        cordoned.into_iter().for_each(|node| world.change(node, |node| node.unschedulable = true));
+        let [_, mut spec] = limits(2);
+        spec["updateConfig"]["keepTogether"] = "rack".into();
+        world.apply("r", spec);
+        world.run(600);
+        assert_eq!(world.status("r").complete_nodes, finished, "{cordoned:?}");
+        assert_eq!(world.cordoned(), cordoned.map(name));
+    }
+}

@@ -109,6 +109,17 @@ impl<'a> Lots<'a> {
         }
     }
 
+    /// The lots that the node's group makes, or the node alone. A group is given only once.
+    pub fn around(&mut self, rank: &'a Rank) -> VecDeque<Lot<'a>> {
+        if rank.group.is_none() || !rank.start.needs_batch() {
+            return [Lot::of(rank)].into();
+        }
+        if !self.seen.contains(rank.node.as_str()) {
+            self.gather(rank);
+        }
+        std::mem::take(&mut self.ready)
+    }
+
     /// A group goes when the most awkward of its nodes with the highest weight would.
     fn leader(&mut self, rank: &'a Rank) -> &'a Rank {
         if rank.group.is_some() && !self.leaders.contains_key(rank.node.as_str()) {

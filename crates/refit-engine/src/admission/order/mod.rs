@@ -137,9 +137,7 @@ impl<'a> Filling<'_, 'a> {
         (self.jobs, self.misfit) = (jobs, misfit);
         (self.objection, self.too_large, self.unready) = (None, 0, None);
         self.unplaced.clear();
-        let (pool, index) = (self.pool, self.compartment);
-        let busy = self.intake.account(pool).active_slots().map(|(node, _)| node.clone()).collect();
-        let mut lots = Lots::new(pool, index, self.limit, jobs, busy).peekable();
+        let mut lots = self.lots(jobs).peekable();
         let mut end = None;
         // No later tier overtakes a lot that waits for places.
         while end.is_none()
@@ -153,6 +151,11 @@ impl<'a> Filling<'_, 'a> {
             self.take_nodes_that_are_out();
         }
         end
+    }
+
+    fn lots(&self, jobs: Jobs) -> Lots<'a> {
+        let busy = self.intake.account(self.pool).active_slots().map(|(node, _)| node.clone()).collect();
+        Lots::new(self.pool, self.compartment, self.limit, jobs, busy)
     }
 
     /// Lots that would take too many replicas of a workload come last.
@@ -203,8 +206,11 @@ impl<'a> Filling<'_, 'a> {
         let queue = &pool.tallies[self.compartment].queue;
         let out: BTreeSet<&Rank> = out.filter_map(|node| queue.get(pool.members.get(node)?.rank.as_ref()?)).collect();
         let is_undoing = is_undoing(pool, self.compartment);
-        for rank in out.into_iter().filter(|rank| rank.group.is_none() && !(is_undoing && rank.start == Start::Fresh)) {
-            if let ControlFlow::Break(End::Done) = self.offer(&Lot::of(rank)) {
+        let mut lots = self.lots(Jobs::Split);
+        let may_start = out.iter().filter(|rank| !(is_undoing && rank.start == Start::Fresh));
+        let lots = may_start.flat_map(|rank| lots.around(rank));
+        for lot in lots.filter(|lot| lot.ranks.iter().all(|rank| out.contains(rank))) {
+            if let ControlFlow::Break(End::Done) = self.offer(&lot) {
                 return;
             }
         }

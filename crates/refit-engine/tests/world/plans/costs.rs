@@ -83,3 +83,12 @@ fn the_largest_limit_is_clear_and_the_next_is_not() {
     }
     assert_eq!(Snapshot::new(2).job("train", &[0, 1]).plan(2, json!({})).largest_limit, None);
 }
+
+#[test]
+fn a_pod_that_its_budget_holds_is_one_blocker_however_often_it_moves() {
+    let budget = json!({"metadata": {"name": "web"}, "spec": {"selector": {}, "minAvailable": 1}});
+    let pool = Snapshot::new(3).workload("ReplicaSet", "web", &[0], json!({})).with(Resource::Budget, budget);
+    let plan = pool.plan(1, json!({}));
+    assert!(plan.moves.len() > 1);
+    assert_eq!((plan.blockers.len(), reasons(&plan.blockers)), (1, vec!["DisruptionBudget"]));
+}

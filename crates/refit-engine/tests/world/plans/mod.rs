@@ -2,6 +2,7 @@
 
 mod clock;
 mod costs;
+mod large;
 mod order;
 
 use refit_api::{Flavor, Kind};
