@@ -89,7 +89,7 @@ impl Cluster {
         self.vacate(name, slot);
     }
 
-    /// Changes a node that nobody else holds without a copy of it. Its name must stay.
+    /// Changes a node, but not its name. It is copied only if someone else holds it.
     #[doc(hidden)]
     pub fn edit_node(&mut self, name: &str, edit: impl FnOnce(&mut Node)) -> Option<&Arc<Node>> {
         let index = *self.slot_of.get(name)?;
@@ -142,17 +142,13 @@ impl Cluster {
             self.devices.apply(self.claims_on(*slot, pod));
         }
         self.detach_volumes(pod);
-        let mut replacement = pod.clone();
-        (replacement.node, replacement.terminating) = (node.into(), false);
-        self.replace_pod(&pod.key, Some(replacement));
+        self.replace_pod(&pod.key, Some(pod.replacement_on(node)));
     }
 
     /// The same for a pod that a trial has put on a slot, or on none. Its room and devices have been counted already.
     pub(crate) fn settle(&mut self, pod: &Arc<Pod>, slot: Option<usize>) {
-        let node = slot.and_then(|slot| self.slots[slot].node.as_ref()).map(|node| node.name.clone());
-        let mut replacement = Pod::clone(pod);
-        (replacement.node, replacement.terminating) = (node.unwrap_or_default(), false);
-        let replacement = Arc::new(replacement);
+        let node = slot.and_then(|slot| self.slots[slot].node.as_ref());
+        let replacement = Arc::new(pod.replacement_on(node.map_or("", |node| &node.name)));
         match slot {
             // Topology spread does not count a terminating pod, and does count its replacement.
             Some(slot) if pod.terminating => {

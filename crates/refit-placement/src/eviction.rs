@@ -34,6 +34,10 @@ pub struct Allowance {
     pub pods: usize,
 }
 
+fn key(budget: &DisruptionBudget) -> String {
+    format!("{}/{}", budget.namespace, budget.name)
+}
+
 impl Cluster {
     /// All but one of the replicas of the pod's controller, if it has several.
     pub fn replica_allowance(&self, pod: &Pod) -> Option<Allowance> {
@@ -52,7 +56,7 @@ impl Cluster {
 
     /// The `namespace/name` of the first budget that selects the pod.
     pub fn budget_of(&self, pod: &Pod) -> Option<String> {
-        self.budgets_of(&pod.identity).first().map(|budget| format!("{}/{}", budget.namespace, budget.name))
+        self.budgets_of(&pod.identity).first().copied().map(key)
     }
 
     /// The budgets that select the pod, by name. It takes a pass over their pods.
@@ -61,7 +65,7 @@ impl Cluster {
             let (status, pods) = (self.budget_status(budget), self.pods_of(budget));
             let failure = budget.status.conditions.iter().find(|condition| condition.reason == "SyncFailed");
             BudgetHealth {
-                key: format!("{}/{}", budget.namespace, budget.name),
+                key: key(budget),
                 desired: status.desired_healthy.try_into().unwrap_or(0),
                 expected: status.expected_pods.and_then(|count| count.try_into().ok()).unwrap_or(pods.len()),
                 pods,
@@ -79,7 +83,6 @@ impl Cluster {
         if pod.terminating || pod.phase == Phase::Pending || pod.phase.is_finished() {
             return None;
         }
-        let name = |budget: &DisruptionBudget| format!("{}/{}", budget.namespace, budget.name);
         match self.budgets_of(&pod.identity)[..] {
             [] => None,
             [budget] => {
@@ -87,9 +90,9 @@ impl Cluster {
                 let always = budget.spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow");
                 let healthy = status.current_healthy >= status.desired_healthy && status.desired_healthy > 0;
                 let free = !pod.ready && (always || healthy);
-                (!free && status.disruptions_allowed.unwrap_or(0) <= 0).then(|| EvictionHold::Exhausted(name(budget)))
+                (!free && status.disruptions_allowed.unwrap_or(0) <= 0).then(|| EvictionHold::Exhausted(key(budget)))
             }
-            ref several => Some(EvictionHold::Ambiguous(several.iter().copied().map(name).collect())),
+            ref several => Some(EvictionHold::Ambiguous(several.iter().copied().map(key).collect())),
         }
     }
 

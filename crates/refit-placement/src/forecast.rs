@@ -33,7 +33,7 @@ pub struct Drain {
     pub unpredictable: Vec<(Arc<Pod>, Unpredictable)>,
 }
 
-/// A cluster with drains applied on trial. Dropping the forecast restores the cluster.
+/// A cluster with drains applied on trial. Dropping the forecast undoes those that have not been committed.
 pub struct Forecast<'a> {
     trial: Trial<'a>,
     /// Where the pods go that already wait for a node.

@@ -190,6 +190,10 @@ impl Pod {
         }
     }
 
+    pub(crate) fn replacement_on(&self, node: &str) -> Self {
+        Self { node: node.into(), terminating: false, ..self.clone() }
+    }
+
     pub(crate) fn successor(&self, now: Timestamp) -> Self {
         Self { uid: format!("{}+", self.uid), created: Some(now).into(), ..self.clone() }
     }

@@ -1,6 +1,6 @@
-//! All pods, found by key, by job and by controller. A forecast does not change them.
+//! All pods, found by key, by job and by controller. A forecast changes them only when it is committed.
 //!
-//! A pod keeps its row when it is replaced under its key, so that a move to another node changes no index.
+//! The pod that a commit puts on another node keeps its row, so that such a move changes no index.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -81,6 +81,7 @@ impl PodTable {
     /// For a copy of one of the table's pods, with the same key, job and controller.
     pub fn replace(&mut self, pod: Arc<Pod>) {
         let row = pod.row.0 as usize;
+        debug_assert_eq!(self.rows[row].key, pod.key);
         self.rows[row] = pod;
     }
 

@@ -51,6 +51,7 @@ pub(crate) fn address<T>(value: &Arc<T>) -> usize {
 }
 
 /// What has been worked out and kept. Threads can share it, and a copy begins empty.
+/// A thread that locks it twice waits for ever.
 #[derive(Debug, Default)]
 pub(crate) struct Memo<T>(Mutex<T>);
 

@@ -17,7 +17,7 @@ enum Change {
     Claims(ClaimChanges),
 }
 
-/// Dropping it restores the cluster. A pod that it has moved still names its real node.
+/// Dropping it undoes all that has not been committed. Until a commit, a pod that it has moved names its old node.
 pub(crate) struct Trial<'a> {
     pub cluster: &'a mut Cluster,
     changes: Vec<Change>,

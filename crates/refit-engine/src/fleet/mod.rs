@@ -177,13 +177,7 @@ impl Fleet {
         let (mut decided, mut echoes) = (BTreeMap::new(), 0);
         loop {
             let was_behind = admission::is_behind(&self.ledger, &self.pools);
-            let names = Vec::from_iter(std::mem::take(&mut self.dirty.nodes));
-            let mut ahead = self.decide_side_by_side(&names, requests, was_behind, now).into_iter();
-            for name in names {
-                let decision = ahead.next().unwrap_or_else(|| self.decide_node(&name, requests, was_behind, now));
-                let actions = self.take_in(&name, decision, requests, now);
-                decided.insert(name, actions);
-            }
+            self.decide_round(requests, was_behind, now, &mut decided);
             if admission::is_behind(&self.ledger, &self.pools) != was_behind {
                 self.dirty.mark_all_nodes(&self.view);
             }
@@ -206,20 +200,29 @@ impl Fleet {
         }
     }
 
-    /// The decisions for all the nodes, or for none if they are few or must be made one after the other.
-    ///
-    /// Within a round, only the queue for checks passes from one node's decision to the next.
-    fn decide_side_by_side(
-        &self,
-        names: &[String],
+    /// Decides each node that is marked.
+    fn decide_round(
+        &mut self,
         requests: &dyn Requests,
         is_ledger_behind: bool,
         now: Timestamp,
-    ) -> Vec<Decided> {
-        if requests.can_run_checks() || names.len() < WORTH_THREADS {
-            return Vec::new();
+        decided: &mut BTreeMap<String, Vec<Action>>,
+    ) {
+        let names = Vec::from_iter(std::mem::take(&mut self.dirty.nodes));
+        let decide = |fleet: &Self, name: &str| fleet.decide_node(name, requests, is_ledger_behind, now);
+        // Within a round, only the queue for checks passes from one node's decision to the next.
+        if names.len() >= WORTH_THREADS && !requests.can_run_checks() {
+            let decisions: Vec<_> = names.par_iter().map(|name| decide(self, name)).collect();
+            for (name, decision) in names.into_iter().zip(decisions) {
+                let actions = self.take_in(&name, decision, requests, now);
+                decided.insert(name, actions);
+            }
+        } else {
+            for name in names {
+                let actions = self.take_in(&name, decide(self, &name), requests, now);
+                decided.insert(name, actions);
+            }
         }
-        names.par_iter().map(|name| self.decide_node(name, requests, is_ledger_behind, now)).collect()
     }
 
     fn decide_node(&self, name: &str, requests: &dyn Requests, is_ledger_behind: bool, now: Timestamp) -> Decided {

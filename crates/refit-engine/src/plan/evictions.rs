@@ -75,7 +75,7 @@ impl<'a> Evictions<'a> {
                 unplaced.extend(self.evict(fleet, &pod, rollout, now, plan).then_some(pod));
             }
         }
-        let drains = self.move_pods(fleet, &nodes, plan);
+        let drains = self.move_pods(fleet, &nodes, now, plan);
         for pod in unplaced {
             if pod.is_replaced() && fleet.view.cluster.has_local_volume(&pod) {
                 self.judge.warn(plan, &pod, "WaitsForNode", || {
@@ -86,36 +86,52 @@ impl<'a> Evictions<'a> {
                 fleet.forget(Resource::Pod, &pod.key);
             }
         }
-        drains.iter().for_each(|drain| self.report(fleet, drain, now, plan));
+        drains.iter().for_each(|drain| self.report_unplaced(fleet, drain, plan));
     }
 
-    /// Empties the nodes, and adds the moves to the plan. The drains keep those that end on a cordoned node.
-    fn move_pods(&self, fleet: &mut Fleet, nodes: &[(&String, Arc<Rollout>)], plan: &mut Plan) -> Vec<Drain> {
+    /// Empties the nodes. Each drain's moves are taken out of it, and added to the plan.
+    fn move_pods(
+        &mut self,
+        fleet: &mut Fleet,
+        nodes: &[(&String, Arc<Rollout>)],
+        now: Timestamp,
+        plan: &mut Plan,
+    ) -> Vec<Drain> {
         let mut forecast = Forecast::new(&mut fleet.view.cluster);
         nodes.iter().for_each(|(node, _)| forecast.cordon(node));
-        let mut drains = Vec::new();
+        let (mut drains, mut tolerant) = (Vec::new(), Vec::new());
         for (node, rollout) in nodes {
             let mut drain = forecast.drain_where(node, rollout.evicts());
             forecast.commit_so_far();
-            for moved in std::mem::take(&mut drain.moves).into_iter().filter(|moved| !moved.pod.node.is_empty()) {
-                let pod = &moved.pod;
-                if pod.job().is_some() {
-                    fleet.dirty.nodes.extend([pod.node.clone(), moved.to.clone()]);
+            for refit_placement::Move { pod, to } in std::mem::take(&mut drain.moves) {
+                if pod.node.is_empty() {
+                    continue;
                 }
-                if pod.tolerates_cordon() && fleet.view.nodes.get(&moved.to).is_some_and(|to| to.unschedulable) {
-                    drain.moves.push(moved);
-                } else {
-                    plan.moves.push(Move {
-                        pod: pod.key.clone(),
-                        from: pod.node.clone(),
-                        to: moved.to,
-                        batch: self.batch,
-                    });
+                if pod.job().is_some() {
+                    fleet.dirty.nodes.extend([pod.node.clone(), to.clone()]);
+                }
+                tolerant.extend(pod.tolerates_cordon().then(|| pod.key.clone()));
+                if to != pod.node {
+                    plan.moves.push(Move { pod: pod.key.clone(), from: pod.node.clone(), to, batch: self.batch });
                 }
             }
             drains.push(drain);
         }
+        forecast.commit();
+        tolerant.iter().for_each(|key| self.note_return(fleet, key, now, plan));
         drains
+    }
+
+    /// The engine must see a pod come back to a cordoned node, to stop evicting it.
+    fn note_return(&mut self, fleet: &mut Fleet, key: &str, now: Timestamp, plan: &mut Plan) {
+        let is_on_cordoned_node =
+            |pod: &&Arc<Pod>| fleet.view.nodes.get(&pod.node).is_some_and(|node| node.unschedulable);
+        let Some(pod) = fleet.view.cluster.pod(key).filter(is_on_cordoned_node).cloned() else { return };
+        fleet.view.cluster.rebind_as_new(&pod, &pod.node, now);
+        fleet.dirty.nodes.insert(pod.node.clone());
+        self.judge.warn(plan, &pod, "ToleratesCordon", || {
+            "its replacement may land on a cordoned node, and stay through the interrupt".into()
+        });
     }
 
     /// Notes what it costs, if the pod leaves. Returns whether it leaves with no other node to look for.
@@ -139,15 +155,7 @@ impl<'a> Evictions<'a> {
         }
     }
 
-    fn report(&mut self, fleet: &mut Fleet, drain: &Drain, now: Timestamp, plan: &mut Plan) {
-        // These tolerate the cordon. The engine must see them come back, to stop evicting them.
-        for refit_placement::Move { pod, to } in &drain.moves {
-            fleet.view.cluster.rebind_as_new(pod, to, now);
-            fleet.dirty.nodes.insert(to.clone());
-            self.judge.warn(plan, pod, "ToleratesCordon", || {
-                "its replacement may land on a cordoned node, and stay through the interrupt".into()
-            });
-        }
+    fn report_unplaced(&mut self, fleet: &mut Fleet, drain: &Drain, plan: &mut Plan) {
         for Stranded { pod, refusals } in drain.stranded.iter().filter(|stranded| !stranded.pod.node.is_empty()) {
             let message = match pod.job() {
                 Some(job) => format!("job {job} does not fit as a whole: {refusals}"),

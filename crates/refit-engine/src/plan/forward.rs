@@ -105,6 +105,7 @@ impl<'a> Forward<'a> {
         self.plan.changes = changes::of(&self.fleet);
     }
 
+    /// Takes the plan out, so it is the last thing that is done.
     fn sum_up(&mut self) -> Plan {
         debug_assert!(self.fleet.unsettled.is_empty(), "decisions do not settle: those of {:?}", self.fleet.unsettled);
         findings::note_the_rest(&self.fleet, &self.placed, &mut self.plan);

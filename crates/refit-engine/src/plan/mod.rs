@@ -103,7 +103,7 @@ impl Planner {
         self.plan()
     }
 
-    /// The same, for a caller that would rather exit than wait for a large cluster to be freed.
+    /// Like [`Self::run`], but keeps the cluster. A large one takes a while to free, which a program that exits can skip.
     pub fn plan(&self) -> Result<Plan, String> {
         // On one of the pool's threads, it takes a share of each round, and finds those nodes still in its cache.
         rayon::scope(|_| self.plan_here())

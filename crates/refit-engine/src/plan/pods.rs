@@ -36,7 +36,7 @@ pub(super) struct Judge {
     workloads: Vec<Workload>,
     /// How many pods each workload loses in the batch at hand.
     evicted: HashMap<usize, usize>,
-    /// A pod or a workload is reported once for each reason, however often it moves.
+    /// The judge reports a pod or a workload once for each reason, however often it moves.
     reported: HashSet<(String, &'static str)>,
 }
 

@@ -169,3 +169,22 @@ fn a_group_that_is_out_already_starts_although_it_uses_up_the_limit() {
         assert_eq!(world.cordoned(), cordoned.map(name));
     }
 }
+
+#[test]
+fn nodes_that_are_out_and_share_a_job_are_admitted_once_each() {
+    let mut world = World::new(4);
+    (1..3).for_each(|node| world.label(node, "rack", "x"));
+    (0..3).for_each(|node| world.change(node, |node| node.unschedulable = true));
+    add_job(&mut world, "a", &[0, 1, 2]);
+    let [_, mut spec] = limits(3);
+    spec["updateConfig"]["keepTogether"] = "rack".into();
+    world.apply("r", spec);
+    world.run(600);
+    assert_eq!(world.status("r").complete_nodes, "3/4");
+    let mut numbers = Vec::from_iter((0..3).map(|node| {
+        let record: Value = serde_json::from_str(&world.node(node).annotations["refit.dev/record_r"]).unwrap();
+        record["turn"]["order"].as_u64().unwrap_or(0)
+    }));
+    numbers.sort_unstable();
+    assert_eq!(numbers, [0, 1, 2]);
+}

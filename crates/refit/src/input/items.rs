@@ -9,13 +9,12 @@ use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::NOT_UNICODE;
 use super::snapshot::resources;
 
 /// Items that have yet to be parsed.
 #[derive(Default)]
 pub struct Items {
-    json: Vec<u8>,
+    json: String,
     ends: Vec<usize>,
 }
 
@@ -24,19 +23,16 @@ impl Items {
         self.json.len()
     }
 
-    /// `write` appends one item's JSON.
-    pub fn push(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<()> {
-        write(&mut self.json)?;
+    pub fn push(&mut self, item: &str) {
+        self.json.push_str(item);
         self.ends.push(self.json.len());
-        Ok(())
     }
 
     /// `usual_kind` is that of the items which name none.
     pub fn parse(&self, usual_kind: &str) -> Result<Vec<Object>> {
-        let json = str::from_utf8(&self.json).context(NOT_UNICODE)?;
         let (mut objects, mut start) = (Vec::with_capacity(self.ends.len()), 0);
         for &end in &self.ends {
-            let item = &json[std::mem::replace(&mut start, end)..end];
+            let item = &self.json[std::mem::replace(&mut start, end)..end];
             let Some(mut object) = object(item, usual_kind)? else { continue };
             if let Some(previous) = objects.last() {
                 object.share_with(previous);

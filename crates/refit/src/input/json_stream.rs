@@ -61,15 +61,24 @@ impl<R: Read> JsonStream<R> {
     }
 
     pub fn value<T: DeserializeOwned>(&mut self) -> Result<T> {
-        self.take(|_| {})
+        let (value, length) = self.next_value()?;
+        self.taken += length;
+        Ok(value)
     }
 
-    /// Appends the next value to `text`, as it is written.
-    pub fn copy_value(&mut self, text: &mut Vec<u8>) -> Result<()> {
-        self.take(|taken| text.extend_from_slice(taken)).map(|IgnoredAny| ())
+    /// The next value, as it is written.
+    pub fn text(&mut self) -> Result<&str> {
+        self.peek()?;
+        let (IgnoredAny, length) = self.next_value()?;
+        let Ok(text) = str::from_utf8(&self.buffer[self.taken..][..length]) else {
+            bail!("invalid UTF-8 in the value {}", self.position(1, 1))
+        };
+        self.taken += length;
+        Ok(text)
     }
 
-    fn take<T: DeserializeOwned>(&mut self, with_text: impl FnOnce(&[u8])) -> Result<T> {
+    /// With its length. It stays untaken.
+    fn next_value<T: DeserializeOwned>(&mut self) -> Result<(T, usize)> {
         loop {
             let mut values = serde_json::Deserializer::from_slice(&self.buffer[self.taken..]).into_iter();
             let (value, end) = (values.next(), self.taken + values.byte_offset());
@@ -82,11 +91,7 @@ impl<R: Read> JsonStream<R> {
                 continue;
             }
             return match value {
-                Some(Ok(value)) => {
-                    with_text(&self.buffer[self.taken..][..length]);
-                    self.taken += length;
-                    Ok(value)
-                }
+                Some(Ok(value)) => Ok((value, length)),
                 Some(Err(error)) => {
                     let text = error.to_string();
                     let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
@@ -141,5 +146,7 @@ mod tests {
         let text = format!("[{}  x]", "1,\n".repeat(CHUNK));
         assert_eq!(numbers(&text).unwrap_err().to_string(), format!("expected value at line {} column 3", CHUNK + 1));
         assert_eq!(numbers("[1, 2").unwrap_err().to_string(), "EOF while parsing: expected `]` at line 1 column 6");
+        let error = JsonStream::new(&b"\n {\"name\": \"\xff\"}"[..]).text().unwrap_err();
+        assert_eq!(error.to_string(), "invalid UTF-8 in the value at line 2 column 2");
     }
 }

@@ -15,8 +15,6 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-const NOT_UNICODE: &str = "is neither UTF-8, nor UTF-16 with a byte order mark";
-
 pub fn name(path: &Path) -> String {
     if path == "-" { "<stdin>".into() } else { path.display().to_string() }
 }
@@ -39,5 +37,5 @@ fn open(path: &Path, limit: u64) -> Result<impl Read + use<>> {
 
 fn text(bytes: Vec<u8>, limit: u64) -> Result<String> {
     ensure!(bytes.len() as u64 <= limit, too_large(limit));
-    String::from_utf8(bytes).context(NOT_UNICODE)
+    String::from_utf8(bytes).context("is neither UTF-8, nor UTF-16 with a byte order mark")
 }

@@ -1,7 +1,7 @@
 //! Reads a saved cluster a few objects at a time, so that memory follows what is kept and not the file.
 
 use std::collections::BTreeMap;
-use std::io::{Cursor, Read, Write};
+use std::io::{Cursor, Read};
 use std::path::Path;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
@@ -91,7 +91,7 @@ impl Reader {
         while let Some(document) = yaml.document(Some(&mut |item| items.push(item.to_string())))? {
             let kind = document.value["kind"].as_str().unwrap_or_default().trim_end_matches("List");
             for item in items.drain(..) {
-                self.push(kind, |json| Ok(json.write_all(item.as_bytes())?))?;
+                self.push(&item, kind)?;
             }
             self.parse_items(kind)?;
             self.documents(&mut JsonStream::new(&serde_json::to_vec(&document.value)?[..]))?;
@@ -124,7 +124,7 @@ impl Reader {
         })?;
         match fields.get("metadata").filter(|_| is_list) {
             Some(metadata) => self.origin = Origin::deserialize(&metadata["annotations"]).unwrap_or_default(),
-            None => self.items.push(|json| Ok(serde_json::to_writer(json, &fields)?))?,
+            None => self.items.push(&serde_json::to_string(&fields)?),
         }
         Ok(())
     }
@@ -135,12 +135,12 @@ impl Reader {
             ensure!(json.value::<Value>()?.is_null(), "expected a Kubernetes object or a list of them");
             return Ok(());
         }
-        json.parts(*b"[]", |json| self.push(kind, |item| json.copy_value(item)))?;
+        json.parts(*b"[]", |json| self.push(json.text()?, kind))?;
         self.parse_items(kind)
     }
 
-    fn push(&mut self, kind: &str, write: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<()> {
-        self.items.push(write)?;
+    fn push(&mut self, item: &str, kind: &str) -> Result<()> {
+        self.items.push(item);
         if self.items.bytes() < BATCH { Ok(()) } else { self.parse_items(kind) }
     }
 

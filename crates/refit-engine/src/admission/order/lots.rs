@@ -77,8 +77,7 @@ impl<'a> Iterator for Lots<'a> {
     fn next(&mut self) -> Option<Lot<'a>> {
         while self.ready.is_empty() {
             let rank = self.queue.next()?;
-            let is_excluded = self.is_undoing && rank.start == Start::Fresh;
-            if is_excluded || self.busy.contains(&rank.node) || self.seen.contains(rank.node.as_str()) {
+            if self.is_excluded(rank) || self.seen.contains(rank.node.as_str()) {
                 continue;
             }
             if !rank.start.needs_batch() || !rank.has_job && rank.group.is_none() {
@@ -109,15 +108,30 @@ impl<'a> Lots<'a> {
         }
     }
 
-    /// The lots that the node's group makes, or the node alone. A group is given only once.
-    pub fn around(&mut self, rank: &'a Rank) -> VecDeque<Lot<'a>> {
+    /// The node with its group and without its jobs. A group that goes whole is given only for its first node.
+    pub fn with_group(&self, rank: &'a Rank) -> Option<Lot<'a>> {
+        if self.is_excluded(rank) {
+            return None;
+        }
         if rank.group.is_none() || !rank.start.needs_batch() {
-            return [Lot::of(rank)].into();
+            return Some(Lot::of(rank));
         }
-        if !self.seen.contains(rank.node.as_str()) {
-            self.gather(rank);
+        let mut ranks = self.unit(rank);
+        if ranks.len() > self.limit {
+            ranks = vec![rank];
         }
-        std::mem::take(&mut self.ready)
+        (ranks[0] == rank).then(|| Lot { awaits: self.awaited(&ranks), ranks, leader: rank })
+    }
+
+    fn is_excluded(&self, rank: &Rank) -> bool {
+        self.is_undoing && rank.start == Start::Fresh || self.busy.contains(&rank.node)
+    }
+
+    /// A node that is tied to one of these, and whose checks are still running.
+    fn awaited(&self, ranks: &[&'a Rank]) -> Option<&'a str> {
+        let ties: HashSet<_> = ranks.iter().flat_map(|rank| self.ties(rank)).collect();
+        let tied = ties.into_iter().flat_map(|tie| &self.tally.tied[tie]);
+        tied.filter(|node| self.pool.members[*node].rank.is_none()).min().map(String::as_str)
     }
 
     /// A group goes when the most awkward of its nodes with the highest weight would.
@@ -150,6 +164,10 @@ impl<'a> Lots<'a> {
         self.pool.members[&rank.node].ties.iter()
     }
 
+    fn jobs_of(&self, unit: &[&Rank]) -> impl Iterator<Item = &'a Tie> {
+        unit.iter().flat_map(|rank| self.ties(rank)).filter(|tie| tie.group().is_none())
+    }
+
     fn gather(&mut self, leader: &'a Rank) {
         let own = self.unit(leader);
         self.seen.extend(own.iter().map(|rank| rank.node.as_str()));
@@ -157,9 +175,7 @@ impl<'a> Lots<'a> {
             own.len() > self.limit || self.jobs == Jobs::Split && self.size_of_group(leader) > self.limit;
         let mut units =
             if is_oversized { own.into_iter().map(|rank| vec![rank]).collect() } else { self.joined(own, leader) };
-        let ties: HashSet<_> = units.iter().flatten().flat_map(|rank| self.ties(rank)).collect();
-        let tied = ties.into_iter().flat_map(|tie| &self.tally.tied[tie]);
-        let awaits = tied.filter(|node| self.pool.members[*node].rank.is_none()).min().map(String::as_str);
+        let awaits = self.awaited(&units.concat());
 
         if self.jobs == Jobs::Split {
             return self.ready.extend(units.into_iter().map(|ranks| Lot { ranks, awaits, leader }));
@@ -187,8 +203,7 @@ impl<'a> Lots<'a> {
     fn joined(&mut self, first: Unit<'a>, leader: &'a Rank) -> Vec<Unit<'a>> {
         let (mut units, mut followed, mut index) = (vec![first], HashSet::default(), 0);
         while let Some(unit) = units.get(index) {
-            let jobs = unit.iter().flat_map(|rank| self.ties(rank)).filter(|tie| tie.group().is_none());
-            let jobs: Vec<_> = jobs.filter(|job| followed.insert(*job)).collect();
+            let jobs: Vec<_> = self.jobs_of(unit).filter(|job| followed.insert(*job)).collect();
             for rank in jobs.into_iter().flat_map(|job| self.tied_to(leader, job)).collect::<Vec<_>>() {
                 if self.seen.contains(rank.node.as_str()) || self.leader(rank).tier() != leader.tier() {
                     continue;
@@ -207,12 +222,11 @@ impl<'a> Lots<'a> {
     fn as_pieces(&self, units: &[Unit]) -> Vec<split::Piece> {
         let mut numbers = HashMap::default();
         let piece = |unit: &Unit| {
-            let jobs = unit.iter().flat_map(|rank| self.ties(rank)).filter(|tie| tie.group().is_none());
             let number = |job| {
                 let next = numbers.len();
                 *numbers.entry(job).or_insert(next)
             };
-            split::Piece::new(unit.len(), jobs.map(number).collect())
+            split::Piece::new(unit.len(), self.jobs_of(unit).map(number).collect())
         };
         units.iter().map(piece).collect()
     }

@@ -205,10 +205,8 @@ impl<'a> Filling<'_, 'a> {
         let out = out.filter(|node| !intake.account(pool).has_active_slot(node));
         let queue = &pool.tallies[self.compartment].queue;
         let out: BTreeSet<&Rank> = out.filter_map(|node| queue.get(pool.members.get(node)?.rank.as_ref()?)).collect();
-        let is_undoing = is_undoing(pool, self.compartment);
-        let mut lots = self.lots(Jobs::Split);
-        let may_start = out.iter().filter(|rank| !(is_undoing && rank.start == Start::Fresh));
-        let lots = may_start.flat_map(|rank| lots.around(rank));
+        let all = self.lots(Jobs::Split);
+        let lots = out.iter().filter_map(|rank| all.with_group(rank));
         for lot in lots.filter(|lot| lot.ranks.iter().all(|rank| out.contains(rank))) {
             if let ControlFlow::Break(End::Done) = self.offer(&lot) {
                 return;

@@ -92,3 +92,18 @@ fn a_pod_that_its_budget_holds_is_one_blocker_however_often_it_moves() {
     assert!(plan.moves.len() > 1);
     assert_eq!((plan.blockers.len(), reasons(&plan.blockers)), (1, vec!["DisruptionBudget"]));
 }
+
+#[test]
+fn each_move_of_a_pod_that_tolerates_the_cordon_begins_where_the_last_has_ended() {
+    let tolerant = json!({"spec": {"tolerations": [{"operator": "Exists"}]}});
+    let pool = Snapshot::new(3).workload("ReplicaSet", "web", &[0, 1, 2, 2], tolerant);
+    let plan = pool.plan(2, json!({"drainConfig": {"rules": [{"action": "Evict"}]}}));
+    assert!(reasons(&plan.warnings).contains(&"ToleratesCordon") && !plan.moves.is_empty());
+    for (pod, node) in [0, 1, 2, 2].into_iter().enumerate() {
+        let moves = plan.moves.iter().filter(|moved| moved.pod == format!("default/web-{pod}"));
+        moves.fold(name(node), |at, moved| {
+            assert_eq!(moved.from, at, "{:?}", plan.moves);
+            moved.to.clone()
+        });
+    }
+}
