@@ -32,7 +32,7 @@ impl<'a> Timetable<'a> {
     /// Whether one window lasts from the first time to the second.
     pub(crate) fn stays_open(&self, from: Timestamp, until: Timestamp) -> bool {
         let span = Duration::from_secs(until.duration_since(from).as_secs());
-        self.calendar.is_none_or(|calendar| calendar.opening(from, span) == Opening::Open)
+        self.calendar.is_none_or(|calendar| calendar.stays_open(from, span))
     }
 
     /// When the last of these batches ends; `None` if no window is long enough. The first may be under way already.

@@ -196,7 +196,7 @@ pub struct PlanArgs {
     #[arg(long, value_name = "DURATION")]
     pub node_time: Option<Duration>,
     /// When the rollout is applied, such as 2027-01-08T21:00:00Z [default: now]
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = time)]
     pub start: Option<jiff::Timestamp>,
     /// Look for the largest limit with no blocker, even in a large cluster whose plan is clear
     #[arg(long)]
@@ -367,6 +367,10 @@ pub struct OnNodes {
     /// Names or regular expressions
     #[arg(long = "node")]
     pub nodes: Vec<String>,
+}
+
+fn time(text: &str) -> Result<jiff::Timestamp, &'static str> {
+    text.parse().or(Err("write a time with its offset, such as 2027-01-08T21:00:00Z"))
 }
 
 fn install_stage(text: &str) -> Result<Stage, String> {

@@ -113,8 +113,9 @@ impl Calendar {
         self.freezes.iter().find(|freeze| freeze.from <= span.after(start) && start < freeze.until)
     }
 
-    /// Windows that touch or overlap count as one.
-    fn stays_open(&self, start: Timestamp, span: Duration) -> bool {
+    /// Whether one window lasts for the span, whatever the freezes. Windows that touch or overlap count as one.
+    #[doc(hidden)]
+    pub fn stays_open(&self, start: Timestamp, span: Duration) -> bool {
         let mut at = start;
         for _ in 0..MOST_STEPS {
             let ends = self.windows.iter().filter_map(|(cron, length)| {

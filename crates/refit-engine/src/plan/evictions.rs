@@ -18,6 +18,7 @@ use crate::{Resource, Rollout};
 
 pub(super) struct Evictions<'a> {
     pub has_stranded: bool,
+    /// The first of the batches that run side by side now.
     batch: usize,
     judge: Judge,
     jobs: Jobs<'a>,
@@ -103,6 +104,7 @@ impl<'a> Evictions<'a> {
         for (node, rollout) in nodes {
             let mut drain = forecast.drain_where(node, rollout.evicts());
             forecast.commit_so_far();
+            let batch = plan.batch_number(rollout);
             for refit_placement::Move { pod, to } in std::mem::take(&mut drain.moves) {
                 if pod.node.is_empty() {
                     continue;
@@ -112,7 +114,7 @@ impl<'a> Evictions<'a> {
                 }
                 tolerant.extend(pod.tolerates_cordon().then(|| pod.key.clone()));
                 if to != pod.node {
-                    plan.moves.push(Move { pod: pod.key.clone(), from: pod.node.clone(), to, batch: self.batch });
+                    plan.moves.push(Move { pod: pod.key.clone(), from: pod.node.clone(), to, batch });
                 }
             }
             drains.push(drain);
@@ -141,7 +143,7 @@ impl<'a> Evictions<'a> {
             Handling::Leave | Handling::Block(..) => false,
             _ if pod.terminating => true,
             Handling::Wait(_, None) if is_of_a_job_object() => {
-                pods::note_wait(plan, pod, None);
+                pods::note_wait(plan, pod, rollout, None);
                 self.jobs.note_wait(pod);
                 end(fleet, pod);
                 false

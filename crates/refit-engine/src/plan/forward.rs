@@ -38,6 +38,8 @@ pub(super) struct Forward<'a> {
     /// The blockers that have been reported and taken out of the way.
     cleared: BTreeSet<Obstacle>,
     plan: Plan,
+    /// The place of the first of the batches that have started last. Rollouts may run side by side.
+    under_way: usize,
     evictions: Evictions<'a>,
     /// Each rollout with the nodes that are in its batches.
     placed: BTreeSet<(String, String)>,
@@ -66,6 +68,7 @@ impl<'a> Forward<'a> {
             assumes_room: false,
             cleared: BTreeSet::new(),
             plan: Plan::default(),
+            under_way: 0,
             placed: BTreeSet::new(),
             holds: Vec::new(),
             awaited: BTreeSet::new(),
@@ -161,6 +164,7 @@ impl<'a> Forward<'a> {
             return false;
         }
         self.awaited.clear();
+        self.under_way = first;
         self.evictions.begin_batch(first + 1);
         loop {
             self.work();
@@ -239,9 +243,9 @@ impl<'a> Forward<'a> {
             }
             self.evictions.drain(&mut self.fleet, &draining, self.now, &mut self.plan);
             self.fleet.dirty.nodes.extend(draining);
-            let measures = has_stepped && self.plan.batches.len() <= BATCHES_WITH_SPARE;
-            if let Some(batch) = self.plan.batches.last_mut().filter(|_| measures) {
-                batch.note_spare(&self.fleet.view.cluster.spare());
+            if has_stepped && self.under_way < BATCHES_WITH_SPARE {
+                let spare = self.fleet.view.cluster.spare();
+                self.plan.batches[self.under_way..].iter_mut().for_each(|batch| batch.note_spare(&spare));
             }
         }
     }
@@ -280,16 +284,16 @@ impl<'a> Forward<'a> {
             let has_no_boot_id = self.fleet.view.nodes.get(node).is_some_and(|node| node.boot_id.is_empty());
             match wait.reason {
                 Reason::LoadBalancerWait => {
-                    self.note_hold(wait.reason, &wait.message);
+                    self.plan.note_hold(rollout, wait.reason, &wait.message);
                     wake = earliest(wake, self.fleet.alarms.next()).or(Some(self.now + SECOND));
                 }
                 Reason::Verifying => {
-                    self.note_hold(wait.reason, "each node must pass verify before it is uncordoned");
+                    self.plan.note_hold(rollout, wait.reason, "each node must pass verify before it is uncordoned");
                     rehearsal::meet_conditions(&mut self.fleet, rollout, node);
                     wake = earliest(wake, Some(self.now + SECOND));
                 }
                 Reason::AwaitingRelease => {
-                    self.note_hold(wait.reason, "each node stays drained until refit release");
+                    self.plan.note_hold(rollout, wait.reason, "each node stays drained until refit release");
                     rehearsal::release(&mut self.fleet, rollout, node);
                 }
                 Reason::NodeNotReady if has_no_boot_id => rehearsal::reboot(&mut self.fleet, node),
@@ -298,7 +302,8 @@ impl<'a> Forward<'a> {
                     self.evictions.drain(&mut self.fleet, &[node.clone()].into(), self.now, &mut self.plan)
                 }
                 Reason::DisruptionBudget if waits_for_another_node(wait) => {
-                    self.note_hold(
+                    self.plan.note_hold(
+                        rollout,
                         wait.reason,
                         "pods that stay on their nodes share a budget, so those nodes take turns",
                     );
@@ -309,10 +314,6 @@ impl<'a> Forward<'a> {
         }
         self.now = self.now.max(wake.unwrap_or(self.now));
         !stuck.is_empty()
-    }
-
-    fn note_hold(&mut self, reason: Reason, message: &str) {
-        self.plan.batches.last_mut().into_iter().for_each(|batch| batch.note_hold(reason, message));
     }
 
     /// The plan goes on as if the node had never been there.

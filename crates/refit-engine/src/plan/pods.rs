@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use refit_api::{Duration, OnTimeout, Reason};
 use refit_placement::{Cluster, EvictionHold, Identity, Owner, Phase, Pod};
 
-use super::{Batch, Finding, Plan};
+use super::{Finding, Plan};
 use crate::Rollout;
 use crate::clock::Clock;
 use crate::cluster::View;
@@ -87,9 +87,7 @@ impl Judge {
             self.warn(plan, pod, "EmptyDir", || "the data in its emptyDir is lost".into());
         }
         self.judge_times(pod, rollout, Handling::of(rollout, &view.cluster, pod), plan);
-        if let Some(batch) = plan.batches.last_mut() {
-            note_holds(batch, pod, rollout, surges);
-        }
+        note_holds(plan, &view.cluster, pod, rollout, surges);
     }
 
     /// A snapshot that has no Deployments leaves only a guess.
@@ -105,7 +103,7 @@ impl Judge {
     fn judge_times(&mut self, pod: &Pod, rollout: &Rollout, handling: Handling, plan: &mut Plan) {
         let is_endless = |owner: &Owner| ["ReplicaSet", "StatefulSet"].contains(&owner.kind.as_str());
         if let Handling::Wait(_, timeout) = handling {
-            note_wait(plan, pod, timeout);
+            note_wait(plan, pod, rollout, timeout);
             match timeout {
                 Some(timeout) => self.warn(plan, pod, "WaitCutShort", || {
                     format!("it is evicted if it has not ended {timeout} after its node is cordoned")
@@ -157,19 +155,17 @@ impl Judge {
     }
 }
 
-pub(super) fn note_wait(plan: &mut Plan, pod: &Pod, timeout: Option<Duration>) {
+pub(super) fn note_wait(plan: &mut Plan, pod: &Pod, rollout: &Rollout, timeout: Option<Duration>) {
     let limit = timeout.map(|timeout| format!(", for up to {timeout}")).unwrap_or_default();
-    if let Some(batch) = plan.batches.last_mut() {
-        batch.note_hold(Reason::DrainRule, &format!("pod {} may run to its end{limit}", pod.key));
-    }
+    plan.note_hold(rollout, Reason::DrainRule, &format!("pod {} may run to its end{limit}", pod.key));
 }
 
-fn note_holds(batch: &mut Batch, pod: &Pod, rollout: &Rollout, surges: bool) {
+fn note_holds(plan: &mut Plan, cluster: &Cluster, pod: &Pod, rollout: &Rollout, surges: bool) {
     if surges {
-        batch.note_hold(Reason::Surge, "one-replica Deployments get a replacement first");
+        plan.note_hold(rollout, Reason::Surge, "one-replica Deployments get a replacement first");
     }
     let mut interrupts = rollout.packages.iter().filter_map(|package| package.spec.interrupt.as_ref());
-    if !pod.claims.is_empty() && interrupts.any(|interrupt| interrupt.is_reboot()) {
-        batch.note_hold(Reason::VolumeDetach, "the volumes of evicted pods detach before the reboot");
+    if !pod.claims.is_empty() && !cluster.has_local_volume(pod) && interrupts.any(|interrupt| interrupt.is_reboot()) {
+        plan.note_hold(rollout, Reason::VolumeDetach, "the volumes of evicted pods detach before the reboot");
     }
 }

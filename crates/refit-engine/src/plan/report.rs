@@ -117,6 +117,19 @@ pub struct Finding {
 }
 
 impl Plan {
+    /// That of the rollout's latest batch, counted from 1. Another rollout's may have started with it.
+    pub(super) fn batch_number(&self, rollout: &Rollout) -> usize {
+        self.batches.iter().rposition(|batch| batch.rollout == rollout.name).map_or(0, |index| index + 1)
+    }
+
+    /// Adds a hold to the rollout's latest batch, unless that has one of this reason.
+    pub(super) fn note_hold(&mut self, rollout: &Rollout, reason: Reason, message: &str) {
+        let Some(batch) = self.batches.iter_mut().rfind(|batch| batch.rollout == rollout.name) else { return };
+        if batch.holds.iter().all(|hold| hold.reason != <&str>::from(reason)) {
+            batch.holds.push(Hold { reason: reason.to_string(), message: message.into() });
+        }
+    }
+
     pub(super) fn is_blocked_by(&self, reason: Reason) -> bool {
         self.blockers.iter().any(|blocker| blocker.reason == <&str>::from(reason))
     }
@@ -141,12 +154,6 @@ impl Finding {
 }
 
 impl Batch {
-    pub(super) fn note_hold(&mut self, reason: Reason, message: &str) {
-        if self.holds.iter().all(|hold| hold.reason != <&str>::from(reason)) {
-            self.holds.push(Hold { reason: reason.to_string(), message: message.into() });
-        }
-    }
-
     pub(super) fn note_spare(&mut self, spare: &Resources) {
         self.spare
             .iter_mut()

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use refit_engine::{Object, Resource};
 use refit_operator::Seeded;
 use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, Visitor};
@@ -16,6 +16,9 @@ use super::snapshot::resources;
 pub struct Items {
     json: String,
     ends: Vec<usize>,
+    /// How many of their list have come before them.
+    earlier: usize,
+    name_their_kind: bool,
 }
 
 impl Items {
@@ -23,7 +26,21 @@ impl Items {
         self.json.len()
     }
 
+    /// It goes by the first of them.
+    pub fn name_their_kind(&self) -> bool {
+        self.name_their_kind
+    }
+
+    /// Takes them out, to make room for the next of their list.
+    pub fn take(&mut self) -> Self {
+        let next = Self { earlier: self.earlier + self.ends.len(), ..Self::default() };
+        std::mem::replace(self, next)
+    }
+
     pub fn push(&mut self, item: &str) {
+        if self.ends.is_empty() {
+            self.name_their_kind = Head::of(item).is_some_and(|head| !head.kind.is_empty());
+        }
         self.json.push_str(item);
         self.ends.push(self.json.len());
     }
@@ -31,9 +48,9 @@ impl Items {
     /// `usual_kind` is that of the items which name none.
     pub fn parse(&self, usual_kind: &str) -> Result<Vec<Object>> {
         let (mut objects, mut start) = (Vec::with_capacity(self.ends.len()), 0);
-        for &end in &self.ends {
+        for (number, &end) in (self.earlier + 1..).zip(&self.ends) {
             let item = &self.json[std::mem::replace(&mut start, end)..end];
-            let Some(mut object) = object(item, usual_kind)? else { continue };
+            let Some(mut object) = object(item, usual_kind, number)? else { continue };
             if let Some(previous) = objects.last() {
                 object.share_with(previous);
             }
@@ -44,9 +61,11 @@ impl Items {
 }
 
 /// `None` for a kind that a plan does not read.
-fn object(json: &str, usual_kind: &str) -> Result<Option<Object>> {
-    let head = Head::of(json).context("an item is not a Kubernetes object")?;
+fn object(json: &str, usual_kind: &str, number: usize) -> Result<Option<Object>> {
+    let head =
+        Head::of(json).with_context(|| format!("an item is not a Kubernetes object: number {number} of its list"))?;
     let kind = if head.kind.is_empty() { usual_kind } else { &head.kind };
+    ensure!(!kind.is_empty(), "an item has no kind: number {number} of its list");
     let group = head.api_version.rsplit_once('/').map_or("", |(group, _)| group);
     let is_it = |resource: &Resource| {
         resource.names()[2] == kind && (resource.names()[0] == group || head.api_version.is_empty())
@@ -54,7 +73,7 @@ fn object(json: &str, usual_kind: &str) -> Result<Option<Object>> {
     let Some(resource) = resources().find(is_it) else { return Ok(None) };
     let object = resource.read(json).or_else(|_| read_leniently(resource, json)).map_err(|cause| anyhow!(cause))?;
     if object.key.is_empty() || object.key.ends_with('/') {
-        bail!("a {kind} has no metadata.name");
+        bail!("a {kind} has no metadata.name: number {number} of its list");
     }
     Ok(Some(object))
 }

@@ -63,7 +63,7 @@ pub fn read(path: &Path, mut add: impl FnMut(Object)) -> Result<Origin> {
         let origin = cutter.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         ensure!(
             has_node,
-            "holds no Node; save it with refit snapshot, or kubectl get nodes,pods,pdb,pv,pvc,ns -A -o json"
+            "holds no Node; save it with refit snapshot, or kubectl get nodes,pods,pdb,pv,pvc,ns,deploy,jobs -A -o json"
         );
         Ok(origin)
     })
@@ -84,16 +84,21 @@ fn cut(path: &Path, batches: SyncSender<Parsing>) -> Result<Origin> {
     Ok(reader.origin)
 }
 
+/// `Pod` for a `PodList`, and nothing for a `List`.
+fn kind_of_items(list: Option<&Value>) -> &str {
+    list.and_then(Value::as_str).unwrap_or_default().trim_end_matches("List")
+}
+
 impl Reader {
     /// Items are kept as compact JSON, since their list may name its kind only after them.
     fn yaml_documents(&mut self, text: &str) -> Result<()> {
         let (mut yaml, mut items) = (yaml::Reader::new(text), Vec::new());
         while let Some(document) = yaml.document(Some(&mut |item| items.push(item.to_string())))? {
-            let kind = document.value["kind"].as_str().unwrap_or_default().trim_end_matches("List");
+            let kind = kind_of_items(document.value.get("kind"));
             for item in items.drain(..) {
                 self.push(&item, kind)?;
             }
-            self.parse_items(kind)?;
+            self.end_list(kind)?;
             self.documents(&mut JsonStream::new(&serde_json::to_vec(&document.value)?[..]))?;
         }
         Ok(())
@@ -103,9 +108,8 @@ impl Reader {
         while json.peek()?.is_some() {
             match json.peek()? {
                 Some(b'{') => self.list_or_object(json)?,
-                _ => self.items(json, "")?,
+                _ => self.items(json, "").and_then(|()| self.end_list(""))?,
             }
-            self.parse_items("")?;
         }
         Ok(())
     }
@@ -119,33 +123,42 @@ impl Reader {
                 return json.value().map(|value| _ = fields.insert(key, value));
             }
             is_list = true;
-            let kind = fields.get("kind").and_then(Value::as_str).unwrap_or_default();
-            self.items(json, kind.trim_end_matches("List"))
+            self.items(json, kind_of_items(fields.get("kind")))
         })?;
-        match fields.get("metadata").filter(|_| is_list) {
-            Some(metadata) => self.origin = Origin::deserialize(&metadata["annotations"]).unwrap_or_default(),
-            None => self.items.push(&serde_json::to_string(&fields)?),
+        if !is_list {
+            self.items.push(&serde_json::to_string(&fields)?);
+            return self.end_list("");
         }
-        Ok(())
+        if let Some(metadata) = fields.get("metadata") {
+            self.origin = Origin::deserialize(&metadata["annotations"]).unwrap_or_default();
+        }
+        self.end_list(kind_of_items(fields.get("kind")))
     }
 
-    /// `kind` is that of the items of a `PodList` and the like, which do not say it themselves.
+    /// `kind` is that of the items which name none, if it is known by now.
     fn items(&mut self, json: &mut JsonStream<impl Read>, kind: &str) -> Result<()> {
         if json.peek()? != Some(b'[') {
             ensure!(json.value::<Value>()?.is_null(), "expected a Kubernetes object or a list of them");
             return Ok(());
         }
-        json.parts(*b"[]", |json| self.push(json.text()?, kind))?;
-        self.parse_items(kind)
+        json.parts(*b"[]", |json| self.push(json.text()?, kind))
     }
 
+    /// Items that name no kind are kept until their list does, which may be only after them.
     fn push(&mut self, item: &str, kind: &str) -> Result<()> {
         self.items.push(item);
-        if self.items.bytes() < BATCH { Ok(()) } else { self.parse_items(kind) }
+        let is_due = self.items.bytes() >= BATCH && (!kind.is_empty() || self.items.name_their_kind());
+        if is_due { self.parse_items(kind) } else { Ok(()) }
+    }
+
+    fn end_list(&mut self, kind: &str) -> Result<()> {
+        self.parse_items(kind)?;
+        self.items = Items::default();
+        Ok(())
     }
 
     fn parse_items(&mut self, kind: &str) -> Result<()> {
-        let (items, kind) = (std::mem::take(&mut self.items), kind.to_owned());
+        let (items, kind) = (self.items.take(), kind.to_owned());
         let (sender, parsing) = sync_channel(1);
         rayon::spawn(move || _ = sender.send(items.parse(&kind)));
         self.batches.send(parsing).map_err(|_| anyhow!("an earlier item has ended the reading"))

@@ -187,6 +187,30 @@ fn files_are_named_with_or_without_f_and_a_folder_stands_for_its_manifests() {
     assert_eq!(refit("lint").0, 1);
 }
 
+#[test]
+fn no_item_of_a_snapshot_is_lost_for_want_of_a_kind() {
+    // They are more than are parsed at a time.
+    let pods = (0..2000).map(|index| with(owned(&format!("web{index}"), 7, json!({})), json!({"kind": ""})));
+    let with_a_number = Value::from_iter(pods.clone().chain([json!(7)]));
+    let pods = Value::from_iter(pods);
+    let table = [
+        (format!(r#"{{"kind": "PodList", "items": {pods}}}"#), 0, "pods run on nodes that are not known"),
+        (format!(r#"{{"items": {pods}, "kind": "PodList"}}"#), 0, "pods run on nodes that are not known"),
+        (format!(r#"{{"items": {pods}, "kind": "List"}}"#), 1, "<stdin>: an item has no kind: number 1 of its list"),
+        (
+            format!(r#"{{"kind": "PodList", "items": {with_a_number}}}"#),
+            1,
+            "an item is not a Kubernetes object: number 2001 of its list",
+        ),
+    ];
+    for (list, code, message) in table {
+        let mut plan = Command::new(REFIT);
+        plan.args(["plan", "examples/sysctl.yaml", "--snapshot", "-"]).current_dir(repository());
+        let (found, text) = run(&mut plan, format!("{}{list}", objects::node(0)).as_bytes());
+        assert!(found == code && text.contains(message), "{message}: {text}");
+    }
+}
+
 fn owned(name: &str, node: usize, spec: Value) -> Value {
     let owner = json!([{"kind": "ReplicaSet", "name": name.trim_end_matches(char::is_numeric), "controller": true}]);
     let pod = objects::pod(name, &objects::node_name(node));

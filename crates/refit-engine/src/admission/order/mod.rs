@@ -249,7 +249,8 @@ impl<'a> Filling<'_, 'a> {
         let (nodes, rollout) = (self.drained(lot), &self.pool.rollout);
         if let Some(wait) = self.wait_of_pods(&nodes) {
             let is_its_own_doing = wait.reason == Reason::LocalVolume && !self.replicas.has_waited;
-            if self.jobs == Jobs::Split && is_its_own_doing {
+            let may_be_split = self.jobs == Jobs::Split || lot.ranks.iter().all(|rank| !rank.has_job);
+            if is_its_own_doing && may_be_split {
                 return lot.ranks.iter().try_for_each(|rank| self.offer(&Lot::of(rank)));
             }
             self.unplaced.extend(lot.ranks.iter().map(|rank| (rank.node.clone(), wait.clone())));

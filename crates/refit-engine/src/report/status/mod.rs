@@ -184,7 +184,7 @@ fn warnings(survey: &Survey, Fleet { settings, view, .. }: &Fleet, now: Timestam
     }
     let crowded = pool.report.unplaced.iter().filter(|(node, _)| account.has_active_slot(node)).take(NAMED);
     warnings.extend(
-        crowded.map(|(node, wait)| format!("{}: node {node} is drained although {}", wait.reason, wait.message)),
+        crowded.map(|(node, wait)| format!("{}: node {node} has started although {}", wait.reason, wait.message)),
     );
     warnings
 }

@@ -24,6 +24,11 @@ fn the_clock_runs_through_soaks_windows_and_freezes_as_it_does_in_a_status() {
         (json!({"schedule": {"freezes": freeze}}), ["08 12:00", "08 15:00", "08 15:30", "08 16:00"], None),
         (json!({"schedule": {"windows": nightly}}), ["08 22:00", "08 22:30", "09 22:00", "09 22:30"], Some(2)),
         (
+            json!({"schedule": {"windows": [{"start": "0 12 * * *", "duration": "5h"}], "freezes": freeze}}),
+            ["08 12:00", "08 15:00", "08 15:30", "08 16:00"],
+            Some(1),
+        ),
+        (
             json!({"schedule": {"windows": nightly, "timeZone": "Europe/Berlin"}, "gates": {"soak": "15m"}}),
             ["08 21:00", "09 21:00", "10 21:00", "11 21:00"],
             Some(4),

@@ -107,3 +107,18 @@ fn each_move_of_a_pod_that_tolerates_the_cordon_begins_where_the_last_has_ended(
         });
     }
 }
+
+#[test]
+fn moves_and_holds_belong_to_their_own_batch_where_rollouts_run_side_by_side() {
+    let spec = |rack: &str| json!({"nodeSelectors": {"matchLabels": {"rack": rack}}, "packages": rebooting()});
+    let mut with_wait = spec("r0");
+    with_wait["drainConfig"]["rules"] = json!([{"action": "Wait", "timeout": "1m"}]);
+    let mut planner = Snapshot::new(3).workload("ReplicaSet", "web", &[0, 1], json!({})).planner(with_wait);
+    planner.add(ROLLOUT.deserialize(json!({"metadata": {"name": "s"}, "spec": spec("r1")})).unwrap());
+    let plan = planner.run().unwrap();
+    assert_eq!(batches(&plan), [[0], [1]]);
+    let moves = std::collections::BTreeMap::from_iter(plan.moves.iter().map(|moved| (&*moved.from, moved.batch)));
+    assert_eq!(moves, [("n00", 1), ("n01", 2)].into());
+    assert_eq!(plan.batches.iter().map(|batch| batch.holds.len()).collect::<Vec<_>>(), [1, 0]);
+    assert!(plan.batches.iter().all(|batch| batch.spare.contains_key("nvidia.com/gpu")));
+}

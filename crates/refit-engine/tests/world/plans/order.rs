@@ -134,6 +134,12 @@ fn replicas_with_local_volumes_wait_for_their_nodes_one_at_a_time() {
     in_one_rack.0[..4].iter_mut().for_each(|(_, node)| node["metadata"]["labels"]["rack"] = "x".into());
     let plan = in_one_rack.plan(4, json!({"updateConfig": {"keepTogether": "rack"}}));
     assert_eq!(batches(&plan), [vec![0, 3], vec![1], vec![2]], "and so is a group");
+    let mut two_racks = pool.clone().job("train", &[2, 3]);
+    for (index, (_, node)) in two_racks.0[..4].iter_mut().enumerate() {
+        node["metadata"]["labels"]["rack"] = format!("r{}", index / 2).into();
+    }
+    let plan = two_racks.plan(2, json!({"updateConfig": {"keepTogether": "rack"}}));
+    assert_eq!(batches(&plan), [vec![0], vec![1], vec![2, 3]], "which still goes before the jobs");
     let budget =
         json!({"metadata": {"name": "db"}, "spec": {"maxUnavailable": 2, "selector": {"matchLabels": {"app": "db"}}}});
     assert_eq!(batches(&pool.with(Resource::Budget, budget).plan(4, json!({}))), [vec![0, 1, 3], vec![2]]);
