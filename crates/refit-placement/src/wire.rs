@@ -242,6 +242,12 @@ wire_structs! {
 }
 
 impl Pod {
+    /// Like its `Deserialize`, but compiled in this crate, which is optimised for speed.
+    #[doc(hidden)]
+    pub fn from_json(json: &str) -> serde_json::Result<Self> {
+        Self::deserialize(&mut serde_json::Deserializer::from_str(json))
+    }
+
     #[doc(hidden)]
     pub fn node_order(&self) -> Option<u32> {
         let mut variables = self.spec.init_containers.iter().flat_map(|container| &container.env);

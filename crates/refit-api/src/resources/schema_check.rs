@@ -35,15 +35,15 @@ pub fn check_object(kind: Kind, object: &mut Value) -> Vec<Fault> {
     let spec = object.get("spec").cloned().unwrap_or_else(|| Value::Object(Default::default()));
     faults.extend(missing_versions(&spec));
     let deeper = match kind {
-        Kind::Rollout(flavor) => serde_json::from_value::<Spec>(spec).map(|spec| spec.faults(flavor)),
-        Kind::Policy(_) => serde_json::from_value::<PolicySpec>(spec).map(|spec| spec.faults()),
+        Kind::Rollout(flavor) => Spec::parse(&spec).map(|spec| spec.faults(flavor)),
+        Kind::Policy(_) => PolicySpec::parse(&spec).map(|spec| spec.faults()),
     };
     match deeper {
         Ok(mut deeper) => {
             deeper.retain(|fault| faults.iter().all(|known| !known.field.starts_with(&fault.field)));
             faults.extend(deeper);
         }
-        Err(error) if faults.is_empty() => faults.push(Fault::new("spec", error.to_string())),
+        Err(fault) if faults.is_empty() => faults.push(fault),
         Err(_) => {}
     }
     check_metadata(kind, &object["metadata"], &mut faults);

@@ -191,10 +191,25 @@ impl Borrow<wire::Meta> for ManagedMeta {
 }
 
 impl Object {
-    /// Like [`Resource::Pod`] as a seed, but compiled in this crate, which is optimised for speed.
+    /// Quicker than [`Resource::Pod`] as a seed.
     #[doc(hidden)]
     pub fn pod_from_json(json: &str) -> serde_json::Result<Self> {
-        wire::Pod::deserialize(&mut serde_json::Deserializer::from_str(json)).map(Self::from_wire_pod)
+        wire::Pod::from_json(json).map(Self::from_wire_pod)
+    }
+
+    /// [`Resource::ConfigMap`] as a seed would have this crate compile the readers of all other kinds too.
+    pub(crate) fn config_map_from(json: &Value) -> serde_json::Result<Self> {
+        Data::deserialize(json).map(Self::from_config_map)
+    }
+
+    fn from_config_map(Data { metadata: meta, mut data }: Data) -> Self {
+        let digests = if rollout_label(&meta).is_some() { digests(&data) } else { Digests::new() };
+        if !meta.labels.contains_key(keys::ROLE) {
+            data.clear();
+        }
+        let (key, uid, version) = (meta.key(), meta.uid.clone(), meta.version());
+        let body = Box::new(Body::ConfigMap(ConfigMap { meta, digests, data }));
+        Self { resource: Resource::ConfigMap, key, uid, version, body }
     }
 
     /// Lists are in the order of names, so a pod is most often a replica of the one before it.
@@ -256,14 +271,7 @@ impl<'de> DeserializeSeed<'de> for Resource {
                     status,
                 })
             }),
-            Self::ConfigMap => read!(Data, |map| {
-                let Data { metadata: meta, mut data } = map;
-                let digests = if rollout_label(&meta).is_some() { digests(&data) } else { Digests::new() };
-                if !meta.labels.contains_key(keys::ROLE) {
-                    data.clear();
-                }
-                Body::ConfigMap(ConfigMap { meta, digests, data })
-            }),
+            Self::ConfigMap => Object::from_config_map(Data::deserialize(from)?),
             Self::CsiNode => read!(wire::CsiNode, |node| Body::AttachLimits(node.into())),
             Self::Devices(kind) => match kind {
                 DeviceKind::Class => read!(wire::DeviceClass, |class| Body::Devices(kind, class.into())),

@@ -223,7 +223,7 @@ impl<'a> Forward<'a> {
                             has_stepped |= order.stages[0] != Stage::PostInterrupt;
                             rehearsal::run_pod(&mut self.fleet, order, self.now);
                         }
-                        Action::Write(write) if write.verb == Verb::Create => {
+                        Action::Write(write) if (write.verb, write.resource) == (Verb::Create, Resource::Pod) => {
                             rehearsal::pull_images(&mut self.fleet, write, self.now)
                         }
                         Action::DeletePod { key, .. } if rehearsal::is_own_pod(&self.fleet, &node, &key) => {

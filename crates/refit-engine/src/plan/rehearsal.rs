@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use refit_placement::{Condition, Identity, Node, Phase, Pod};
-use serde::de::DeserializeSeed;
 use serde_json::json;
 
 use crate::cluster::PackagePod;
@@ -92,14 +91,13 @@ pub(super) fn run_pod(fleet: &mut Fleet, order: PodOrder, now: Timestamp) {
 /// Stores the ConfigMaps that the packages' pods wait for.
 pub(super) fn store_files(fleet: &mut Fleet, now: Timestamp) {
     for write in upkeep::package_files(fleet).into_iter().filter(|write| write.verb != Verb::Delete) {
-        let object = write.resource.deserialize(&write.body).expect("the engine reads what it writes");
-        fleet.observe(object, now);
+        fleet.observe(Object::config_map_from(&write.body).expect("the engine reads what it writes"), now);
     }
 }
 
 pub(super) fn pull_images(fleet: &mut Fleet, mut pod: Write, now: Timestamp) {
     pod.body["status"] = json!({"phase": "Succeeded"});
-    fleet.observe(pod.resource.deserialize(&pod.body).expect("the engine reads what it writes"), now);
+    fleet.observe(Object::pod_from_json(&pod.body.to_string()).expect("the engine reads what it writes"), now);
 }
 
 pub(super) fn is_own_pod(fleet: &Fleet, node: &str, key: &str) -> bool {

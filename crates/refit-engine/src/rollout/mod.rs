@@ -13,8 +13,8 @@ use serde_json::Value;
 pub use self::compartment::compartments_of;
 pub(crate) use self::compartment::{Compartment, Matches, claimant, has_match, matches, precedence};
 pub(crate) use self::handling::{Handling, Wave, is_package_pod};
-use self::objects::{parse, policy_of, source, unusable_variable};
 pub(crate) use self::objects::{policy, served};
+use self::objects::{policy_of, source, unusable_variable};
 pub(crate) use self::package::{Package, work_of};
 use crate::cluster::{Custom, View, rollout_label};
 use crate::rollback::{Rollback, served_packages};
@@ -119,7 +119,7 @@ impl Rollout {
     pub(crate) fn new(view: &View, flavor: Flavor, custom: &Custom, history: &Result<History, String>) -> Self {
         let meta = &custom.meta;
         let is_on = |suffix| meta.annotations.get(&flavor.key(suffix)).is_some_and(|value| value == "true");
-        let parsed = parse::<Spec>(&custom.spec);
+        let parsed = Spec::parse(&custom.spec).map_err(|fault| fault.to_string());
         let fault = match &parsed {
             _ if meta.name.len() > 53 => Some("metadata.name: is longer than 53 characters".into()),
             Err(error) => Some(error.clone()),
@@ -192,7 +192,8 @@ impl Rollout {
         };
         let missing = || Wait::new(Reason::DeploymentPolicyNotFound, format!("deploymentPolicy {name:?} not found"));
         let invalid = |cause| Wait::new(Reason::InvalidSpec, format!("deploymentPolicy {name:?}: {cause}"));
-        let policy: PolicySpec = parse(&policy.ok_or_else(missing)?.spec).map_err(invalid)?;
+        let policy =
+            PolicySpec::parse(&policy.ok_or_else(missing)?.spec).map_err(|fault| invalid(fault.to_string()))?;
         if let Some(fault) = policy.faults().first() {
             return Err(invalid(fault.to_string()));
         }

@@ -5,16 +5,10 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::EnvVarSource;
 use refit_api::{Flavor, Kind, Spec, keys};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::cluster::{Custom, View};
 use crate::stored::History;
-
-pub(super) fn parse<T: DeserializeOwned>(spec: &Value) -> Result<T, String> {
-    let spec = if spec.is_null() { &json!({}) } else { spec };
-    serde_path_to_error::deserialize(spec).map_err(|error| format!("spec.{}: {}", error.path(), error.inner()))
-}
 
 /// The CRD leaves the shape of `valueFrom` open in places where a pod's does not.
 pub(super) fn unusable_variable(spec: &Spec) -> Option<String> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use refit_api::{Kind, PolicySpec, Spec, check_object, suggestion};
 use refit_placement::Fault;
-use serde::de::{self, Deserialize};
+use serde::de;
 use serde_json::Value;
 
 use super::slips;
@@ -95,12 +95,12 @@ impl Manifests {
             return self.errors.extend(faults.into_iter().map(|fault| locate(fault, "")));
         }
         self.warnings.extend(unset.into_iter().map(|warning| locate(warning, "warning: ")));
-        if let (Kind::Rollout(_), Ok(spec)) = (kind, Spec::deserialize(&object["spec"])) {
+        if let (Kind::Rollout(_), Ok(spec)) = (kind, Spec::parse(&object["spec"])) {
             let clashes = self.claim(object["metadata"]["name"].as_str().unwrap_or_default(), &spec);
             let warnings = spec.warnings().into_iter().chain(slips::of(&spec)).chain(clashes);
             self.warnings.extend(warnings.map(|warning| locate(warning, "warning: ")));
         }
-        if let (Kind::Policy(_), Ok(policy)) = (kind, PolicySpec::deserialize(&object["spec"])) {
+        if let (Kind::Policy(_), Ok(policy)) = (kind, PolicySpec::parse(&object["spec"])) {
             self.warnings.extend(policy.warnings().into_iter().map(|warning| locate(warning, "warning: ")));
         }
         self.objects.push((kind, object));
