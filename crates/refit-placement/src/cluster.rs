@@ -12,8 +12,10 @@ use crate::pod_table::PodTable;
 use crate::sharing::Pool;
 use crate::surveys::Surveys;
 use crate::topology::{BySelector, Namespaces, Topology};
+use crate::{
+    Allowance, BudgetHealth, EvictionHold, Node, Pod, Refusal, Refusals, Resources, Volume, eviction, filters,
+};
 use crate::{AttachLimits, Claim, DeviceKind, DeviceObject, DisruptionBudget, Identity, LabelSelector, Labels};
-use crate::{Node, Pod, Refusal, Resources, Volume};
 
 /// A node's name with what is on it. Pods may be known before their node, or outlive it.
 #[derive(Debug, Clone, Default)]
@@ -295,6 +297,35 @@ impl Cluster {
             }
         }
         spare
+    }
+
+    /// The nodes that would take `pod` as things stand, or why none does.
+    pub fn fitting_nodes(&self, pod: &Pod) -> Result<Vec<&str>, Refusals> {
+        filters::fitting_nodes(self, pod)
+    }
+
+    /// All but one of the replicas of the pod's controller, if it has several.
+    pub fn replica_allowance(&self, pod: &Pod) -> Option<Allowance> {
+        eviction::replica_allowance(self, pod)
+    }
+
+    /// What the first budget that selects the pod allows when all its pods are well.
+    pub fn budget_allowance(&self, pod: &Pod) -> Option<Allowance> {
+        eviction::budget_allowance(self, pod)
+    }
+
+    /// The `namespace/name` of the first budget that selects the pod.
+    pub fn budget_of(&self, pod: &Pod) -> Option<String> {
+        eviction::budget_of(self, pod)
+    }
+
+    /// The budgets that select the pod, by name. It takes a pass over their pods.
+    pub fn budget_health(&self, pod: &Pod) -> Vec<BudgetHealth<'_>> {
+        eviction::budget_health(self, pod)
+    }
+
+    pub fn eviction_hold(&self, pod: &Pod) -> Option<EvictionHold> {
+        eviction::eviction_hold(self, pod)
     }
 
     pub(crate) fn budgets_of(&self, pod: &Arc<Identity>) -> Vec<&DisruptionBudget> {

@@ -164,23 +164,20 @@ fn skew<'a>(cluster: &Cluster, pod: &Pod, spread: &'a Spread, spreading: Spreadi
     Skew { key: &spread.topology_key, counts, ceiling: spread.max_skew.saturating_add(least - i64::from(own)) }
 }
 
-impl Cluster {
-    /// The nodes that would take `pod` as things stand, or why none does.
-    pub fn fitting_nodes(&self, pod: &Pod) -> Result<Vec<&str>, Refusals> {
-        let filters = Filters::new(self, pod);
-        let nodes = self.slots.iter().filter(|slot| filters.passes(slot)).filter_map(|slot| slot.node.as_ref());
-        let names: Vec<_> = nodes.map(|node| node.name.as_str()).collect();
-        if names.is_empty() { Err(filters.total()) } else { Ok(names) }
-    }
+pub(crate) fn fitting_nodes<'a>(cluster: &'a Cluster, pod: &Pod) -> Result<Vec<&'a str>, Refusals> {
+    let filters = Filters::new(cluster, pod);
+    let nodes = cluster.slots.iter().filter(|slot| filters.passes(slot)).filter_map(|slot| slot.node.as_ref());
+    let names: Vec<_> = nodes.map(|node| node.name.as_str()).collect();
+    if names.is_empty() { Err(filters.total()) } else { Ok(names) }
+}
 
-    /// What can be told without a look at the nodes.
-    pub(crate) fn unpredictable(&self, pod: &Pod) -> Option<Unpredictable> {
-        let unbound = |key: &&String| self.claims.get(*key).is_some_and(|c| c.usable && c.volume.is_none());
-        if !pod.claims.is_empty() && self.claims.is_empty() {
-            return Some(Unpredictable::ClaimsUnknown);
-        }
-        let own = pod.demands.unpredictable.clone();
-        own.or_else(|| Needs::of(&self.devices, pod).err())
-            .or_else(|| pod.claims.iter().find(unbound).cloned().map(Unpredictable::UnboundClaim))
+/// What can be told without a look at the nodes.
+pub(crate) fn unpredictable(cluster: &Cluster, pod: &Pod) -> Option<Unpredictable> {
+    let unbound = |key: &&String| cluster.claims.get(*key).is_some_and(|c| c.usable && c.volume.is_none());
+    if !pod.claims.is_empty() && cluster.claims.is_empty() {
+        return Some(Unpredictable::ClaimsUnknown);
     }
+    let own = pod.demands.unpredictable.clone();
+    own.or_else(|| Needs::of(&cluster.devices, pod).err())
+        .or_else(|| pod.claims.iter().find(unbound).cloned().map(Unpredictable::UnboundClaim))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::filters::Filters;
+use crate::filters::{Filters, unpredictable};
 use crate::pod::Demands;
 use crate::restart::restart;
 use crate::scoring::SMALL_CLUSTER;
@@ -47,7 +47,7 @@ impl<'a> Forecast<'a> {
     /// Starts with the pods that already wait for a node, since they are served first.
     pub fn new(cluster: &'a mut Cluster) -> Self {
         let waiting = cluster.pending.iter().filter_map(|key| cluster.pod(key));
-        let waiting = waiting.filter(|pod| !pod.terminating && cluster.unpredictable(pod).is_none());
+        let waiting = waiting.filter(|pod| !pod.terminating && unpredictable(cluster, pod).is_none());
         let pending = waiting.map(|pod| (pod.clone(), None)).collect();
         let mut trial = Trial::new(cluster);
         let pending_moves = trial.place_all(pending, None).moves;
@@ -91,7 +91,7 @@ impl<'a> Forecast<'a> {
             if !needs_a_node(self.cluster(), pod) {
                 continue;
             }
-            match (pod.job(), self.cluster().unpredictable(pod)) {
+            match (pod.job(), unpredictable(self.cluster(), pod)) {
                 (_, Some(cause)) => drain.unpredictable.push((pod.clone(), cause)),
                 (Some(job), None) => jobs.entry(job.clone()).or_default().push(pod.clone()),
                 (None, None) => displaced.push((pod.clone(), None)),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::domains::{Domain, domain};
-use crate::filters::{Confinement, Filters};
+use crate::filters::{Confinement, Filters, unpredictable};
 use crate::pod_table::job_id;
 use crate::trial::{Placed, Seeker, Trial};
 use crate::{Cluster, Drain, Pod, Refusals, Stranded, Unpredictable};
@@ -48,7 +48,7 @@ pub(crate) fn restart(trial: &mut Trial, job: &str, mut evicted: Vec<Arc<Pod>>, 
 
 /// A job that must stay within one rack or the like is tried in each of them, its own first.
 fn place_anywhere(trial: &mut Trial, pods: &[Seeker], drain: &mut Drain) -> Result<(), Failure> {
-    if let Some(cause) = pods.iter().find_map(|(pod, _)| trial.cluster.unpredictable(pod)) {
+    if let Some(cause) = pods.iter().find_map(|(pod, _)| unpredictable(trial.cluster, pod)) {
         return Err(Failure::Unpredictable(cause));
     }
     let required = pods.iter().find_map(|(pod, _)| pod.demands.job.as_ref()?.required_topology.as_deref());

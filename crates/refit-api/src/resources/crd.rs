@@ -8,59 +8,54 @@ use serde_json::{Value, json};
 use super::constraints::{constrain_policy, constrain_rollout};
 use super::{Kind, PolicySpec, Spec, Status};
 
-impl Kind {
-    /// The OpenAPI schema of the whole object.
-    pub fn schema(self) -> &'static Value {
-        static SCHEMAS: [OnceLock<Value>; 4] = [const { OnceLock::new() }; 4];
-        let index = Self::ALL.iter().position(|kind| *kind == self).expect("ALL lists every kind");
-        SCHEMAS[index].get_or_init(|| match self {
-            Self::Rollout(flavor) => {
-                let mut root = object(generate::<Spec>());
-                root["properties"]["status"] = generate::<Status>();
-                constrain_rollout(root, flavor)
-            }
-            Self::Policy(_) => constrain_policy(object(generate::<PolicySpec>())),
-        })
-    }
-
-    fn crd(self) -> Value {
-        let mut version =
-            json!({"name": "v1alpha1", "served": true, "storage": true, "schema": {"openAPIV3Schema": self.schema()}});
-        if let Self::Rollout(_) = self {
-            let columns = [
-                ("Status", "string", ".status.status"),
-                ("Priority", "integer", ".spec.priority"),
-                ("Age", "date", ".metadata.creationTimestamp"),
-                ("Nodes In-Progress", "integer", ".status.nodesInProgress"),
-                ("Complete Nodes", "string", ".status.completeNodes"),
-                ("Packages", "string", ".status.packageList"),
-                ("Policy", "string", ".spec.deploymentPolicy"),
-            ];
-            version["subresources"] = json!({"status": {}});
-            version["additionalPrinterColumns"] = columns
-                .iter()
-                .map(|(name, kind, path)| json!({"name": name, "type": kind, "jsonPath": path}))
-                .collect();
+pub(super) fn schema(kind: Kind) -> &'static Value {
+    static SCHEMAS: [OnceLock<Value>; 4] = [const { OnceLock::new() }; 4];
+    let index = Kind::ALL.iter().position(|other| *other == kind).expect("ALL lists every kind");
+    SCHEMAS[index].get_or_init(|| match kind {
+        Kind::Rollout(flavor) => {
+            let mut root = object(generate::<Spec>());
+            root["properties"]["status"] = generate::<Status>();
+            constrain_rollout(root, flavor)
         }
-        let (group, kind, plural) = (self.flavor().group(), self.name(), self.plural());
-        json!({
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
-            "metadata": {"name": format!("{plural}.{group}")},
-            "spec": {
-                "group": group,
-                "scope": "Cluster",
-                "names": {
-                    "kind": kind, "listKind": format!("{kind}List"), "plural": plural, "singular": kind.to_lowercase(),
-                },
-                "versions": [version],
-            },
-        })
+        Kind::Policy(_) => constrain_policy(object(generate::<PolicySpec>())),
+    })
+}
+
+fn crd(kind: Kind) -> Value {
+    let mut version =
+        json!({"name": "v1alpha1", "served": true, "storage": true, "schema": {"openAPIV3Schema": kind.schema()}});
+    if let Kind::Rollout(_) = kind {
+        let columns = [
+            ("Status", "string", ".status.status"),
+            ("Priority", "integer", ".spec.priority"),
+            ("Age", "date", ".metadata.creationTimestamp"),
+            ("Nodes In-Progress", "integer", ".status.nodesInProgress"),
+            ("Complete Nodes", "string", ".status.completeNodes"),
+            ("Packages", "string", ".status.packageList"),
+            ("Policy", "string", ".spec.deploymentPolicy"),
+        ];
+        version["subresources"] = json!({"status": {}});
+        version["additionalPrinterColumns"] =
+            columns.iter().map(|(name, kind, path)| json!({"name": name, "type": kind, "jsonPath": path})).collect();
     }
+    let (group, kind, plural) = (kind.flavor().group(), kind.name(), kind.plural());
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {
+            "group": group,
+            "scope": "Cluster",
+            "names": {
+                "kind": kind, "listKind": format!("{kind}List"), "plural": plural, "singular": kind.to_lowercase(),
+            },
+            "versions": [version],
+        },
+    })
 }
 
 pub fn crds() -> Vec<Value> {
-    Kind::ALL.into_iter().map(Kind::crd).collect()
+    Kind::ALL.into_iter().map(crd).collect()
 }
 
 fn generate<T: schemars::JsonSchema>() -> Value {

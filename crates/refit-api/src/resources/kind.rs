@@ -1,6 +1,6 @@
 //! The kinds of custom resource.
 
-use super::Flavor;
+use super::{Flavor, crd};
 
 /// One of the four custom resources.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -38,5 +38,10 @@ impl Kind {
             Self::Rollout(flavor) => flavor.plural(),
             Self::Policy(_) => "deploymentpolicies",
         }
+    }
+
+    /// The OpenAPI schema of the whole object.
+    pub fn schema(self) -> &'static serde_json::Value {
+        crd::schema(self)
     }
 }

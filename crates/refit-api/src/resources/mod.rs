@@ -12,7 +12,6 @@ pub mod keys;
 mod kind;
 mod limit;
 mod one_off;
-mod parse;
 mod policy;
 mod reason;
 mod revision;

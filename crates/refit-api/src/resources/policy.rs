@@ -1,10 +1,12 @@
 //! The spec of a DeploymentPolicy.
 
-use refit_placement::LabelSelector;
+use refit_placement::{Fault, LabelSelector};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::fields::{spec_structs, yes};
+use super::fields::{parse_spec, spec_structs, yes};
+use super::validate;
 
 /// The compartment of nodes that no other claims.
 pub const DEFAULT_COMPARTMENT: &str = "__default__";
@@ -108,6 +110,23 @@ pub enum Growth {
     Fixed,
     Linear(u32),
     Exponential(u32),
+}
+
+impl PolicySpec {
+    /// Reads the `spec` of a stored object. Its code is large, and so is compiled only here.
+    #[doc(hidden)]
+    pub fn parse(spec: &Value) -> Result<Self, Fault> {
+        parse_spec(spec)
+    }
+
+    pub fn faults(&self) -> Vec<Fault> {
+        validate::policy_faults(self)
+    }
+
+    /// What is allowed, but probably not intended.
+    pub fn warnings(&self) -> Vec<Fault> {
+        validate::policy_warnings(self)
+    }
 }
 
 impl Strategy {

@@ -3,12 +3,13 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use refit_placement::{IntOrString, LabelSelector, NodeAffinity, Toleration};
+use refit_placement::{Fault, IntOrString, LabelSelector, NodeAffinity, Toleration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::fields::{spec_structs, yes};
-use super::{DrainConfig, Duration, Gates, Schedule, Verify};
+use super::fields::{parse_spec, spec_structs, yes};
+use super::{DrainConfig, Duration, Flavor, Gates, Limit, Schedule, Verify, validate};
 use crate::{Host, Interrupt, agent, digest, sysctl_path};
 
 /// The version of a `host` package that gives none.
@@ -263,6 +264,30 @@ impl Spec {
             }
         }
         claims
+    }
+
+    /// Reads the `spec` of a stored object. Its code is large, and so is compiled only here.
+    #[doc(hidden)]
+    pub fn parse(spec: &Value) -> Result<Self, Fault> {
+        parse_spec(spec)
+    }
+
+    pub fn policy_name(&self) -> Option<&str> {
+        self.deployment_policy.as_deref().filter(|name| !name.is_empty())
+    }
+
+    pub fn budget(&self) -> Option<Limit> {
+        self.interruption_budget.as_ref().and_then(|budget| Limit::new(budget.count, budget.percent))
+    }
+
+    /// Everything wrong with the spec, by its path in the object.
+    pub fn faults(&self, flavor: Flavor) -> Vec<Fault> {
+        validate::spec_faults(self, flavor)
+    }
+
+    /// What is allowed, but probably not intended.
+    pub fn warnings(&self) -> Vec<Fault> {
+        validate::spec_warnings(self)
     }
 }
 

@@ -48,138 +48,121 @@ impl Faults {
     }
 }
 
-impl Spec {
-    pub fn policy_name(&self) -> Option<&str> {
-        self.deployment_policy.as_deref().filter(|name| !name.is_empty())
+pub(super) fn spec_faults(spec: &Spec, flavor: Flavor) -> Vec<Fault> {
+    let mut faults = Faults::default();
+    let both = spec.interruption_budget.as_ref().is_some_and(|b| b.count.is_some() && b.percent.is_some());
+    faults.when(both, "spec.interruptionBudget", wording::COUNT_OR_PERCENT);
+    let beside_policy = spec.budget().is_some() && spec.policy_name().is_some();
+    faults.when(beside_policy, "spec.interruptionBudget", wording::BUDGET_OR_POLICY);
+    faults.under("spec.nodeSelectors", spec.node_selectors.as_ref().and_then(LabelSelector::fault));
+    faults.under("spec.podNonInterruptLabels", spec.pod_non_interrupt_labels.as_ref().and_then(LabelSelector::fault));
+    faults.under("spec.nodeAffinity", spec.node_affinity.as_ref().and_then(|affinity| affinity.fault()));
+    for (i, toleration) in spec.additional_tolerations.iter().enumerate() {
+        faults.under(&format!("spec.additionalTolerations[{i}]"), toleration.fault());
     }
-
-    pub fn budget(&self) -> Option<Limit> {
-        self.interruption_budget.as_ref().and_then(|budget| Limit::new(budget.count, budget.percent))
+    if let Some(config) = &spec.update_config {
+        faults.under("spec.updateConfig", config.limit().err());
+        for (field, key) in [("failureDomain", &config.failure_domain), ("keepTogether", &config.keep_together)] {
+            let is_bad = key.as_deref().is_some_and(|key| !is_label_key(key));
+            faults.when(is_bad, &format!("spec.updateConfig.{field}"), "is not a valid label key");
+        }
     }
-
-    /// Everything wrong with the spec, by its path in the object.
-    pub fn faults(&self, flavor: Flavor) -> Vec<Fault> {
-        let mut faults = Faults::default();
-        let both = self.interruption_budget.as_ref().is_some_and(|b| b.count.is_some() && b.percent.is_some());
-        faults.when(both, "spec.interruptionBudget", wording::COUNT_OR_PERCENT);
-        let beside_policy = self.budget().is_some() && self.policy_name().is_some();
-        faults.when(beside_policy, "spec.interruptionBudget", wording::BUDGET_OR_POLICY);
-        faults.under("spec.nodeSelectors", self.node_selectors.as_ref().and_then(LabelSelector::fault));
-        faults
-            .under("spec.podNonInterruptLabels", self.pod_non_interrupt_labels.as_ref().and_then(LabelSelector::fault));
-        faults.under("spec.nodeAffinity", self.node_affinity.as_ref().and_then(|affinity| affinity.fault()));
-        for (i, toleration) in self.additional_tolerations.iter().enumerate() {
-            faults.under(&format!("spec.additionalTolerations[{i}]"), toleration.fault());
-        }
-        if let Some(config) = &self.update_config {
-            faults.under("spec.updateConfig", config.limit().err());
-            for (field, key) in [("failureDomain", &config.failure_domain), ("keepTogether", &config.keep_together)] {
-                let is_bad = key.as_deref().is_some_and(|key| !is_label_key(key));
-                faults.when(is_bad, &format!("spec.updateConfig.{field}"), "is not a valid label key");
-            }
-        }
-        faults.under("spec.drainConfig", self.drain_config.iter().flat_map(DrainConfig::faults));
-        for (i, gate) in self.gates.iter().flat_map(|gates| &gates.objects).enumerate() {
-            faults.under(&format!("spec.gates.objects[{i}]"), gate.faults());
-        }
-        faults.under("spec.schedule", self.schedule.as_ref().and_then(|schedule| schedule.calendar().err()));
-        for (name, package) in &self.packages {
-            faults.under(&format!("spec.packages.{name}"), self.package_faults(name, package, flavor));
-        }
-        faults.0.extend(validate_host::clashes(self));
-        let is_too_often = self.drift.as_ref().is_some_and(|drift| drift.check_every.secs() == 0);
-        faults.when(is_too_often, "spec.drift.checkEvery", wording::SHORTEST_PERIOD);
-        if let Some(cycle) = self.cycle() {
-            let field = format!("spec.packages.{}.dependsOn", cycle[0]);
-            faults.when(true, &field, format!("dependency cycle: {}", cycle.join(" -> ")));
-        }
-        faults.0
+    faults.under("spec.drainConfig", spec.drain_config.iter().flat_map(DrainConfig::faults));
+    for (i, gate) in spec.gates.iter().flat_map(|gates| &gates.objects).enumerate() {
+        faults.under(&format!("spec.gates.objects[{i}]"), gate.faults());
     }
+    faults.under("spec.schedule", spec.schedule.as_ref().and_then(|schedule| schedule.calendar().err()));
+    for (name, package) in &spec.packages {
+        faults.under(&format!("spec.packages.{name}"), package_faults(spec, name, package, flavor));
+    }
+    faults.0.extend(validate_host::clashes(spec));
+    let is_too_often = spec.drift.as_ref().is_some_and(|drift| drift.check_every.secs() == 0);
+    faults.when(is_too_often, "spec.drift.checkEvery", wording::SHORTEST_PERIOD);
+    if let Some(cycle) = cycle(spec) {
+        let field = format!("spec.packages.{}.dependsOn", cycle[0]);
+        faults.when(true, &field, format!("dependency cycle: {}", cycle.join(" -> ")));
+    }
+    faults.0
+}
 
-    /// What is allowed, but probably not intended.
-    pub fn warnings(&self) -> Vec<Fault> {
-        let interrupts = self.packages.values().any(|p| p.interrupt.is_some() || !p.config_interrupts.is_empty());
-        let capped = self.update_config.as_ref().is_some_and(|config| config.limit().is_ok_and(|l| l.is_some()));
-        let mut warnings = Faults::default();
-        warnings.when(
-            interrupts && !capped && self.budget().is_none() && self.policy_name().is_none(),
-            "spec.packages",
-            "an interrupt with no limit takes all selected nodes out at once; \
+pub(super) fn spec_warnings(spec: &Spec) -> Vec<Fault> {
+    let interrupts = spec.packages.values().any(|p| p.interrupt.is_some() || !p.config_interrupts.is_empty());
+    let capped = spec.update_config.as_ref().is_some_and(|config| config.limit().is_ok_and(|l| l.is_some()));
+    let mut warnings = Faults::default();
+    warnings.when(
+        interrupts && !capped && spec.budget().is_none() && spec.policy_name().is_none(),
+        "spec.packages",
+        "an interrupt with no limit takes all selected nodes out at once; \
              set updateConfig.maxUnavailable, interruptionBudget or deploymentPolicy",
-        );
-        warnings.0
-    }
+    );
+    warnings.0
+}
 
-    fn package_faults(&self, name: &str, package: &Package, flavor: Flavor) -> Vec<Fault> {
-        let mut faults = Faults::default();
-        faults.when(!is_package_name(name), "", PACKAGE_NAME.expected);
-        faults.when(
-            package.name.as_ref().is_some_and(|own| !own.is_empty() && own != name),
-            "name",
-            wording::NAME_IS_KEY,
-        );
-        let version = &package.version;
-        faults.when(Version::parse(version).is_none(), "version", format!("{version:?} {}", wording::VERSION.expected));
-        faults.when(version.contains('+'), "version", "build metadata (+) cannot be part of an image tag or a label");
-        faults.when(name.len() + version.len() > 62, "version", wording::LABEL_LENGTH);
-        let image = ImageRef::parse(&package.image);
-        match &package.host {
-            Some(host) => faults.0.extend(validate_host::faults(package, host)),
-            None if package.image.is_empty() => faults.when(true, "image", "is required, unless the package has host"),
-            None => faults.when(image.repository.is_empty(), "image", "names no repository"),
-        }
-        if !flavor.drops_image_tags() {
-            faults.when(image.digest.is_some(), "image", wording::INLINE_DIGEST);
-            faults.when(image.tag.is_some(), "image", wording::INLINE_TAG);
-        }
-        faults.when(
-            package.is_marked_for_uninstall() && !package.can_uninstall(),
-            "uninstall",
-            wording::APPLY_NEEDS_ENABLED,
-        );
-        for key in package.config_map.keys() {
-            faults.when(!wording::FILE_NAME.matches(key), &format!("configMap.{key}"), wording::FILE_NAME.expected);
-        }
-        let bytes: usize = package.files().iter().map(|(key, text)| key.len() + text.len()).sum();
-        let field = if package.host.is_some() { "host" } else { "configMap" };
-        faults.when(bytes > 1 << 20, field, "is larger than the 1 MiB that a ConfigMap holds");
-        let interrupts = package.interrupt.iter().chain(package.config_interrupts.values());
-        let is_mixed = interrupts.map(Interrupt::is_manual).collect::<BTreeSet<_>>().len() > 1;
-        faults.when(is_mixed, "configInterrupts", "either all of a package's interrupts are manual, or none");
-        for pattern in package.config_interrupts.keys() {
-            let matched = package.config_map.contains_key(pattern)
-                || pattern.contains('*') && package.config_map.keys().any(|key| glob_matches(pattern, key));
-            faults.when(!matched, &format!("configInterrupts.{pattern}"), "matches no key of configMap");
-        }
-        for (parent, version) in &package.depends_on {
-            let is_it = |parent: &Package| parent.version == *version || version.is_empty() && parent.host.is_some();
-            let known = self.packages.get(parent).is_some_and(is_it);
-            faults.when(!known, &format!("dependsOn.{parent}"), format!("no package {parent} has version {version:?}"));
-        }
-        for (i, variable) in package.env.iter().enumerate() {
-            let both = variable.value.as_ref().is_some_and(|v| !v.is_empty()) && variable.value_from.is_some();
-            faults.when(both, &format!("env[{i}]"), "has both value and valueFrom");
-        }
-        faults.under("resources", package.resources.as_ref().and_then(|resources| resources.amounts().err()));
-        faults.0
+fn package_faults(spec: &Spec, name: &str, package: &Package, flavor: Flavor) -> Vec<Fault> {
+    let mut faults = Faults::default();
+    faults.when(!is_package_name(name), "", PACKAGE_NAME.expected);
+    faults.when(package.name.as_ref().is_some_and(|own| !own.is_empty() && own != name), "name", wording::NAME_IS_KEY);
+    let version = &package.version;
+    faults.when(Version::parse(version).is_none(), "version", format!("{version:?} {}", wording::VERSION.expected));
+    faults.when(version.contains('+'), "version", "build metadata (+) cannot be part of an image tag or a label");
+    faults.when(name.len() + version.len() > 62, "version", wording::LABEL_LENGTH);
+    let image = ImageRef::parse(&package.image);
+    match &package.host {
+        Some(host) => faults.0.extend(validate_host::faults(package, host)),
+        None if package.image.is_empty() => faults.when(true, "image", "is required, unless the package has host"),
+        None => faults.when(image.repository.is_empty(), "image", "names no repository"),
     }
+    if !flavor.drops_image_tags() {
+        faults.when(image.digest.is_some(), "image", wording::INLINE_DIGEST);
+        faults.when(image.tag.is_some(), "image", wording::INLINE_TAG);
+    }
+    faults.when(
+        package.is_marked_for_uninstall() && !package.can_uninstall(),
+        "uninstall",
+        wording::APPLY_NEEDS_ENABLED,
+    );
+    for key in package.config_map.keys() {
+        faults.when(!wording::FILE_NAME.matches(key), &format!("configMap.{key}"), wording::FILE_NAME.expected);
+    }
+    let bytes: usize = package.files().iter().map(|(key, text)| key.len() + text.len()).sum();
+    let field = if package.host.is_some() { "host" } else { "configMap" };
+    faults.when(bytes > 1 << 20, field, "is larger than the 1 MiB that a ConfigMap holds");
+    let interrupts = package.interrupt.iter().chain(package.config_interrupts.values());
+    let is_mixed = interrupts.map(Interrupt::is_manual).collect::<BTreeSet<_>>().len() > 1;
+    faults.when(is_mixed, "configInterrupts", "either all of a package's interrupts are manual, or none");
+    for pattern in package.config_interrupts.keys() {
+        let matched = package.config_map.contains_key(pattern)
+            || pattern.contains('*') && package.config_map.keys().any(|key| glob_matches(pattern, key));
+        faults.when(!matched, &format!("configInterrupts.{pattern}"), "matches no key of configMap");
+    }
+    for (parent, version) in &package.depends_on {
+        let is_it = |parent: &Package| parent.version == *version || version.is_empty() && parent.host.is_some();
+        let known = spec.packages.get(parent).is_some_and(is_it);
+        faults.when(!known, &format!("dependsOn.{parent}"), format!("no package {parent} has version {version:?}"));
+    }
+    for (i, variable) in package.env.iter().enumerate() {
+        let both = variable.value.as_ref().is_some_and(|v| !v.is_empty()) && variable.value_from.is_some();
+        faults.when(both, &format!("env[{i}]"), "has both value and valueFrom");
+    }
+    faults.under("resources", package.resources.as_ref().and_then(|resources| resources.amounts().err()));
+    faults.0
+}
 
-    fn cycle(&self) -> Option<Vec<&str>> {
-        // Peel off packages whose parents are all gone. Each one that is left has a parent that is left.
-        let mut left: BTreeSet<&String> = self.packages.keys().collect();
-        let parent =
-            |name: &String, left: &BTreeSet<&String>| self.packages[name].depends_on.keys().find(|p| left.contains(p));
-        while let Some(free) = left.iter().copied().find(|name| parent(name, &left).is_none()) {
-            left.remove(free);
-        }
-        let mut path = vec![*left.first()?];
-        loop {
-            let next = parent(path[path.len() - 1], &left)?;
-            let seen = path.iter().position(|name| *name == next);
-            path.push(next);
-            if let Some(start) = seen {
-                return Some(path[start..].iter().map(|name| name.as_str()).collect());
-            }
+fn cycle(spec: &Spec) -> Option<Vec<&str>> {
+    // Peel off packages whose parents are all gone. Each one that is left has a parent that is left.
+    let mut left: BTreeSet<&String> = spec.packages.keys().collect();
+    let parent =
+        |name: &String, left: &BTreeSet<&String>| spec.packages[name].depends_on.keys().find(|p| left.contains(p));
+    while let Some(free) = left.iter().copied().find(|name| parent(name, &left).is_none()) {
+        left.remove(free);
+    }
+    let mut path = vec![*left.first()?];
+    loop {
+        let next = parent(path[path.len() - 1], &left)?;
+        let seen = path.iter().position(|name| *name == next);
+        path.push(next);
+        if let Some(start) = seen {
+            return Some(path[start..].iter().map(|name| name.as_str()).collect());
         }
     }
 }
@@ -210,51 +193,48 @@ impl PackageResources {
     }
 }
 
-impl PolicySpec {
-    /// What is allowed, but probably not intended.
-    pub fn warnings(&self) -> Vec<Fault> {
-        let named = self.compartments.iter().enumerate();
-        let named = named
-            .filter_map(|(i, compartment)| Some((format!("spec.compartments[{i}]"), compartment.strategy.as_ref()?)));
-        let mut warnings = Faults::default();
-        for (field, strategy) in [("spec.default".into(), &self.default.strategy)].into_iter().chain(named) {
-            let Some((growth, pace)) = strategy.chosen() else { continue };
-            warnings.when(
-                pace.failure_threshold.is_some() && pace.safety_limit == 50,
-                &format!("{field}.strategy.{}.failureThreshold", <&str>::from(growth)),
-                "stops nothing once half of the nodes are done, as safetyLimit is 50; set safetyLimit: 100",
-            );
-        }
-        warnings.0
+pub(super) fn policy_warnings(policy: &PolicySpec) -> Vec<Fault> {
+    let named = policy.compartments.iter().enumerate();
+    let named =
+        named.filter_map(|(i, compartment)| Some((format!("spec.compartments[{i}]"), compartment.strategy.as_ref()?)));
+    let mut warnings = Faults::default();
+    for (field, strategy) in [("spec.default".into(), &policy.default.strategy)].into_iter().chain(named) {
+        let Some((growth, pace)) = strategy.chosen() else { continue };
+        warnings.when(
+            pace.failure_threshold.is_some() && pace.safety_limit == 50,
+            &format!("{field}.strategy.{}.failureThreshold", <&str>::from(growth)),
+            "stops nothing once half of the nodes are done, as safetyLimit is 50; set safetyLimit: 100",
+        );
     }
+    warnings.0
+}
 
-    pub fn faults(&self) -> Vec<Fault> {
-        fn check(faults: &mut Faults, field: &str, budget: &Budget, strategy: Option<&Strategy>) {
-            faults.when(
-                budget.count.is_some() == budget.percent.is_some(),
-                &format!("{field}.budget"),
-                wording::ONE_BUDGET,
-            );
-            let unclear = strategy.is_some_and(|strategy| strategy.choices().count() != 1);
-            faults.when(unclear, &format!("{field}.strategy"), wording::ONE_STRATEGY);
-        }
-        let mut faults = Faults::default();
-        check(&mut faults, "spec.default", &self.default.budget, Some(&self.default.strategy));
-        for (i, compartment) in self.compartments.iter().enumerate() {
-            let field = format!("spec.compartments[{i}]");
-            let (name, selector) = (format!("{field}.name"), format!("{field}.selector"));
-            let earlier = &self.compartments[..i];
-            check(&mut faults, &field, &compartment.budget, compartment.strategy.as_ref());
-            faults.when(compartment.name == DEFAULT_COMPARTMENT, &name, wording::RESERVED_NAME);
-            let repeated = earlier.iter().any(|other| other.name == compartment.name);
-            faults.when(repeated, &name, format!("{:?} is a duplicate: {}", compartment.name, wording::UNIQUE_NAMES));
-            faults.when(
-                earlier.iter().any(|other| other.selector == compartment.selector),
-                &selector,
-                wording::UNIQUE_SELECTORS,
-            );
-            faults.under(&selector, compartment.selector.fault());
-        }
-        faults.0
+pub(super) fn policy_faults(policy: &PolicySpec) -> Vec<Fault> {
+    fn check(faults: &mut Faults, field: &str, budget: &Budget, strategy: Option<&Strategy>) {
+        faults.when(
+            budget.count.is_some() == budget.percent.is_some(),
+            &format!("{field}.budget"),
+            wording::ONE_BUDGET,
+        );
+        let unclear = strategy.is_some_and(|strategy| strategy.choices().count() != 1);
+        faults.when(unclear, &format!("{field}.strategy"), wording::ONE_STRATEGY);
     }
+    let mut faults = Faults::default();
+    check(&mut faults, "spec.default", &policy.default.budget, Some(&policy.default.strategy));
+    for (i, compartment) in policy.compartments.iter().enumerate() {
+        let field = format!("spec.compartments[{i}]");
+        let (name, selector) = (format!("{field}.name"), format!("{field}.selector"));
+        let earlier = &policy.compartments[..i];
+        check(&mut faults, &field, &compartment.budget, compartment.strategy.as_ref());
+        faults.when(compartment.name == DEFAULT_COMPARTMENT, &name, wording::RESERVED_NAME);
+        let repeated = earlier.iter().any(|other| other.name == compartment.name);
+        faults.when(repeated, &name, format!("{:?} is a duplicate: {}", compartment.name, wording::UNIQUE_NAMES));
+        faults.when(
+            earlier.iter().any(|other| other.selector == compartment.selector),
+            &selector,
+            wording::UNIQUE_SELECTORS,
+        );
+        faults.under(&selector, compartment.selector.fault());
+    }
+    faults.0
 }

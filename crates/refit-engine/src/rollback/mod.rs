@@ -12,6 +12,7 @@ use refit_api::{Host, Package, Uninstall};
 
 pub use self::plan::RollbackPlan;
 use crate::stored::{ConfigMaps, Content, History, Mark, Packages, Record};
+use crate::wait::some_of;
 
 /// A mark that concerns the spec as it is now.
 #[derive(Debug)]
@@ -26,6 +27,29 @@ impl Mark {
     pub fn leaves_alone(&self, record: &Record) -> bool {
         let has_newer = || self.newer.iter().any(|set| Content::of_record(record).satisfies(set));
         !record.is_touched_by(&self.work) && !record.is_unverified() && has_newer()
+    }
+
+    /// What is true once it has finished.
+    pub fn result(&self) -> String {
+        match some_of(&self.not_undone, 5).as_str() {
+            "" => "the nodes are back".into(),
+            packages if self.changes.is_empty() => {
+                format!("nothing could be undone, and touched nodes keep {packages}")
+            }
+            packages => format!("the nodes are back, but keep {packages}"),
+        }
+    }
+
+    /// What goes back, what cannot, and why.
+    pub fn summary(&self) -> String {
+        let not_undone = some_of(&self.not_undone, 5);
+        let parts = [
+            (!self.changes.is_empty()).then(|| self.changes.clone()),
+            (!not_undone.is_empty())
+                .then(|| format!("cannot undo {not_undone}, for lack of uninstall.enabled or undo")),
+            Some(format!("because of {}", self.why)),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
     }
 }
 

@@ -9,7 +9,6 @@ use refit_placement::Node;
 use super::with_uninstalls;
 use crate::rollout::work_of;
 use crate::stored::{ConfigMaps, Content, History, HistoryEntry, Mark, PackageSet, Packages, Record, revision_of};
-use crate::wait::some_of;
 
 pub struct RollbackPlan {
     /// The packages that would be served.
@@ -92,31 +91,6 @@ fn store(history: &mut History, mark: Mark, now: Timestamp) {
     let is_proven = history.has_proven(&mark.work);
     history.sets.retain(|set| set.revision != mark.from && (is_proven || set.work != mark.work));
     history.rollback = Some(mark);
-}
-
-impl Mark {
-    /// What is true once it has finished.
-    pub fn result(&self) -> String {
-        match some_of(&self.not_undone, 5).as_str() {
-            "" => "the nodes are back".into(),
-            packages if self.changes.is_empty() => {
-                format!("nothing could be undone, and touched nodes keep {packages}")
-            }
-            packages => format!("the nodes are back, but keep {packages}"),
-        }
-    }
-
-    /// What goes back, what cannot, and why.
-    pub fn summary(&self) -> String {
-        let not_undone = some_of(&self.not_undone, 5);
-        let parts = [
-            (!self.changes.is_empty()).then(|| self.changes.clone()),
-            (!not_undone.is_empty())
-                .then(|| format!("cannot undo {not_undone}, for lack of uninstall.enabled or undo")),
-            Some(format!("because of {}", self.why)),
-        ];
-        parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
-    }
 }
 
 const UNKNOWN: &str = "the packages that its nodes had before are not in its history";

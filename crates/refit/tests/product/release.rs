@@ -54,22 +54,13 @@ fn a_release_has_archives_that_krew_takes_and_images_for_both_architectures() ->
     let checked = shell("cd release; sha256sum --check SHA256SUMS")?;
     assert_eq!(checked.matches(": OK").count(), 4, "the archive, the chart and two manifests: {checked}");
 
-    let archive = fs::read(dir.join(format!("release/refit-linux-{ARCH}.tar.gz")))?;
-    let krew: Value = serde_saphyr::from_str(&fs::read_to_string(dir.join("release/refit.yaml"))?)?;
-    assert_eq!(krew["spec"]["platforms"][0]["sha256"], refit_api::sha256(&archive));
-    let mut paths = Vec::new();
-    for entry in tar::Archive::new(flate2::read::GzDecoder::new(&archive[..])).entries()? {
-        let (kind, path) = entry.and_then(|entry| Ok((entry.header().entry_type(), entry.path()?.into_owned())))?;
-        assert!(kind.is_file() || kind.is_dir(), "krew refuses {path:?}");
-        paths.push(path);
-    }
-    assert!(["LICENSE", "refit"].iter().all(|name| paths.contains(&name.into())), "{paths:?}");
+    let archive = format!("release/refit-linux-{ARCH}.tar.gz");
+    let mut krew = Command::new(conda_tool("kubectl-krew", "kubectl-krew")?);
+    krew.args(["install", "--manifest", "release/refit.yaml", "--archive", &archive]).current_dir(dir);
+    output(krew.env("KREW_ROOT", dir.join("krew")).env("KREW_NO_UPGRADE_CHECK", "1"))?;
+    assert!(dir.join(format!("krew/store/refit/{TAG}/LICENSE")).exists(), "krew's index takes no plugin without one");
 
-    // As krew installs it: unpacked, with a link from the PATH.
-    let manifest = shell(
-        r#"mkdir store bin; tar -xzf release/refit-*.tar.gz -C store; ln -s ../store/refit bin/kubectl-refit
-        bin/kubectl-refit install --push "$REGISTRY" --dry-run"#,
-    )?;
+    let manifest = shell(r#"krew/bin/kubectl-refit install --push "$REGISTRY" --dry-run"#)?;
     assert_eq!(manifest, fs::read_to_string(dir.join("release/install.yaml"))?, "the images are reproducible");
     assert!(!manifest.contains("kubernetes.io/arch"));
     for name in ["refit", "refit-agent"] {
