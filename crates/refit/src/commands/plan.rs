@@ -16,6 +16,9 @@ use crate::input::{self, snapshot};
 use crate::output::{Format, say};
 use crate::view;
 
+/// Most of a plan runs on one thread, and each further one holds memory of its own.
+const MOST_THREADS: usize = 4;
+
 fn planner(arguments: &PlanArgs, max_unavailable: Option<Limit>) -> Planner {
     // No real namespace has this name, so the cluster's own package pods are left alone.
     let settings = Settings { namespace: "(plan)".into(), max_unavailable, ..Settings::default() };
@@ -37,6 +40,8 @@ pub async fn run(global: &Global, arguments: &PlanArgs) -> Result<ExitCode> {
     let has_rollout = manifests.objects.iter().any(|(kind, _)| matches!(kind, Kind::Rollout(_)));
     ensure!(has_rollout, "{}: holds no Skyhook or NodeWright", some_of(arguments.files.paths().map(input::name), 3));
     ensure!(arguments.node_time.is_none_or(|time| time.secs() > 0), "--node-time must be 1s or more");
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    rayon::ThreadPoolBuilder::new().num_threads(cores.min(MOST_THREADS)).build_global()?;
 
     let (mut planner, origin, warnings) = match &arguments.snapshot {
         Some(path) => {
