@@ -6,9 +6,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::filters::{Filters, unpredictable};
-use crate::pod::Demands;
 use crate::restart::restart;
 use crate::scoring::SMALL_CLUSTER;
+use crate::sharing::address;
 use crate::trial::Trial;
 use crate::{Cluster, DrainRules, Pod, Refusals, Treatment, Unpredictable};
 
@@ -40,7 +40,8 @@ pub struct Forecast<'a> {
     pub pending_moves: Vec<Move>,
     /// What was on each slot before it was drained.
     drained: HashMap<usize, Vec<Arc<Pod>>>,
-    explained: HashMap<*const Demands, Arc<Refusals>>,
+    /// By the address of the demands.
+    explained: HashMap<usize, Arc<Refusals>>,
 }
 
 impl<'a> Forecast<'a> {
@@ -152,7 +153,7 @@ impl<'a> Forecast<'a> {
         if cluster.slots.len() <= SMALL_CLUSTER || !pod.claims.is_empty() || !pod.device_claims.is_empty() {
             return total();
         }
-        self.explained.entry(Arc::as_ptr(&pod.demands)).or_insert_with(total).clone()
+        self.explained.entry(address(&pod.demands)).or_insert_with(total).clone()
     }
 }
 

@@ -7,6 +7,7 @@ use foldhash::{HashMap, HashMapExt};
 
 use crate::devices::ClaimChanges;
 use crate::filters::{Confinement, Filters};
+use crate::sharing::address;
 use crate::{Cluster, Move, Pod, Unpredictable, scoring};
 
 enum Change {
@@ -23,8 +24,8 @@ pub(crate) struct Trial<'a> {
     changes: Vec<Change>,
     /// The slots that were closed before the last commit.
     closed: Vec<usize>,
-    /// The slots of the jobs' pods that have been moved; `None` while one is on no node.
-    whereabouts: HashMap<*const Pod, Option<usize>>,
+    /// The slots of the jobs' pods that have been moved, by their addresses; `None` while one is on no node.
+    whereabouts: HashMap<usize, Option<usize>>,
 }
 
 /// A pod that needs a node, with the slot that it would rather keep.
@@ -72,14 +73,14 @@ impl<'a> Trial<'a> {
 
     fn note_whereabouts(&mut self, pod: &Arc<Pod>, slot: Option<usize>) {
         if pod.job().is_some() {
-            self.whereabouts.insert(Arc::as_ptr(pod), slot);
+            self.whereabouts.insert(address(pod), slot);
         }
     }
 
     /// Where one of a job's pods is now.
     pub fn slot_of(&self, pod: &Arc<Pod>) -> Option<usize> {
         let real = || self.cluster.slot_of.get(&pod.node).copied();
-        self.whereabouts.get(&Arc::as_ptr(pod)).copied().unwrap_or_else(real)
+        self.whereabouts.get(&address(pod)).copied().unwrap_or_else(real)
     }
 
     /// Pods that can stay go first, and then the large ones. The rest are tried again while others arrive, which may
@@ -128,11 +129,11 @@ impl<'a> Trial<'a> {
                     continue;
                 }
             };
-            if places.insert(Arc::as_ptr(&pod), slot).is_none() {
+            if places.insert(address(&pod), slot).is_none() {
                 moved.push(pod);
             }
         }
-        moved.iter().for_each(|pod| self.cluster.settle(pod, places[&Arc::as_ptr(pod)]));
+        moved.iter().for_each(|pod| self.cluster.settle(pod, places[&address(pod)]));
         self.whereabouts.clear();
     }
 

@@ -124,7 +124,8 @@ impl Plan {
 
     /// Adds a hold to the rollout's latest batch, unless that has one of this reason.
     pub(super) fn note_hold(&mut self, rollout: &Rollout, reason: Reason, message: &str) {
-        let Some(batch) = self.batches.iter_mut().rfind(|batch| batch.rollout == rollout.name) else { return };
+        let Some(index) = self.batch_number(rollout).checked_sub(1) else { return };
+        let batch = &mut self.batches[index];
         if batch.holds.iter().all(|hold| hold.reason != <&str>::from(reason)) {
             batch.holds.push(Hold { reason: reason.to_string(), message: message.into() });
         }
