@@ -1561,6 +1561,11 @@ spec:
                   cause:
                     description: "`create`, `edit`, `reset`, `repair`, `rollback` or `recovery`."
                     type: string
+                  failedGate:
+                    description: >-
+                      What a gate was waiting for when `gates.timeout` ran out, which has stopped the
+                      run.
+                    type: string
                   id:
                     description: What an approval names.
                     type: string
@@ -3616,6 +3621,11 @@ spec:
                 properties:
                   cause:
                     description: "`create`, `edit`, `reset`, `repair`, `rollback` or `recovery`."
+                    type: string
+                  failedGate:
+                    description: >-
+                      What a gate was waiting for when `gates.timeout` ran out, which has stopped the
+                      run.
                     type: string
                   id:
                     description: What an approval names.

@@ -1,7 +1,7 @@
 //! Names, payloads and texts whose form is part of the contract.
 
 use refit_api::agent::Payload;
-use refit_api::{Duration, ImageRef, Interrupt, Package, Version, safe_name};
+use refit_api::{Duration, Flavor, ImageRef, Interrupt, Kind, Package, Version, check_object, safe_name};
 use serde_json::{from_value, json};
 
 #[test]
@@ -66,4 +66,16 @@ fn config_interrupts_match_as_shell_patterns() {
             from_value(json!({"version": "1", "image": "i", "configInterrupts": {pattern: {"type": "noop"}}})).unwrap();
         assert_eq!(package.interrupts_for("x.conf").count() == 1, matches, "{pattern}");
     }
+}
+
+#[test]
+fn lint_says_in_words_what_an_object_gate_must_name() {
+    let gate = json!({"apiVersion": "a b", "kind": "Pod", "namespace": "A B", "name": "a/b", "expression": "true"});
+    let mut object = json!({
+        "apiVersion": "skyhook.nvidia.com/v1alpha1", "kind": "Skyhook", "metadata": {"name": "r"},
+        "spec": {"gates": {"objects": [gate]}},
+    });
+    let faults = check_object(Kind::Rollout(Flavor::Skyhook), &mut object);
+    assert_eq!(faults.len(), 3, "{faults:?}");
+    assert!(faults.iter().all(|fault| !fault.to_string().contains("does not match")), "{faults:?}");
 }

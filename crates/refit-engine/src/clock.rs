@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 /// It remembers the earliest deadline that it was asked about, so that no wait for a time lacks its alarm.
 pub(crate) struct Clock {
@@ -43,4 +43,9 @@ pub(crate) fn whole_seconds(time: Timestamp) -> Timestamp {
 /// As a message shows it.
 pub(crate) fn to_the_second(time: Timestamp) -> String {
     whole_seconds(time).to_string()
+}
+
+/// A pause that is `first` long, and doubles that many times until it is `longest`.
+pub(crate) fn doubled(first: SignedDuration, times: u32, longest: SignedDuration) -> SignedDuration {
+    first.saturating_mul(2_i32.saturating_pow(times)).min(longest)
 }

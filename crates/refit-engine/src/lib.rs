@@ -39,7 +39,11 @@ mod wait;
 pub use cluster::{Object, Resource};
 pub use engine::Engine;
 pub use manifest::PodOrder;
+#[doc(hidden)]
+pub use node::cordon::CORDON_AFTER_KEYS;
 pub use report::Gauges;
+#[doc(hidden)]
+pub use report::MOST_LISTED_NODES;
 pub use rollback::RollbackPlan;
 pub use rollout::{Rollout, compartments_of};
 pub use settings::Settings;

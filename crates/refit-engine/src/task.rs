@@ -45,6 +45,11 @@ pub enum Action {
 }
 
 impl Action {
+    /// For a pod that has no work to end, or no kubelet to end it.
+    pub(crate) fn delete_at_once(key: &str, uid: &str) -> Self {
+        Self::DeletePod { key: key.into(), uid: uid.into(), grace: Some(0) }
+    }
+
     /// Names a request whose effect only a watch will show, so that it is not sent again at once.
     pub(crate) fn fingerprint(&self) -> Option<String> {
         match self {

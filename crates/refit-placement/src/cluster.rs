@@ -9,7 +9,7 @@ use crate::devices::{ClaimChanges, Inventory, Needs};
 use crate::domains::Domains;
 use crate::pod::Demands;
 use crate::pod_table::PodTable;
-use crate::sharing::Pool;
+use crate::sharing::Interner;
 use crate::surveys::Surveys;
 use crate::topology::{BySelector, Namespaces, Topology};
 use crate::{
@@ -65,8 +65,8 @@ pub struct Cluster {
     pub(crate) volumes: HashMap<String, Volume>,
     budgets: HashMap<String, DisruptionBudget>,
     budgets_by_selector: BySelector<String>,
-    identities: Pool<Identity>,
-    demands: Pool<Demands>,
+    identities: Interner<Identity>,
+    demands: Interner<Demands>,
 }
 
 fn put<T>(map: &mut HashMap<String, T>, key: &str, value: Option<T>) -> Option<T> {

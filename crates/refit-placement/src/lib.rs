@@ -51,8 +51,12 @@ pub use labels::{LabelSelector, Labels, Requirement, is_label_key, is_label_valu
 pub use node::{HOSTNAME, Node, ZONE};
 pub use parts::{Condition, Owner, Phase};
 pub use pod::{Identity, Pod, PodTrouble, Unpredictable};
+#[doc(hidden)]
+pub use pod::{is_image_trouble, is_starting};
 pub use quantity::{Quantity, QuantityError};
 pub use refusal::{Refusal, Refusals};
 pub use resources::Resources;
+#[doc(hidden)]
+pub use sharing::address;
 pub use storage::{Claim, Volume};
 pub use taints::{Effect, Taint, Toleration, UNSCHEDULABLE_TAINT};

@@ -142,6 +142,16 @@ pub enum PodTrouble {
     },
 }
 
+/// Whether a container that waits for this reason is only on its way.
+pub fn is_starting(reason: &str) -> bool {
+    ["", "ContainerCreating", "PodInitializing"].contains(&reason)
+}
+
+/// Whether it is `ErrImagePull`, `ImagePullBackOff`, `InvalidImageName` or their like.
+pub fn is_image_trouble(reason: &str) -> bool {
+    reason.contains("Image")
+}
+
 fn trouble(metadata: &wire::Meta, status: &wire::PodStatus) -> Option<PodTrouble> {
     if let Some(deadline) = metadata.deletion_timestamp {
         return Some(PodTrouble::Terminating { deadline, finalizers: metadata.finalizers.clone() });
@@ -151,7 +161,6 @@ fn trouble(metadata: &wire::Meta, status: &wire::PodStatus) -> Option<PodTrouble
     }
     let containers = status.init_container_statuses.iter().chain(&status.container_statuses);
     let mut reasons = containers.filter_map(|container| Some(&container.state.waiting.as_ref()?.reason));
-    let is_starting = |reason: &str| ["", "ContainerCreating", "PodInitializing"].contains(&reason);
     reasons.find(|reason| !is_starting(reason)).cloned().map(PodTrouble::Waiting)
 }
 

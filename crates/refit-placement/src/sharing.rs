@@ -13,14 +13,14 @@ pub(crate) fn fingerprint(value: impl Hash) -> u64 {
 
 /// Lets equal values share one allocation.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Pool<T> {
+pub(crate) struct Interner<T> {
     values: HashSet<Arc<T>>,
     sweep_at: usize,
     /// The value that was last given, and the equal one that it got. Replicas that come in a row need no look-up.
     last: Option<[Arc<T>; 2]>,
 }
 
-impl<T: Hash + Eq> Pool<T> {
+impl<T: Hash + Eq> Interner<T> {
     pub fn share(&mut self, value: &mut Arc<T>) {
         if let Some([given, known]) = &self.last
             && Arc::ptr_eq(given, value)
@@ -46,7 +46,7 @@ impl<T: Hash + Eq> Pool<T> {
 }
 
 /// Stands in for a shared value as a key, for as long as someone holds the value.
-pub(crate) fn address<T>(value: &Arc<T>) -> usize {
+pub fn address<T>(value: &Arc<T>) -> usize {
     Arc::as_ptr(value).addr()
 }
 

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::LONGEST_ROLLOUT_NAME;
 use super::wording::*;
 use super::{Flavor, UNVERSIONED};
 
@@ -223,7 +224,7 @@ pub(super) fn constrain_rollout(mut root: Value, flavor: Flavor) -> Value {
     at(&mut root, "status.completeNodes")["default"] = "0/0".into();
     // Flux and Helm take an object with no status for ready.
     at(&mut root, "status")["default"] = json!({"observedGeneration": 0});
-    rule(&mut root, "", "size(self.metadata.name) <= 53", NAME_LENGTH);
+    rule(&mut root, "", &format!("size(self.metadata.name) <= {LONGEST_ROLLOUT_NAME}"), NAME_LENGTH);
     constrain_updates(&mut root);
 
     let spec = at(&mut root, "spec");

@@ -121,7 +121,7 @@ impl Flavor {
         self == Self::NodeWright
     }
 
-    /// The runtime-required taint goes with the rollout, and returns when a reboot undoes its work.
+    /// The runtime-required taint goes with the rollout.
     pub fn owns_runtime_taint(self) -> bool {
         self == Self::NodeWright
     }

@@ -9,6 +9,9 @@ pub enum Kind {
     Policy(Flavor),
 }
 
+/// A rollout's name is part of annotation keys, which have 63 characters after their prefix.
+pub const LONGEST_ROLLOUT_NAME: usize = 53;
+
 impl Kind {
     pub const ALL: [Self; 4] = [
         Self::Rollout(Flavor::Skyhook),

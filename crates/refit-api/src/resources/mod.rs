@@ -32,6 +32,8 @@ pub use flavor::{Flavor, NodeKey};
 pub use health::{ConditionGate, Gates, ObjectGate, PrometheusGate, Verify};
 pub use image::ImageRef;
 pub use kind::Kind;
+#[doc(hidden)]
+pub use kind::LONGEST_ROLLOUT_NAME;
 pub use limit::Limit;
 pub use one_off::OneOff;
 pub use policy::{Budget, Compartment, DEFAULT_COMPARTMENT, Growth, Pace, PolicySpec, Strategy};

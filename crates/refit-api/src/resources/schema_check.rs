@@ -3,6 +3,7 @@
 use refit_placement::{Fault, is_subdomain};
 use serde_json::Value;
 
+use super::LONGEST_ROLLOUT_NAME;
 use super::wording::{NAME_LENGTH, PATTERNS, UNSET_LABEL};
 use super::{Kind, PolicySpec, Spec};
 
@@ -67,7 +68,7 @@ fn check_metadata(kind: Kind, metadata: &Value, faults: &mut Vec<Fault>) {
         faults.push(Fault::new("metadata.name", "is required, as a string"));
     } else if !is_subdomain(name) {
         faults.push(Fault::new("metadata.name", "must consist of lower-case letters, digits, dashes and dots"));
-    } else if name.len() > 53 && matches!(kind, Kind::Rollout(_)) {
+    } else if name.len() > LONGEST_ROLLOUT_NAME && matches!(kind, Kind::Rollout(_)) {
         faults.push(Fault::new("metadata.name", NAME_LENGTH));
     }
     for field in metadata.as_object().into_iter().flat_map(|fields| fields.keys()) {

@@ -119,6 +119,8 @@ status_structs! {
         pub cause: String,
         /// How many turns have ended in each way.
         pub outcomes: BTreeMap<String, usize>,
+        /// What a gate was waiting for when `gates.timeout` ran out, which has stopped the run.
+        pub failed_gate: Option<String>,
     }
 
     pub struct RollbackStatus {

@@ -88,7 +88,9 @@ pub(super) static SYSCTL_VALUE: Pattern = Pattern::new(r"^[^\x00\n\r]*$", "is no
 pub(super) static MODULE: Pattern =
     Pattern::new("^[A-Za-z0-9_][-A-Za-z0-9_]{0,62}$", "is not a module's name such as br_netfilter");
 
-pub(super) static PATTERNS: [&Pattern; 13] = [
+pub(super) static PATTERNS: [&Pattern; 15] = [
+    &API_VERSION,
+    &OBJECT_NAME,
     &VERSION,
     &DURATION,
     &QUANTITY,

@@ -19,7 +19,7 @@ pub(super) struct Intake<'a> {
     pub starts: Vec<String>,
     quorum: &'a Quorum,
     /// Bytes that the ledger has left.
-    ledger_room: usize,
+    ledger_bytes_left: usize,
     /// That of the rollout at hand.
     usage: Usage,
 }
@@ -36,8 +36,8 @@ pub(super) struct Objection<'a> {
 
 impl<'a> Intake<'a> {
     pub fn new(cx: &'a Context, ledger: Ledger, held: Held, nodes: &'a Nodes, quorum: &'a Quorum) -> Self {
-        let ledger_room = ledger.room();
-        Self { cx, nodes, held, ledger, starts: Vec::new(), quorum, ledger_room, usage: Usage::default() }
+        let ledger_bytes_left = ledger.bytes_left();
+        Self { cx, nodes, held, ledger, starts: Vec::new(), quorum, ledger_bytes_left, usage: Usage::default() }
     }
 
     /// Must precede every question about the pool's nodes.
@@ -70,13 +70,13 @@ impl<'a> Intake<'a> {
     pub fn limit(&self, pool: &Pool, compartment: usize) -> usize {
         let situation = self.situation(pool);
         let limits =
-            self.cx.checks.constraints.iter().filter_map(|constraint| constraint.limit(&situation, compartment));
+            self.cx.rules.constraints.iter().filter_map(|constraint| constraint.limit(&situation, compartment));
         limits.min().unwrap_or(usize::MAX)
     }
 
     pub fn check(&self, pool: &Pool, rank: &'a Rank) -> Option<Objection<'a>> {
         let (situation, candidate) = (self.situation(pool), self.candidate(pool, rank));
-        self.cx.checks.constraints.iter().find_map(|&constraint| {
+        self.cx.rules.constraints.iter().find_map(|&constraint| {
             let verdict = constraint.check(&situation, &candidate);
             (verdict != Verdict::Allowed).then_some(Objection { rank, constraint, verdict, company: None })
         })
@@ -127,7 +127,7 @@ impl<'a> Intake<'a> {
         slot.ticket = ledger.tickets;
 
         enrol(account, member, rank, &mut slot);
-        self.ledger_room = self.ledger_room.saturating_sub(slot.bytes(name));
+        self.ledger_bytes_left = self.ledger_bytes_left.saturating_sub(slot.bytes(name));
         account.slots.insert(name.clone(), slot);
     }
 
@@ -140,7 +140,7 @@ impl<'a> Intake<'a> {
             settings: self.cx.settings,
             pool,
             ledger: &self.ledger,
-            ledger_room: self.ledger_room,
+            ledger_bytes_left: self.ledger_bytes_left,
             usage: &self.usage,
             held: &self.held,
             unavailability: self.cx.unavailability,

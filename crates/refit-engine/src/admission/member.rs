@@ -5,7 +5,8 @@ use std::cmp::Reverse;
 use jiff::Timestamp;
 
 use super::{Pool, Tie};
-use crate::compat::{ignore_label, is_cordoned_by_someone_else};
+use crate::compat::ignore_label;
+use crate::node::cordon::is_cordoned_by_someone_else;
 use crate::report::Shown;
 use crate::rollout::{self, Matches};
 use crate::stored::{Outcome, Slot, Turn};
@@ -26,7 +27,7 @@ pub(crate) struct Member {
     /// It has work to do, and is not Ready, ignored or cordoned by someone else. `skipUnavailable` passes it over.
     pub is_out_of_reach: bool,
     /// It is ignored, and the API server refuses the write that would end its turn.
-    pub is_abandoned: bool,
+    pub cannot_store_its_end: bool,
     /// A rollback has yet to take it back.
     pub has_work_to_undo: bool,
     pub awaits_interrupt: bool,
@@ -41,7 +42,7 @@ pub(crate) struct Member {
     pub rank: Option<Rank>,
     /// What it should start together with. Set while it asks for a slot, or is checked before it does.
     pub ties: Vec<Tie>,
-    /// For status and metrics. No decision reads it.
+    /// For status and metrics. Its wait also tells which changes the node must hear of, and what holds it in a plan.
     pub shown: Shown,
 }
 
@@ -221,7 +222,7 @@ impl Member {
             custody: decision.custody,
             is_changed: facts.record.is_unverified(),
             is_out_of_reach: is_out_of_reach(decision),
-            is_abandoned: decision.is_abandoned,
+            cannot_store_its_end: decision.cannot_store_its_end,
             has_work_to_undo: !facts.needs.is_empty() && facts.is_undone(),
             awaits_interrupt: facts.phase.order().is_some(),
             failure: decision.failure.clone(),

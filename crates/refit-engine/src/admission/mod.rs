@@ -6,6 +6,7 @@
 
 mod batch;
 mod checks;
+mod compartments;
 pub(crate) mod constraints;
 pub(crate) mod gates;
 mod intake;
@@ -49,7 +50,7 @@ use crate::{Ledger, Rollout, Settings};
 
 /// What must allow a node to start. A plan has its own lists.
 #[derive(Clone, Copy)]
-pub(crate) struct Checks<'a> {
+pub(crate) struct Rules<'a> {
     pub gates: &'a [Gate],
     pub constraints: &'a [&'a dyn Constraint],
     /// Without that, no finished node passes the gates: it may have been deleted.
@@ -64,7 +65,7 @@ pub(crate) struct Context<'a> {
     /// In the order in which rollouts run.
     pub pools: &'a [Pool],
     pub unavailability: &'a Unavailability,
-    pub checks: Checks<'a>,
+    pub rules: Rules<'a>,
     /// By rollout.
     pub probes: &'a HashMap<String, Probe>,
 }
@@ -140,7 +141,7 @@ pub(crate) fn propose(cx: &Context, stored: &Ledger, view: &mut View) -> Proposa
     pass_control_plane_turn(cx, &mut ledger, &held);
 
     let quorum = Quorum::of(view);
-    let mut room = Room::new(&mut view.cluster, cx.checks.assumes_room);
+    let mut room = Room::new(&mut view.cluster, cx.rules.assumes_room);
     for (node, holder) in &held {
         let pool = cx.pools.iter().find(|pool| pool.rollout.name == *holder);
         if let Some(pool) = pool.filter(|pool| pool.members.get(node).is_some_and(Member::is_disruptive)) {
@@ -164,16 +165,17 @@ fn update_accounts(cx: &Context, ledger: &mut Ledger, view: &View) -> Vec<bool> 
     ledger.accounts.retain(|name, _| cx.pools.iter().any(|pool| pool.rollout.name == *name));
     let mut are_open = Vec::new();
     for pool in cx.pools {
-        let mut room = ledger.room();
+        let mut bytes_left = ledger.bytes_left();
         let account = ledger.accounts.entry(pool.rollout.name.clone()).or_default();
         are_open.push(account.uid == pool.rollout.uid && !is_behind);
         runs::open(cx, account, pool, view, is_behind);
         runs::follow_spec(account, pool, cx.clock.now);
-        outcomes::close_slots(account, pool, view, cx.clock, &mut room);
+        compartments::follow_policy(account, pool);
+        outcomes::close_slots(account, pool, view, cx.clock, &mut bytes_left);
         lost::review(account, pool, view, cx.clock, &mut ledger.tickets, &mut ledger.control_plane);
-        outcomes::watch_unverified(cx, account, pool, view, &mut room);
+        slots::watch_unverified(cx, account, pool, view, &mut bytes_left);
         slots::add_peers(cx, account, pool);
-        outcomes::judge_batches(account, pool);
+        batch::judge_all(account, pool);
         runs::follow_completion(account, pool, cx.clock.now);
     }
     are_open
@@ -189,7 +191,7 @@ fn review_probation(cx: &Context, ledger: &mut Ledger, view: &View) -> Vec<Strin
             continue;
         }
         let unfinished = pool.nodes().find(|(_, member)| !member.is_finished()).map(|(name, _)| name.clone());
-        if cx.checks.is_view_current || unfinished.is_none() {
+        if cx.rules.is_view_current || unfinished.is_none() {
             probation::strike_off(run, &passed);
             unshielded.extend(unfinished);
         }
@@ -205,15 +207,16 @@ fn pass_control_plane_turn(cx: &Context, ledger: &mut Ledger, held: &Held) {
         return;
     }
     let lost = lost.find(|lost| lost.slot.control_plane).map(|lost| &lost.name);
+    let is_down = |node: &String| cx.unavailability.down.contains_key(node);
     let waiting = cx.pools.iter().flat_map(|pool| {
         let account = &ledger.accounts[&pool.rollout.name];
         pool.control_plane.iter().filter(move |node| {
             let member = &pool.members[*node];
-            let is_out = member.is_disruptive() || cx.unavailability.down.contains_key(*node);
-            is_out && (account.has_active_slot(node) || member.custody.is_held())
+            let is_in_hand = account.has_active_slot(node) || member.custody.is_held();
+            is_in_hand && (member.is_disruptive() || is_down(node))
         })
     });
-    let next = waiting.min_by_key(|node| (!cx.unavailability.down.contains_key(*node), *node));
-    let is_out = |node: &&String| cx.unavailability.down.contains_key(*node);
-    ledger.control_plane = next.filter(is_out).or(lost).or(next).cloned();
+    // A node that is out already goes before one that is still in service.
+    let (down, in_service): (Vec<_>, Vec<_>) = waiting.partition(|node| is_down(node));
+    ledger.control_plane = down.into_iter().min().or(lost).or(in_service.into_iter().min()).cloned();
 }

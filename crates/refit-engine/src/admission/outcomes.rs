@@ -1,14 +1,13 @@
-//! Counts the turns that have ended, frees their slots, and judges the batches that are over.
+//! Counts the turns that have ended, and frees their slots.
 
 use jiff::{SignedDuration, Timestamp};
 use refit_api::digest;
 
 use super::lost::{self, Deletion};
-use super::slots::new_slot;
-use super::{Activity, Context, Member, Pool, batch, probation};
+use super::{Activity, Member, Pool, probation};
 use crate::clock::{Clock, whole_seconds};
 use crate::cluster::View;
-use crate::stored::{Account, Cause, LostNode, Outcome, Run, Slot};
+use crate::stored::{Account, LostNode, Outcome, Run, Slot};
 
 /// How many nodes' times are kept, to tell whether one more fits into a window.
 const DURATIONS_KEPT: usize = 9;
@@ -31,8 +30,8 @@ pub(super) fn count(run: &mut Run, slot: &mut Slot, outcome: Outcome) {
     slot.outcome = Some(outcome);
 }
 
-/// `room` is how many more bytes the ledger may take.
-pub(super) fn close_slots(account: &mut Account, pool: &Pool, view: &View, clock: &Clock, room: &mut usize) {
+/// Frees the slots whose turns are over. `bytes_left` is what the ledger may still take.
+pub(super) fn close_slots(account: &mut Account, pool: &Pool, view: &View, clock: &Clock, bytes_left: &mut usize) {
     let now = clock.now;
     for (name, mut slot) in std::mem::take(&mut account.slots) {
         if let Some(member) = pool.members.get(&name).filter(|member| member.identity == slot.node) {
@@ -57,8 +56,8 @@ pub(super) fn close_slots(account: &mut Account, pool: &Pool, view: &View, clock
             }
             Deletion::InMidChange { machine, checkpoint } => {
                 slot.machine = machine;
-                slot.checkpoint = checkpoint.filter(|checkpoint| checkpoint.bytes() <= *room);
-                *room -= slot.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.bytes());
+                slot.checkpoint = checkpoint.filter(|checkpoint| checkpoint.bytes() <= *bytes_left);
+                *bytes_left -= slot.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.bytes());
                 // A retry from before was meant for another failure.
                 account.retries.remove(&name);
                 account.lost.push(LostNode { name, slot, since: whole_seconds(now), ..LostNode::default() });
@@ -81,7 +80,7 @@ fn is_forfeit(member: &Member, slot: &Slot, clock: &Clock) -> bool {
     let is_untouched =
         slot.is_active() && !member.has_taken(slot) && member.custody.is_over() && !slot.is_for_returned();
     let has_lapsed = || member.activity == Activity::Suspended && clock.has_passed(slot.since + FORFEIT);
-    is_untouched && (member.is_abandoned || has_lapsed())
+    is_untouched && (member.cannot_store_its_end || has_lapsed())
 }
 
 /// Takes in what the node says of the slot's turn. Returns whether the slot is still needed.
@@ -141,61 +140,4 @@ fn follow_upstreams_batch(account: &mut Account, pool: &Pool, now: Timestamp) {
         }
         member.rank.is_some() || matches!(member.activity, Activity::Suspended | Activity::Working)
     });
-}
-
-/// Gives every unverified node an entry, also one that has no slot, so that its deletion would be noticed.
-pub(super) fn watch_unverified(cx: &Context, account: &mut Account, pool: &Pool, view: &View, room: &mut usize) {
-    for node in pool.unverified.iter().filter_map(|name| view.nodes.get(name)) {
-        if account.slots.contains_key(&node.name) {
-            continue;
-        }
-        let member = &pool.members[&node.name];
-        let slot = Slot {
-            ticket: member.turn.as_ref().map_or(0, |turn| turn.ticket),
-            number: member.turn.as_ref().map_or(0, |turn| turn.number),
-            outcome: Some(member.outcome.unwrap_or(Outcome::Withdrawn)),
-            is_counted_early: member.has_open_turn(),
-            ..new_slot(cx, pool, node)
-        };
-        let Some(left) = room.checked_sub(slot.bytes(&node.name)) else { return };
-        *room = left;
-        account.slots.insert(node.name.clone(), slot);
-    }
-}
-
-pub(super) fn judge_batches(account: &mut Account, pool: &Pool) {
-    let rollout = &pool.rollout;
-    if rollout.fault.is_some() {
-        return;
-    }
-    account.run.batches.retain(|name, _| rollout.compartments.iter().any(|compartment| compartment.name == *name));
-    for (index, compartment) in rollout.compartments.iter().enumerate() {
-        if is_batch_open(account, pool, index) {
-            continue;
-        }
-        let progress = pool.progress(index, account);
-        let Some(batches) = account.run.batches.get_mut(&compartment.name) else { continue };
-        let pace = compartment.strategy.map(|(_, pace)| pace).filter(|_| !pool.signals().are_all_finished);
-        if let Some(state) = pace.and_then(|pace| batch::judge(batches, &pace, progress)) {
-            batches.state = state;
-        }
-        (batches.succeeded, batches.failed, batches.is_carried_over) = (0, 0, false);
-    }
-    // If every node has stepped back, nothing has been tried, and the next batch is the first again.
-    let run = &account.run;
-    let has_tried = [Outcome::Succeeded, Outcome::Failed, Outcome::Lost].iter().any(|outcome| run.count(*outcome) > 0);
-    let is_idle = account.active_slots().next().is_none() && account.lost.is_empty() && run.probation.is_empty();
-    let knows_all_turns = account.inherited.is_none() && run.cause != Some(Cause::Recovery);
-    if is_idle && !has_tried && run.count(Outcome::Withdrawn) > 0 && knows_all_turns {
-        account.run.batches.values_mut().for_each(|batches| batches.started = 0);
-    }
-}
-
-/// Whether a member of the compartment's batch has yet to have an outcome.
-pub(super) fn is_batch_open(account: &Account, pool: &Pool, compartment: usize) -> bool {
-    let name = &pool.rollout.compartments[compartment].name;
-    let mut slots = account.slots.values().chain(account.lost.iter().map(|lost| &lost.slot));
-    let mut inherited = account.inherited.iter().flat_map(|inherited| inherited.batch.keys());
-    slots.any(|slot| slot.batch.as_ref() == Some(name))
-        || inherited.any(|node| pool.members.get(node).is_some_and(|member| member.group.compartment == compartment))
 }

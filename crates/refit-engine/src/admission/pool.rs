@@ -106,7 +106,7 @@ impl Pool {
 
     /// Whether its revision has reached the nodes that could be had, at any time.
     pub fn has_completed(&self) -> bool {
-        self.history.as_ref().is_ok_and(|history| history.has_completed(&self.rollout.declared.revision))
+        self.history.as_ref().is_ok_and(|history| history.has_completed_revision(&self.rollout.declared.revision))
     }
 
     /// Whether every node that a rollback has to take back is back.

@@ -122,7 +122,7 @@ impl<'a> Admission<'a> {
         let is_repair = pool.tallies[compartment].queue.iter().any(|rank| rank.is_repair);
         let facts =
             self.gate_facts(pool, compartment, is_first && !self.intake.account(pool).run.waives_gates && !is_repair);
-        let closed = self.intake.cx.checks.gates.iter().find_map(|gate| gate(&facts))?;
+        let closed = self.intake.cx.rules.gates.iter().find_map(|gate| gate(&facts))?;
         // An approval can be given while another gate holds, but not before its batch is over.
         if closed.next != Next::BatchEnds {
             self.report.awaiting_approval = self.report.awaiting_approval.max(gates::awaited_approval(&facts));

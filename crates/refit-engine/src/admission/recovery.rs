@@ -2,10 +2,10 @@
 //!
 //! What cannot be told is taken at its most cautious: approvals are void, batches start small, and a stop holds.
 
-use refit_api::{Kind, Progress, Status, digest};
+use refit_api::{Progress, Reason, Status, digest};
 
 use super::slots::new_slot;
-use super::{Context, Pool, gates, probation};
+use super::{Context, Pool, probation};
 use crate::Rollout;
 use crate::clock::whole_seconds;
 use crate::cluster::View;
@@ -13,7 +13,7 @@ use crate::stored::{Account, Cause, LostNode, Outcome, Slot, Turn};
 
 /// The status that Refit wrote last, which is the one other copy of what the ledger had.
 pub(super) fn own_status<'a>(view: &'a View, rollout: &Rollout) -> Option<&'a Status> {
-    let custom = view.customs.get(&(Kind::Rollout(rollout.flavor), rollout.name.clone()))?;
+    let custom = view.object_of(rollout)?;
     Some(&custom.status).filter(|status| !status.operator_namespace.is_empty())
 }
 
@@ -54,6 +54,7 @@ pub(super) fn recover(cx: &Context, account: &mut Account, pool: &Pool, view: &V
     rebuild_slots(cx, account, pool, view);
     if let Some(status) = own_status(view, rollout) {
         read_status(cx, account, pool, status, view);
+        add_lost_nodes(cx, account, status, view);
     }
 }
 
@@ -128,20 +129,31 @@ fn read_status(cx: &Context, account: &mut Account, pool: &Pool, status: &Status
         let Some(state) = compartment.batch_state.as_ref().filter(|state| state.should_stop) else { continue };
         run.batches.entry(name.clone()).or_default().state = state.clone();
     }
-    let timed_out = status.waits.iter().find_map(|wait| gates::timeout::cause_in(&wait.message));
-    run.failed_gate = timed_out.filter(|_| status.revision == run.revision).map(String::from);
+    run.failed_gate =
+        status.run.as_ref().filter(|_| status.revision == run.revision).and_then(|run| run.failed_gate.clone());
     let finished = status.node_status.iter().filter(|(_, progress)| **progress == Progress::Complete);
     for (name, _) in finished.filter(|(name, _)| !view.nodes.contains_key(*name)) {
         probation::begin(run, pool, name, "", cx.clock.now);
     }
-    let is_known = |name: &String| {
-        view.nodes.contains_key(name)
-            || account.slots.contains_key(name)
-            || account.lost.iter().any(|l| l.name == *name)
-    };
-    let gone: Vec<_> = status.node_priority.keys().filter(|name| !is_known(name)).cloned().collect();
-    for name in gone {
-        let slot = Slot { number: account.run.take_number(false), outcome: Some(Outcome::Lost), ..Slot::default() };
-        account.lost.push(LostNode { name, slot, since: whole_seconds(cx.clock.now), ..LostNode::default() });
+}
+
+/// The nodes that the status alone knows to have been deleted in their turn. It has only their names, so each may be
+/// of the control plane, and a machine that returns cannot be told from a new one. Only `refit retry` lets them go.
+fn add_lost_nodes(cx: &Context, account: &mut Account, status: &Status, view: &View) {
+    let losses = status.waits.iter().filter(|wait| matches!(wait.reason, Reason::NodeLost | Reason::NodeDeleted));
+    let shown_as_lost: Vec<_> = losses.flat_map(|wait| &wait.nodes).collect();
+    for name in status.node_priority.keys() {
+        let is_lost = !view.nodes.contains_key(name) || shown_as_lost.contains(&name);
+        if !is_lost || account.all_slots().any(|(known, _)| known == name) {
+            continue;
+        }
+        let slot = Slot {
+            number: account.run.take_number(false),
+            control_plane: !view.control_plane.is_empty(),
+            outcome: Some(Outcome::Lost),
+            ..Slot::default()
+        };
+        let lost = LostNode { name: name.clone(), slot, since: whole_seconds(cx.clock.now), ..LostNode::default() };
+        account.lost.push(LostNode { has_failed: true, is_doubtful: true, ..lost });
     }
 }

@@ -1,11 +1,11 @@
 //! A new slot. It records enough to go on counting when the node's labels or the Node itself are gone.
 
-use refit_api::DEFAULT_COMPARTMENT;
 use refit_placement::Node;
 
 use super::{Context, Member, Pool, Rank, Role};
 use crate::clock::whole_seconds;
-use crate::stored::{Account, Outcome, Slot, machine_ids};
+use crate::cluster::View;
+use crate::stored::{Account, Outcome, Slot, machine_ids, stored_compartment};
 
 /// A slot for the node, with no ticket and no number yet, in no batch.
 pub(super) fn new_slot(cx: &Context, pool: &Pool, node: &Node) -> Slot {
@@ -21,7 +21,7 @@ pub(super) fn new_slot(cx: &Context, pool: &Pool, node: &Node) -> Slot {
         node: member.identity.clone(),
         machine: machine_ids(node).next().unwrap_or_default(),
         since: whole_seconds(cx.clock.now),
-        compartment: if compartment == DEFAULT_COMPARTMENT { String::new() } else { compartment.clone() },
+        compartment: stored_compartment(compartment),
         domain: member.group.domain.clone(),
         control_plane: member.role == Role::ControlPlane,
         peers: peers.map(|other| other.rollout.name.clone()).collect(),
@@ -52,7 +52,11 @@ pub(super) fn enrol(account: &mut Account, member: &Member, rank: &Rank, slot: &
     slot.number = own_number.or(upstreams_number).unwrap_or_else(|| run.take_number(slot.control_plane));
 
     // A node that has failed in this run is not judged twice, unless someone has asked for that.
-    let has_been_judged = outcome == Some(Outcome::Failed) && !account.retries.remove(&rank.node);
+    let has_failed = outcome == Some(Outcome::Failed);
+    let has_been_judged = has_failed && !account.retries.contains(&rank.node);
+    if has_failed {
+        account.retries.remove(&rank.node);
+    }
     if rank.start.needs_batch() || !has_been_judged {
         slot.join_batch();
     }
@@ -64,4 +68,24 @@ pub(super) fn enrol(account: &mut Account, member: &Member, rank: &Rank, slot: &
     let upstreams_batch = upstreams_number.map_or(0, |_| batches.state.current_batch);
     batches.started = batches.started.max(upstreams_batch).max(1);
     batches.is_carried_over |= own_number.is_none() && upstreams_number.is_none();
+}
+
+/// Gives every unverified node an entry, also one that has no slot, so that its deletion would be noticed.
+pub(super) fn watch_unverified(cx: &Context, account: &mut Account, pool: &Pool, view: &View, bytes_left: &mut usize) {
+    for node in pool.unverified.iter().filter_map(|name| view.nodes.get(name)) {
+        if account.slots.contains_key(&node.name) {
+            continue;
+        }
+        let member = &pool.members[&node.name];
+        let slot = Slot {
+            ticket: member.turn.as_ref().map_or(0, |turn| turn.ticket),
+            number: member.turn.as_ref().map_or(0, |turn| turn.number),
+            outcome: Some(member.outcome.unwrap_or(Outcome::Withdrawn)),
+            is_counted_early: member.has_open_turn(),
+            ..new_slot(cx, pool, node)
+        };
+        let Some(left) = bytes_left.checked_sub(slot.bytes(&node.name)) else { return };
+        *bytes_left = left;
+        account.slots.insert(node.name.clone(), slot);
+    }
 }

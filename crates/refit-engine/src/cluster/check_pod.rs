@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use refit_api::{Report, keys};
+use refit_placement::is_starting;
 use refit_placement::wire::{self, ContainerStatus};
 
 use super::package_pod::report;
@@ -55,6 +56,6 @@ fn trouble(container: &ContainerStatus) -> Option<String> {
         return report(container).is_none().then(|| format!("container {name} exited with {}", end.exit_code));
     }
     let waiting = container.state.waiting.as_ref()?;
-    let is_starting = ["", "ContainerCreating", "PodInitializing"].contains(&waiting.reason.as_str());
-    (!is_starting).then(|| format!("container {name} cannot start: {} {}", waiting.reason, waiting.message))
+    (!is_starting(&waiting.reason))
+        .then(|| format!("container {name} cannot start: {} {}", waiting.reason, waiting.message))
 }

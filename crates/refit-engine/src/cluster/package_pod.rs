@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 use refit_api::{Flavor, Report, Stage, keys};
-use refit_placement::Phase;
 use refit_placement::wire::{self, ContainerStatus};
+use refit_placement::{Phase, is_starting};
 use serde::Deserialize;
 
 use super::rollout_label;
@@ -16,7 +16,7 @@ pub(crate) struct PackagePod {
     pub package: String,
     pub version: String,
     /// All the packages that share it, if several do.
-    pub sharers: Vec<String>,
+    pub packages: Vec<String>,
     /// The ID of the attempt that it carries out; `None` for a pod of the upstream operator.
     pub attempt: Option<String>,
     /// What was stored on the node when it was ordered, as JSON.
@@ -90,11 +90,9 @@ fn trouble(container: &ContainerStatus) -> Option<Trouble> {
     let waiting = container.state.waiting.as_ref();
     let ends = container.state.terminated.iter().chain(&container.last_state.terminated);
     let code = ends.map(|end| end.exit_code).find(|code| *code != 0);
-    match waiting.map(|waiting| waiting.reason.as_str()) {
+    match waiting.map(|waiting| waiting.reason.as_str()).filter(|reason| !is_starting(reason)) {
         Some("CrashLoopBackOff") => Some(Trouble::Exited { container: name, code: code.unwrap_or(1) }),
-        None | Some("" | "ContainerCreating" | "PodInitializing") => {
-            Some(Trouble::Exited { container: name, code: code? })
-        }
+        None => Some(Trouble::Exited { container: name, code: code? }),
         Some(reason) => {
             Some(Trouble::Stuck { container: name, reason: reason.into(), message: waiting?.message.clone() })
         }
@@ -141,7 +139,7 @@ impl PackagePod {
                 false => trouble,
             },
             report: containers().rev().find_map(report),
-            sharers: meta
+            packages: meta
                 .annotations
                 .get(keys::PACKAGES)
                 .iter()
@@ -155,7 +153,7 @@ impl PackagePod {
     }
 
     pub fn runs(&self, package: &str) -> bool {
-        self.package == package || self.sharers.iter().any(|sharer| sharer == package)
+        self.package == package || self.packages.iter().any(|name| name == package)
     }
 
     pub fn succeeded(&self) -> bool {

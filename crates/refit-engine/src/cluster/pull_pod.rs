@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 use refit_api::keys;
-use refit_placement::Phase;
 use refit_placement::wire::{self, ContainerStatus};
+use refit_placement::{Phase, is_image_trouble};
 
 /// A container's name is this, and the index of its image.
 pub(crate) const PULL_CONTAINER: &str = "image-";
@@ -69,7 +69,7 @@ fn state(status: &wire::PodStatus) -> PullState {
 
 /// The kubelet alternates between an error and a back-off, whose message repeats the error's.
 fn failure(container: &ContainerStatus) -> Option<String> {
-    let waiting = container.state.waiting.as_ref().filter(|waiting| waiting.reason.contains("Image"))?;
+    let waiting = container.state.waiting.as_ref().filter(|waiting| is_image_trouble(&waiting.reason))?;
     let cause = waiting.message.split_once("ErrImagePull: ").map_or(&*waiting.message, |(_, cause)| cause);
     Some(if cause.is_empty() { &waiting.reason } else { cause }.to_owned())
 }

@@ -3,7 +3,7 @@
 use refit_placement::{Node, Pod};
 
 use super::View;
-use crate::compat::is_cordoned_by_someone_else;
+use crate::node::cordon::is_cordoned_by_someone_else;
 
 const COMPONENTS: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 

@@ -191,6 +191,11 @@ impl View {
         if pods[0] == pods[1] && home.is_none() { Touched::Nothing } else { Touched::Pod(pods, home) }
     }
 
+    /// The Skyhook or NodeWright as it is stored.
+    pub fn object_of(&self, rollout: &crate::Rollout) -> Option<&Custom> {
+        self.customs.get(&(Kind::Rollout(rollout.flavor), rollout.name.clone()))
+    }
+
     /// The data of one of the operator's own ConfigMaps.
     pub fn data_of(&self, name: &str) -> Option<&Labels> {
         self.config_maps.get(name).map(|map| &map.data)

@@ -7,7 +7,7 @@ use refit_placement::Node;
 
 use super::currency::Currency;
 use crate::admission::gates::Probe;
-use crate::clock::Clock;
+use crate::clock::{Clock, doubled};
 use crate::task::{creation_of, removal_of};
 use crate::turn::{Removal, Requests};
 use crate::wait::is_budgets_refusal;
@@ -15,6 +15,7 @@ use crate::{Action, Lane, Resource, Task};
 
 /// How long a watch gets to show a request's effect, and how often a refused one is tried again.
 const PATIENCE: SignedDuration = SignedDuration::from_secs(5);
+const FIRST_BACKOFF: SignedDuration = SignedDuration::from_millis(50);
 const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_secs(30);
 /// How long a create that was never answered may still take effect. The operator tells the server to give up sooner.
 const LATE_CREATE: SignedDuration = SignedDuration::from_secs(30);
@@ -153,7 +154,7 @@ impl Memory {
         state.in_flight = state.in_flight.saturating_sub(1);
         // Requests that were sent together count as one failure.
         if state.not_before <= now {
-            state.not_before = now + SignedDuration::from_millis(50 << state.failures.min(10)).min(LONGEST_BACKOFF);
+            state.not_before = now + doubled(FIRST_BACKOFF, state.failures, LONGEST_BACKOFF);
             state.failures += 1;
         }
         state.refusal = refusal;

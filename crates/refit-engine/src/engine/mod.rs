@@ -12,7 +12,7 @@ use refit_api::{Kind, Reason, keys};
 use self::memory::Memory;
 use self::pace::{MINOR_NEWS_INTERVAL, WRITE_INTERVAL};
 use crate::admission::constraints::{self, Constraint, StaleView};
-use crate::admission::{Checks, Proposal, gates};
+use crate::admission::{Proposal, Rules, gates};
 use crate::clock::{Clock, earliest};
 use crate::fleet::Fleet;
 use crate::node::vanished_rollouts;
@@ -186,9 +186,9 @@ impl Engine {
 
     /// The next ledger, which starts no node unless the view is current; and the write that would show that it is.
     fn propose(&mut self, clock: &Clock) -> (Proposal, Vec<Task>) {
-        let checks =
-            Checks { gates: gates::ALL, constraints: constraints::ALL, is_view_current: true, assumes_room: false };
-        let proposal = self.fleet.propose(checks, &self.memory.probes, clock);
+        let rules =
+            Rules { gates: gates::ALL, constraints: constraints::ALL, is_view_current: true, assumes_room: false };
+        let proposal = self.fleet.propose(rules, &self.memory.probes, clock);
         let currency = &mut self.memory.currency;
         if !proposal.starts.is_empty() {
             currency.want(clock.now);
@@ -199,10 +199,7 @@ impl Engine {
         }
         let check = self.check_watch(&proposal.starts, clock);
         let constraints = &[constraints::ALL, &[&StaleView as &dyn Constraint]].concat();
-        (
-            self.fleet.propose(Checks { constraints, is_view_current: false, ..checks }, &self.memory.probes, clock),
-            check,
-        )
+        (self.fleet.propose(Rules { constraints, is_view_current: false, ..rules }, &self.memory.probes, clock), check)
     }
 
     /// Writes to one of the nodes that want to start, each in its turn, as writes to one of them may be refused.

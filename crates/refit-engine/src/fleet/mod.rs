@@ -16,7 +16,7 @@ use refit_placement::{Labels, Node};
 use self::alarms::Alarms;
 use self::changes::Dirty;
 use crate::admission::gates::Probe;
-use crate::admission::{self, CheckQueue, Checks, Pool, Proposal, QueueReport, Unavailability};
+use crate::admission::{self, CheckQueue, Pool, Proposal, QueueReport, Rules, Unavailability};
 use crate::clock::Clock;
 use crate::cluster::{Touched, View};
 use crate::node::{self, FindVanished};
@@ -290,14 +290,14 @@ impl Fleet {
     }
 
     /// The next ledger. Nothing has changed until it is stored, or given to [`Self::set_ledger`].
-    pub fn propose(&mut self, checks: Checks, probes: &HashMap<String, Probe>, clock: &Clock) -> Proposal {
+    pub fn propose(&mut self, rules: Rules, probes: &HashMap<String, Probe>, clock: &Clock) -> Proposal {
         let Self { settings, pools, unavailability, ledger, view, .. } = self;
         let has_slot = |node: &Node| {
             let mut slots = ledger.accounts.values().filter_map(|account| account.slots.get(&node.name));
             slots.any(|slot| slot.node == digest(&node.uid))
         };
         view.deleted_nodes.retain(|node| has_slot(node));
-        admission::propose(&admission::Context { clock, settings, pools, unavailability, checks, probes }, ledger, view)
+        admission::propose(&admission::Context { clock, settings, pools, unavailability, rules, probes }, ledger, view)
     }
 
     pub fn keep_reports(&mut self, reports: Vec<QueueReport>) {

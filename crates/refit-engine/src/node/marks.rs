@@ -6,6 +6,7 @@ use refit_api::keys;
 use refit_placement::{Effect, Taint};
 
 use super::Draft;
+use crate::admission::Activity;
 use crate::turn::{Decision, Facts};
 
 /// The annotations that keep the autoscalers away.
@@ -38,6 +39,11 @@ pub(super) fn update(draft: &mut Draft, decisions: &[Option<Decision>]) {
     let all = || decisions.iter().flatten().map(|decision| &decision.facts);
     let maintenance = all().map(maintenance).max().unwrap_or(Maintenance::None);
     let is_maintained = maintenance != Maintenance::None;
+    // A record that cannot be read may hold a drain, so a cordoned node keeps the marks that it has.
+    let is_unreadable = decisions.iter().flatten().any(|decision| decision.activity == Activity::Unreadable);
+    if is_unreadable && !is_maintained && draft.is_cordoned() {
+        return;
+    }
     let excludes = all().any(|facts| facts.record.drain.is_some() && facts.rollout.drain.load_balancer_wait.is_some());
     let steers = |facts: &Facts| {
         facts.rollout.drain.steer_pods == Some(true) && facts.is_disruptive() && facts.blocker.is_none()

@@ -200,7 +200,7 @@ fn decide_deleted(cx: &Context, name: &str) -> Decision {
     let pulls = cx.view.pull_pods.on(name).map(|pod| (&pod.key, &pod.uid));
     let checks = cx.view.check_pods.on(name).map(|pod| (&pod.key, &pod.uid));
     let pods = pods.map(|pod| (&pod.key, &pod.uid)).chain(pulls).chain(checks);
-    let actions = pods.map(|(key, uid)| Action::DeletePod { key: key.clone(), uid: uid.clone(), grace: Some(0) });
+    let actions = pods.map(|(key, uid)| Action::delete_at_once(key, uid));
     let count = cx.pools.len();
     Decision { actions: actions.collect(), members: vec![None; count], checks: vec![None; count], holder: None }
 }

@@ -4,7 +4,7 @@ use refit_api::Flavor;
 
 use super::Draft;
 use crate::admission::{Member, Pool};
-use crate::compat::{CORDON_AFTER, CORDON_AFTER_KEYS};
+use crate::node::cordon::{CORDON_AFTER, CORDON_AFTER_KEYS};
 use crate::{Rollout, Settings};
 
 fn taints_nodes(rollout: &Rollout) -> bool {

@@ -18,8 +18,8 @@ use crate::{Resource, Rollout};
 
 pub(super) struct Evictions<'a> {
     pub has_stranded: bool,
-    /// The first of the batches that run side by side now.
-    batch: usize,
+    /// The number of the first of the batches that run side by side now. They count from 1.
+    pub batch: usize,
     judge: Judge,
     jobs: Jobs<'a>,
     namespaces: BTreeMap<String, Namespace>,
@@ -59,10 +59,6 @@ impl<'a> Evictions<'a> {
         forecast.commit();
         let with_jobs = moves.iter().filter(|placed| placed.pod.job().is_some());
         fleet.dirty.nodes.extend(with_jobs.map(|placed| placed.to.clone()));
-    }
-
-    pub fn begin_batch(&mut self, number: usize) {
-        self.batch = number;
     }
 
     pub fn drain(&mut self, fleet: &mut Fleet, nodes: &BTreeSet<String>, now: Timestamp, plan: &mut Plan) {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use refit_api::Reason;
 use refit_placement::{HOSTNAME, Requirement};
 
-use super::{Batch, Finding, Plan, edits};
+use super::{Batch, Finding, Hold, Plan, edits};
 use crate::admission::Pool;
 use crate::fleet::Fleet;
 use crate::report::Survey;
@@ -117,6 +117,8 @@ fn unknown_to_verify(fleet: &Fleet, pool: &Pool) -> Option<Finding> {
 
 /// Nodes that are in no batch are skipped; or blocked, if it is only their turn that never comes.
 pub(super) fn note_the_rest(fleet: &Fleet, placed: &BTreeSet<(String, String)>, plan: &mut Plan) {
+    let of_nodes = plan.blockers.iter().filter(|blocker| blocker.pod.is_none());
+    let reported: BTreeSet<_> = of_nodes.map(|blocker| (blocker.node.clone(), blocker.reason.clone())).collect();
     for pool in &fleet.pools {
         let name = &pool.rollout.name;
         let survey = Survey::new(pool, &fleet.ledger.accounts[name]);
@@ -133,7 +135,9 @@ pub(super) fn note_the_rest(fleet: &Fleet, placed: &BTreeSet<(String, String)>, 
             let lacks_room = member.shown.wait.as_ref().is_some_and(|wait| wait.reason == Reason::PackageDoesNotFit);
             if member.rank.is_some() || member.has_failed() || lacks_room {
                 blocked.push(node.clone());
-                plan.blockers.push(finding);
+                if !reported.contains(&(finding.node.clone(), finding.reason.clone())) {
+                    plan.blockers.push(finding);
+                }
             } else {
                 plan.skipped.push(finding);
             }
@@ -147,6 +151,10 @@ pub(super) fn note_the_rest(fleet: &Fleet, placed: &BTreeSet<(String, String)>, 
         plan.batches.extend((!blocked.is_empty()).then(|| Batch {
             rollout: name.clone(),
             nodes: blocked,
+            holds: vec![Hold {
+                reason: "Blocked".into(),
+                message: "these nodes never start, and are listed as one batch".into(),
+            }],
             ..Batch::default()
         }));
     }

@@ -16,7 +16,7 @@ use super::rehearsal::{self, Immediate};
 use super::times::Times;
 use super::{Batch, Finding, Hold, Plan, Premises, changes, findings, report};
 use crate::admission::gates::{self, Gate};
-use crate::admission::{Checks, Pool, constraints};
+use crate::admission::{Pool, Rules, constraints};
 use crate::clock::{Clock, earliest};
 use crate::fleet::Fleet;
 use crate::turn::waits_for_another_node;
@@ -38,8 +38,6 @@ pub(super) struct Forward<'a> {
     /// The blockers that have been reported and taken out of the way.
     cleared: BTreeSet<Obstacle>,
     plan: Plan,
-    /// The place of the first of the batches that have started last. Rollouts may run side by side.
-    under_way: usize,
     evictions: Evictions<'a>,
     /// Each rollout with the nodes that are in its batches.
     placed: BTreeSet<(String, String)>,
@@ -68,7 +66,6 @@ impl<'a> Forward<'a> {
             assumes_room: false,
             cleared: BTreeSet::new(),
             plan: Plan::default(),
-            under_way: 0,
             placed: BTreeSet::new(),
             holds: Vec::new(),
             awaited: BTreeSet::new(),
@@ -141,13 +138,13 @@ impl<'a> Forward<'a> {
         for pool in &mut self.fleet.pools {
             pool.node_time = self.times.node_time(&pool.rollout.name);
         }
-        let checks = Checks {
+        let rules = Rules {
             gates: self.gates,
             constraints: constraints::ALL,
             is_view_current: true,
             assumes_room: self.assumes_room,
         };
-        let proposal = self.fleet.propose(checks, &HashMap::new(), &Clock::at(self.now));
+        let proposal = self.fleet.propose(rules, &HashMap::new(), &Clock::at(self.now));
         self.fleet.keep_reports(proposal.reports);
         self.fleet.set_ledger(proposal.ledger);
     }
@@ -164,8 +161,7 @@ impl<'a> Forward<'a> {
             return false;
         }
         self.awaited.clear();
-        self.under_way = first;
-        self.evictions.begin_batch(first + 1);
+        self.evictions.batch = first + 1;
         loop {
             self.work();
             if !self.unstick() {
@@ -243,9 +239,10 @@ impl<'a> Forward<'a> {
             }
             self.evictions.drain(&mut self.fleet, &draining, self.now, &mut self.plan);
             self.fleet.dirty.nodes.extend(draining);
-            if has_stepped && self.under_way < BATCHES_WITH_SPARE {
+            let under_way = self.evictions.batch.saturating_sub(1);
+            if has_stepped && under_way < BATCHES_WITH_SPARE {
                 let spare = self.fleet.view.cluster.spare();
-                self.plan.batches[self.under_way..].iter_mut().for_each(|batch| batch.note_spare(&spare));
+                self.plan.batches[under_way..].iter_mut().for_each(|batch| batch.note_spare(&spare));
             }
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use refit_api::{Duration, OnTimeout, Reason};
-use refit_placement::{Cluster, EvictionHold, Identity, Owner, Phase, Pod};
+use refit_placement::{Cluster, EvictionHold, Identity, Owner, Phase, Pod, address};
 
 use super::{Finding, Plan};
 use crate::Rollout;
@@ -32,7 +32,8 @@ struct Workload {
 
 #[derive(Default)]
 pub(super) struct Judge {
-    replicas: HashMap<*const Identity, Replicas>,
+    /// By the address of their identity.
+    replicas: HashMap<usize, Replicas>,
     workloads: Vec<Workload>,
     /// How many pods each workload loses in the batch at hand.
     evicted: HashMap<usize, usize>,
@@ -45,7 +46,7 @@ impl Judge {
         let (mut judge, mut places) = (Self::default(), HashMap::<(&str, &Owner), usize>::default());
         for pod in cluster.pods().filter(|pod| !pod.terminating) {
             let Identity { namespace, controller, .. } = &*pod.identity;
-            let replicas = judge.replicas.entry(Arc::as_ptr(&pod.identity)).or_insert_with(|| {
+            let replicas = judge.replicas.entry(address(&pod.identity)).or_insert_with(|| {
                 let workload = controller.as_ref().map(|owner| {
                     *places.entry((namespace, owner)).or_insert_with(|| {
                         let name = format!("{} {namespace}/{}", owner.kind, owner.name);
@@ -66,7 +67,7 @@ impl Judge {
     }
 
     pub fn judge(&mut self, view: &View, now: Timestamp, pod: &Pod, rollout: &Rollout, plan: &mut Plan) {
-        let replicas = self.replicas.get(&Arc::as_ptr(&pod.identity));
+        let replicas = self.replicas.get(&address(&pod.identity));
         let workload = replicas.and_then(|replicas| replicas.workload);
         let surges = rollout.drain.surge == Some(true) && self.can_surge(view, pod, workload);
         let hold = replicas.and_then(|replicas| replicas.holds[usize::from(pod.ready)].as_ref()?.as_ref());

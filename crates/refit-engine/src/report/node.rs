@@ -92,7 +92,7 @@ fn progress_in_status(decision: &Decision, progress: Progress) -> Progress {
     match progress {
         Progress::Complete if !shows_complete && record.turn.is_some() => Progress::InProgress,
         Progress::Complete if !shows_complete => Progress::Waiting,
-        _ if decision.is_abandoned => progress,
+        _ if decision.cannot_store_its_end => progress,
         _ if decision.wait.as_ref().is_some_and(|wait| wait.reason == Reason::RequestRefused) => Progress::Erroring,
         _ => progress,
     }

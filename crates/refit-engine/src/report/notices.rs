@@ -3,6 +3,7 @@
 use refit_api::{Progress, Reason, Status, Wait};
 
 use crate::admission::{NewBatch, Pool};
+use crate::stored::Cause;
 use crate::wait::{blocks_a_drain, some_of};
 use crate::{Milestone, Notice};
 
@@ -67,7 +68,7 @@ fn of_drift(pool: &Pool, old: &Status, new: &Status) -> Option<Notice> {
 fn of_rollback(pool: &Pool, old: &Status, new: &Status) -> Vec<Notice> {
     let notice = |message, milestone| Notice::new(&pool.rollout, "Rollback", message, Some(milestone));
     let mut notices = Vec::new();
-    let is_rollback = |status: &Status| status.run.as_ref().is_some_and(|run| run.cause == "rollback");
+    let is_rollback = |status: &Status| status.run.as_ref().is_some_and(|run| run.cause == Cause::Rollback.to_string());
     if let Some(rollback) = pool.rollout.rollback.as_ref().filter(|_| is_rollback(new) && !is_rollback(old)) {
         let message = format!("revision {} is rolled back: {}", rollback.mark.from, rollback.mark.summary());
         notices.push(notice(message, Milestone::Rollback));

@@ -41,7 +41,7 @@ impl RollbackPlan {
 
         // Until its work has completed, an edit such as of `env` is part of the same change.
         let work = work_of(&spec.packages, false);
-        let is_proven = history.has_proven(&work);
+        let is_proven = history.has_completed_work(&work);
         let is_undone = |its_revision: &str, its_work: &str| its_revision == revision || !is_proven && its_work == work;
         let sets: Vec<_> = history.sets.iter().filter(|set| !is_undone(&set.revision, &set.work)).collect();
         let target = target(&sets, is_undone, records.iter().map(|(_, record)| record))?;
@@ -88,7 +88,7 @@ fn store(history: &mut History, mark: Mark, now: Timestamp) {
     let entry = HistoryEntry::new(now, "rolledBack", &mark.summary(), &mark.by);
     history.note(HistoryEntry { revision: mark.from.clone(), ..entry });
     // What was undone is no place to return to.
-    let is_proven = history.has_proven(&mark.work);
+    let is_proven = history.has_completed_work(&mark.work);
     history.sets.retain(|set| set.revision != mark.from && (is_proven || set.work != mark.work));
     history.rollback = Some(mark);
 }

@@ -23,7 +23,7 @@ pub(crate) fn check(
     let (rollout, history) = (&pool.rollout, pool.history.as_ref().ok()?);
     let is_armed = rollout.spec.on_failure == Some(OnFailure::Rollback) && rollout.is_running() && !rollout.deleting;
     // A rollback is never rolled back. Nor does one node that joins later take the others back.
-    let has_completed = history.has_completed(&rollout.revision) || history.has_proven(&rollout.work);
+    let has_completed = history.has_completed_revision(&rollout.revision) || history.has_completed_work(&rollout.work);
     let is_on_trial = !rollout.is_rolled_back() && !has_completed;
     let is_its_run = account.run.revision == rollout.revision && account.run.work == rollout.work;
     if !is_armed || !is_on_trial || !is_its_run || !account.retries.is_empty() {

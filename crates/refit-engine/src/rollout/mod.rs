@@ -5,7 +5,7 @@ mod handling;
 mod objects;
 mod package;
 
-use refit_api::{Calendar, DrainAction, DrainConfig, Duration, Flavor, Growth, Limit};
+use refit_api::{Calendar, DrainAction, DrainConfig, Duration, Flavor, Growth, LONGEST_ROLLOUT_NAME, Limit};
 use refit_api::{NodeKey, OnFailure, OneOff, Pace, PolicySpec, Reason, Spec, keys};
 use refit_placement::{Cluster, Pod};
 use serde_json::Value;
@@ -13,8 +13,8 @@ use serde_json::Value;
 pub use self::compartment::compartments_of;
 pub(crate) use self::compartment::{Compartment, Matches, claimant, has_match, matches, precedence};
 pub(crate) use self::handling::{Handling, Wave, is_package_pod};
+use self::objects::{namesake, policy_of, source, unusable_variable};
 pub(crate) use self::objects::{policy, served};
-use self::objects::{policy_of, source, unusable_variable};
 pub(crate) use self::package::{Package, work_of};
 use crate::cluster::{Custom, View, rollout_label};
 use crate::rollback::{Rollback, served_packages};
@@ -121,7 +121,12 @@ impl Rollout {
         let is_on = |suffix| meta.annotations.get(&flavor.key(suffix)).is_some_and(|value| value == "true");
         let parsed = Spec::parse(&custom.spec).map_err(|fault| fault.to_string());
         let fault = match &parsed {
-            _ if meta.name.len() > 53 => Some("metadata.name: is longer than 53 characters".into()),
+            _ if meta.name.len() > LONGEST_ROLLOUT_NAME => {
+                Some(format!("metadata.name: is longer than {LONGEST_ROLLOUT_NAME} characters"))
+            }
+            _ if let Some(other) = namesake(view, custom) => {
+                Some(format!("metadata.name: differs from {other} only in dots and dashes; choose another name"))
+            }
             Err(error) => Some(error.clone()),
             Ok(spec) => spec.faults(flavor).first().map(ToString::to_string).or_else(|| unusable_variable(spec)),
         };

@@ -47,5 +47,14 @@ pub(super) fn source(view: &View, flavor: Flavor, custom: &Custom, history: &Res
         Some((&mark.from, &mark.to, is_stored))
     });
     let identity = (flavor, &meta.uid, meta.generation, meta.labels.get(keys::ONE_OFF));
-    json!([identity, meta.deletion_timestamp, meta.finalizers, annotations, policy, rollback])
+    json!([identity, meta.deletion_timestamp, meta.finalizers, annotations, policy, rollback, namesake(view, custom)])
+}
+
+/// An earlier rollout whose name differs only in having dots for dashes or the other way round. The names of their
+/// ConfigMaps would be the same.
+pub(super) fn namesake<'a>(view: &'a View, custom: &Custom) -> Option<&'a str> {
+    let dashed = |custom: &Custom| custom.meta.name.replace('.', "-");
+    let age = |custom: &Custom| (custom.meta.creation_timestamp, custom.meta.name.clone());
+    let mut others = served(view).into_iter().filter(|(name, _)| name.len() == custom.meta.name.len());
+    others.find(|(_, (_, other))| dashed(other) == dashed(custom) && age(other) < age(custom)).map(|(name, _)| name)
 }

@@ -7,7 +7,7 @@ use refit_placement::Node;
 use serde::{Deserialize, Serialize};
 
 use super::Record;
-use crate::compat::is_cordoned_by_someone_else;
+use crate::node::cordon::is_cordoned_by_someone_else;
 
 /// An entry that is no annotation.
 const FOREIGN_CORDON: &str = "foreignCordon";

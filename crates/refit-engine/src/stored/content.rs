@@ -52,7 +52,7 @@ impl Content {
             (None, Some((version, _))) => Some(format!("{name} {version}")),
             (Some(_), None) => Some(format!("uninstall of {name}")),
             (Some((old, _)), Some((new, _))) if old != new => Some(format!("{name} {old} -> {new}")),
-            (Some((_, old)), Some((_, new))) => (old != new).then(|| format!("files of {name}")),
+            (Some((_, old)), Some((_, new))) => (old != new).then(|| format!("content of {name}")),
         });
         some_of(changes, 5)
     }

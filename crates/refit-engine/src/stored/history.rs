@@ -165,12 +165,12 @@ impl History {
         }
     }
 
-    pub(crate) fn has_completed(&self, revision: &str) -> bool {
+    pub(crate) fn has_completed_revision(&self, revision: &str) -> bool {
         self.seen.revision == revision && self.seen.is_complete
     }
 
     /// Whether packages with this work have completed at any time, as far as they are still known.
-    pub(crate) fn has_proven(&self, work: &str) -> bool {
+    pub(crate) fn has_completed_work(&self, work: &str) -> bool {
         self.sets.iter().any(|set| set.work == work && set.has_completed)
     }
 

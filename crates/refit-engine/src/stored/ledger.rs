@@ -82,7 +82,7 @@ stored_structs! {
         pub has_failed: bool,
         /// Its machine has registered since, and waits for `refit retry`.
         pub is_back: bool,
-        /// It is known from an old ledger, and its place may long have gone to another node.
+        /// It is known from an old ledger or from the status, and its place may long have gone to another node.
         pub is_doubtful: bool,
     }
 
@@ -143,7 +143,7 @@ impl Ledger {
     }
 
     /// How many more bytes its nodes may take.
-    pub(crate) fn room(&self) -> usize {
+    pub(crate) fn bytes_left(&self) -> usize {
         MOST_BYTES.saturating_sub(self.accounts.values().map(Account::bytes).sum())
     }
 }
@@ -152,6 +152,11 @@ impl Account {
     /// The slots that are in use.
     pub fn active_slots(&self) -> impl Iterator<Item = (&String, &Slot)> {
         self.slots.iter().filter(|(_, slot)| slot.is_active())
+    }
+
+    /// With those of the lost nodes.
+    pub fn all_slots(&self) -> impl Iterator<Item = (&String, &Slot)> {
+        self.slots.iter().chain(self.lost.iter().map(|lost| (&lost.name, &lost.slot)))
     }
 
     pub fn has_active_slot(&self, node: &str) -> bool {
@@ -183,13 +188,17 @@ impl Account {
     }
 
     fn bytes(&self) -> usize {
-        let slots = self.slots.iter().chain(self.lost.iter().map(|lost| (&lost.name, &lost.slot)));
         let probation = self.run.probation.keys().chain(&self.retries).map(|name| name.len() + 70);
-        slots.map(|(name, slot)| slot.bytes(name)).chain(probation).sum()
+        self.all_slots().map(|(name, slot)| slot.bytes(name)).chain(probation).sum()
     }
 }
 
 impl LostNode {
+    /// As after the loss of the ledger.
+    pub fn is_known_by_name_only(&self) -> bool {
+        self.slot.node.is_empty()
+    }
+
     /// The Node that its machine has registered, if it has.
     pub fn returned<'a>(&self, nodes: impl IntoIterator<Item = &'a Node>) -> Option<&'a Node> {
         // Machines that were cloned from one image can share a machine ID, so an older node is never taken for it.
@@ -202,6 +211,11 @@ impl LostNode {
             _ => matches.into_iter().find(|node| node.name == self.name),
         }
     }
+}
+
+/// As a slot and a turn store it: the default compartment is left out.
+pub(crate) fn stored_compartment(name: &str) -> String {
+    if name == DEFAULT_COMPARTMENT { String::new() } else { name.into() }
 }
 
 /// The names by which the node's machine is known, the surer one first.
@@ -225,6 +239,13 @@ impl Slot {
             Some(name) => name,
             None if self.compartment.is_empty() => DEFAULT_COMPARTMENT,
             None => &self.compartment,
+        }
+    }
+
+    pub fn move_to(&mut self, compartment: &str) {
+        match &mut self.batch {
+            Some(name) => *name = compartment.into(),
+            None => self.compartment = stored_compartment(compartment),
         }
     }
 

@@ -1,7 +1,7 @@
 //! What Refit stores in a cluster: a record on each node, a history for each rollout, and one ledger.
 //!
-//! The names in the JSON are fixed by the format. Fields may be added within a format, so every struct
-//! keeps the fields that it does not know.
+//! The names in the JSON are fixed by the format. Fields may be added within a format, so the structs of
+//! `stored_structs!` keep the fields that they do not know. History entries, failures and `BatchState` do not.
 
 mod annotation;
 mod checkpoint;
@@ -22,7 +22,7 @@ pub(crate) use self::content::Content;
 pub use self::history::{ConfigMaps, HISTORY_KEYS, History, history_name};
 pub(crate) use self::history::{HISTORY_KEY, Mark, PART_KEY, PackageSet, Packages, is_of_history, revision_of};
 pub use self::journal::HistoryEntry;
-pub(crate) use self::ledger::{Account, Inheritance, LostNode, Slot, machine_ids};
+pub(crate) use self::ledger::{Account, Inheritance, LostNode, Slot, machine_ids, stored_compartment};
 pub use self::ledger::{LEDGER_KEY, LEDGER_NAME, Ledger};
 pub(crate) use self::record::{Arrivals, Baseline, Finding, Handover, LastChange, MOST_REPAIRS, Record, Release, Turn};
 pub(crate) use self::record::{Attempt, Change, DrainTimes, InterruptOrder, Outcome, PackageRecord, Reapply};

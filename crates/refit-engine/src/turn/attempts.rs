@@ -115,7 +115,7 @@ pub(super) fn is_unwanted(facts: &Facts, package: &Package, attempt: &Attempt) -
         attempt.fingerprint != fingerprint(package, riders, facts.settings) || is_overtaken && !is_healthy;
     // One that cannot go on must not keep its node's slot, nor start later without one.
     let gives_way = match pod {
-        Some(pod) => blocker::is_given_up(facts) && pod.trouble.is_none(),
+        Some(pod) => blocker::is_ignored_and_down(facts) && pod.trouble.is_none(),
         None => blocker::yields(facts),
     };
     is_outdated || gives_way

@@ -4,8 +4,9 @@ use refit_api::Reason;
 use refit_placement::Taint;
 
 use super::{Facts, drain, fit, steps};
-use crate::compat::{ignore_label, is_cordoned_by_someone_else};
+use crate::compat::ignore_label;
 use crate::manifest::OWN_TAINTS;
+use crate::node::cordon::is_cordoned_by_someone_else;
 use crate::rollout::has_match;
 use crate::wait::Wait;
 
@@ -69,7 +70,7 @@ pub(super) fn yields(facts: &Facts) -> bool {
 }
 
 /// An ignored node that does not answer would never finish its pods, so they are not waited for.
-pub(super) fn is_given_up(facts: &Facts) -> bool {
+pub(super) fn is_ignored_and_down(facts: &Facts) -> bool {
     !facts.is_usable() && !facts.rollout.paused && ignore_label(facts.node).is_some()
 }
 

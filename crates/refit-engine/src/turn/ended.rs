@@ -5,8 +5,8 @@ use refit_api::Reason;
 use super::drain::Drain;
 use super::facts::Permit;
 use super::{Effect, Facts, blocker, drain, steps};
-use crate::compat::is_claimed;
 use crate::need::removed_parent;
+use crate::node::cordon::is_claimed;
 use crate::stored::{Attempt, Outcome};
 use crate::wait::Wait;
 
@@ -30,8 +30,9 @@ pub(super) fn must_withdraw(facts: &Facts) -> bool {
     let is_failing = |attempt: &Attempt| {
         attempt.failure.is_some() && facts.pod_of(attempt).is_some_and(|pod| pod.trouble.is_some() || !pod.is_live())
     };
-    let is_at_rest = blocker::is_given_up(facts) || facts.attempts().all(is_failing) && !facts.has_upstream_work();
-    (facts.permit == Permit::Expired || blocker::yields(facts) || is_stranded(facts)) && is_at_rest
+    let has_nothing_running =
+        blocker::is_ignored_and_down(facts) || facts.attempts().all(is_failing) && !facts.has_upstream_work();
+    (facts.permit == Permit::Expired || blocker::yields(facts) || is_stranded(facts)) && has_nothing_running
 }
 
 /// All that is left depends on a package that is not there.
@@ -46,18 +47,18 @@ pub(super) fn begin<'a>(facts: &Facts<'a>, outcome: Outcome) -> Vec<Effect<'a>> 
     if facts.record.has_open_turn() || replaces_earlier_outcome {
         effects.push(Effect::EndTurn(outcome));
     }
-    if facts.is_done() || is_stranded(facts) && !facts.is_in_mid_change() {
+    if facts.is_done() || is_stranded(facts) && !facts.is_unfit_for_workloads() {
         effects.push(Effect::CloseChange);
     }
-    if let (Outcome::Withdrawn, Drain::Abandoned(timeout)) = (outcome, &facts.drain) {
+    if let (Outcome::Withdrawn, Drain::GivenBack(timeout)) = (outcome, &facts.drain) {
         effects.extend(drain::release::begin(facts, timeout));
     }
-    effects.extend(release(facts, outcome));
+    effects.extend(uncordon(facts, outcome));
     effects
 }
 
 pub(super) fn work<'a>(facts: &Facts<'a>, outcome: Outcome) -> Vec<Effect<'a>> {
-    let mut effects = Vec::from_iter(release(facts, outcome));
+    let mut effects = Vec::from_iter(uncordon(facts, outcome));
     if outcome == Outcome::Failed {
         // It stays drained, and its steps are tried again. Anything new needs a new slot.
         effects.extend(drain::work(facts));
@@ -72,8 +73,8 @@ pub(super) fn work<'a>(facts: &Facts<'a>, outcome: Outcome) -> Vec<Effect<'a>> {
 }
 
 /// A node in mid-change stays cordoned, and goes on counting. So does one of a disabled rollout, as with upstream.
-fn release<'a>(facts: &Facts<'a>, outcome: Outcome) -> Option<Effect<'a>> {
-    let steps_back = outcome == Outcome::Withdrawn && !facts.needs.is_empty() && !facts.is_in_mid_change();
+fn uncordon<'a>(facts: &Facts<'a>, outcome: Outcome) -> Option<Effect<'a>> {
+    let steps_back = outcome == Outcome::Withdrawn && !facts.needs.is_empty() && !facts.is_unfit_for_workloads();
     let is_free = facts.is_done() || steps_back && !facts.rollout.disabled;
     let has_marks =
         facts.record.drain.is_some() || facts.drain_started.is_some() || is_claimed(facts.node, facts.rollout);

@@ -14,8 +14,9 @@ use super::preparing::{self, Pull};
 use super::verifying::{self, Proof};
 use super::{Phase, Scene};
 use crate::admission::{Custody, Hold};
-use crate::compat::{ignore_label, is_claimed};
+use crate::compat::ignore_label;
 use crate::need::{Need, needs};
+use crate::node::cordon::is_claimed;
 use crate::rollout::{Handling, Package};
 use crate::stored::{Attempt, Change, InterruptOrder, Outcome, Record};
 
@@ -142,8 +143,8 @@ impl<'a> Facts<'a> {
         self.phase.order().is_some() || self.needs.iter().any(|need| need.interrupt.is_some())
     }
 
-    /// Whether the host is part of the way through a change that needs an interrupt, and so unfit for workloads.
-    pub fn is_in_mid_change(&self) -> bool {
+    /// Whether the host is part of the way through a change that needs an interrupt.
+    pub fn is_unfit_for_workloads(&self) -> bool {
         let is_begun = |need: &Need| {
             let stage = self.state.0.get(&need.package.key).map(|entry| entry.stage);
             let follows_install = need.stage != Stage::Apply && matches!(stage, Some(Stage::Apply | Stage::Upgrade));
@@ -177,7 +178,7 @@ impl<'a> Facts<'a> {
 }
 
 /// Whether the node is ignored and has ended its turn, which the API server does not let the operator store.
-pub(super) fn is_abandoned(facts: &Facts) -> bool {
+pub(super) fn cannot_store_its_end(facts: &Facts) -> bool {
     let is_refused = facts.requests.refusal(&facts.node.name).is_some();
     is_refused && ignore_label(facts.node).is_some() && !facts.record.has_open_turn()
 }
@@ -187,15 +188,15 @@ pub(super) fn custody(facts: &Facts, stored: &Stored) -> Custody {
     let node = facts.node;
     let is_ignored = ignore_label(node).is_some();
     let is_unverified = !is_ignored && (stored.record.is_unverified() || facts.record.is_unverified());
-    let is_out = |record: &Record| record.has_open_turn() || record.drain.is_some();
+    let has_it_in_hand = |record: &Record| record.has_open_turn() || record.drain.is_some();
     // The packages themselves may have taken it down. Not counting it would let them do the same to the next.
     let has_failed = stored.record.outcome() == Some(Outcome::Failed) && !is_ignored;
     let is_left_down = (has_failed || is_unverified) && !node.is_ready() || has_failed && node.unschedulable;
-    // What is stored on an abandoned node permits nothing while it is in service; see `load::take_slot`.
-    let is_stored_in_force = !is_abandoned(facts) || node.unschedulable;
-    let is_in_hand = is_stored_in_force && (is_out(&stored.record) || is_claimed(node, facts.rollout))
+    // What is stored on such a node permits nothing while it is in service; see `load::take_slot`.
+    let is_stored_in_force = !cannot_store_its_end(facts) || node.unschedulable;
+    let is_in_hand = is_stored_in_force && (has_it_in_hand(&stored.record) || is_claimed(node, facts.rollout))
         || stored.order.is_some()
-        || is_out(&facts.record)
+        || has_it_in_hand(&facts.record)
         || facts.phase.order().is_some()
         || facts.pods.iter().any(|pod| pod.is_upstreams() && pod.is_live());
     let hold = match (is_in_hand, is_left_down) {

@@ -2,11 +2,13 @@
 
 use jiff::SignedDuration;
 use refit_api::{Duration, Reason, Report, digest};
+use refit_placement::is_image_trouble;
 
 use super::drain::{self, Drain};
 use super::preparing::Pull;
 use super::verifying::Proof;
 use super::{Facts, steps, timing};
+use crate::clock::doubled;
 use crate::cluster::{PackagePod, Trouble};
 use crate::compat::ignore_label;
 use crate::manifest::agent_image;
@@ -118,9 +120,8 @@ pub(super) fn supervise(
     next
 }
 
-/// 5 seconds, doubling up to 5 minutes.
 fn back_off(failures: u32) -> SignedDuration {
-    SignedDuration::from_secs((5 << failures.saturating_sub(1).min(6)).min(300))
+    doubled(SignedDuration::from_secs(5), failures.saturating_sub(1), SignedDuration::from_mins(5))
 }
 
 fn stage_failed(attempt: &Attempt, pod: &PackagePod, cause: String) -> Wait {
@@ -134,7 +135,7 @@ fn failure_of(facts: &Facts, attempt: &Attempt, pod: &PackagePod, package: Optio
         Trouble::Exited { container, code } => format!("container {container} exited with {code}"),
         Trouble::Rejected { reason, message } => format!("the kubelet ended its pod: {reason} {message}"),
         Trouble::Stuck { .. } if !has_lasted() => return None,
-        Trouble::Stuck { container, reason, message } if reason.contains("Image") => {
+        Trouble::Stuck { container, reason, message } if is_image_trouble(reason) => {
             // A failing pull alternates between two reasons; the first one stays, to save writes.
             let known = attempt.failure.clone().filter(|failure| failure.reason == Reason::ImagePullFailed);
             let copies = package.filter(|package| *container == format!("{}-init", package.name));

@@ -43,7 +43,7 @@ pub(super) fn is_proven(facts: &Facts, order: &InterruptOrder) -> bool {
         false => finished.is_some() || order.handover == Handover::Released,
     };
     // A node that is let go while it is down keeps its proof, or it would be rebooted again on its return.
-    has_happened && (facts.is_usable() || blocker::is_given_up(facts))
+    has_happened && (facts.is_usable() || blocker::is_ignored_and_down(facts))
 }
 
 /// Takes in what has become of the interrupt, short of its proof.
@@ -129,7 +129,7 @@ fn should_call_off(facts: &Facts, order: &InterruptOrder, pod: Option<&PackagePo
     let has_failed = attempt.failure.is_some();
     let is_healthy = pod.is_some() && !has_failed;
     if facts.is_leaving {
-        return !is_healthy || blocker::is_given_up(facts);
+        return !is_healthy || blocker::is_ignored_and_down(facts);
     }
     // A node that is down may be in this very reboot, and must not be given another.
     (is_withdrawn || is_outdated && has_failed) && !is_healthy && facts.is_usable()
@@ -139,7 +139,7 @@ fn should_call_off(facts: &Facts, order: &InterruptOrder, pod: Option<&PackagePo
 fn last_chance(facts: &Facts, order: &InterruptOrder, called_off: Timestamp) -> Timestamp {
     let failure = order.attempt.failure.as_ref().map(|failure| failure.reason);
     match failure {
-        _ if !order.is_reboot() || blocker::is_given_up(facts) => called_off,
+        _ if !order.is_reboot() || blocker::is_ignored_and_down(facts) => called_off,
         // The pod may have run only now: a kubelet that has been away starts it when it returns.
         // And a node that has only just gone down may be in this very reboot.
         Some(Reason::RebootTimeout) => {
@@ -170,8 +170,8 @@ pub(super) fn early_outcome(facts: &Facts) -> Option<Outcome> {
     if failures::of(facts).is_some() && facts.rollout.goes_on_after_failures() {
         return Some(Outcome::Failed);
     }
-    let is_at_rest = blocker::is_given_up(facts) || failures::of(facts).is_some();
-    (blocker::yields(facts) && is_at_rest).then_some(Outcome::Withdrawn)
+    let is_going_nowhere = blocker::is_ignored_and_down(facts) || failures::of(facts).is_some();
+    (blocker::yields(facts) && is_going_nowhere).then_some(Outcome::Withdrawn)
 }
 
 pub(super) fn work<'a>(facts: &Facts<'a>, order: &InterruptOrder) -> Vec<Effect<'a>> {

@@ -1,14 +1,14 @@
 //! Reads what a rollout has stored on a node into [`Facts`], and writes it back.
 
-use refit_api::{DEFAULT_COMPARTMENT, Flavor, NodeKey, NodeState, Reason, Stage};
+use refit_api::{Flavor, NodeKey, NodeState, Reason, Stage};
 
 use super::facts::Permit;
 use super::{Facts, Phase, Scene, reapply, timing};
 use crate::admission::Activity;
 use crate::compat::{self, Origin};
 use crate::need::needs;
-use crate::node::Draft;
-use crate::stored::{Change, InterruptOrder, Outcome, Record, Turn, is_later_format};
+use crate::node::{Draft, cordon};
+use crate::stored::{Change, InterruptOrder, Outcome, Record, Turn, is_later_format, stored_compartment};
 use crate::wait::Wait;
 
 /// What is on the node before the decision. A part that does not parse is empty here.
@@ -126,9 +126,12 @@ fn take_slot(scene: &Scene, phase: &Phase, record: &mut Record) -> Permit {
     let Some((account, slot)) = scene.account.zip(scene.slot()) else { return Permit::None };
     let is_new = slot.is_active() && record.turn.as_ref().is_none_or(|turn| turn.ticket < slot.ticket);
     let is_ours = record.has_open_turn() && record.turn.as_ref().is_some_and(|turn| turn.ticket == slot.ticket);
+    if !is_new && !is_ours {
+        return Permit::None;
+    }
     // A slot whose outcome has been counted is good only for a node that goes on counting without it.
-    let is_out = phase.order().is_some() || record.drain.is_some() && scene.node.unschedulable;
-    if !is_new && !is_ours || !slot.is_active() && !is_out {
+    let counts_by_itself = phase.order().is_some() || record.drain.is_some() && scene.node.unschedulable;
+    if !slot.is_active() && !counts_by_itself {
         return Permit::None;
     }
     if scene.is_ledger_behind {
@@ -144,7 +147,7 @@ fn take_slot(scene: &Scene, phase: &Phase, record: &mut Record) -> Permit {
             Some(turn) if is_ours && turn.epoch == run.epoch => turn.batch,
             _ => run.batches.get(compartment).map_or(0, |batches| batches.started),
         },
-        compartment: if compartment == DEFAULT_COMPARTMENT { String::new() } else { compartment.into() },
+        compartment: stored_compartment(compartment),
         domain: slot.domain.clone(),
         peers: slot.peers.clone(),
         is_cut_short: is_ours && record.turn.as_ref().is_some_and(|turn| turn.is_cut_short),
@@ -169,7 +172,7 @@ fn take_slot(scene: &Scene, phase: &Phase, record: &mut Record) -> Permit {
 /// has left, and in records from before that field.
 fn evident_change(facts: &Facts) -> Change {
     let is_upstreams = facts.record.turn.is_none()
-        && (compat::is_claimed(facts.node, facts.rollout)
+        && (cordon::is_claimed(facts.node, facts.rollout)
             || facts.pods.iter().any(|p| p.is_upstreams() && p.is_live()));
     if facts.phase.order().is_some() {
         return Change::Interrupted;

@@ -59,15 +59,16 @@ pub(crate) struct Decision<'a> {
     pub rank: Option<Rank>,
     pub ties: Vec<Tie>,
     pub checking: Checking,
-    /// These two go by what is stored, which is all that the ledger may rely on.
+    /// The record before this decision, which is all that the ledger may rely on.
     pub stored: Record,
+    /// It begins with the draft that takes the node, and ends only once its end is stored.
     pub custody: Custody,
     /// The outcome that the ledger should count.
     pub outcome: Option<Outcome>,
     /// Whether the draft changes the node's state or ends its turn, so that it is too early to call it finished.
     pub is_settling: bool,
     /// It is ignored, and the end of its turn cannot be stored.
-    pub is_abandoned: bool,
+    pub cannot_store_its_end: bool,
     /// What is going wrong with the packages that the rollout has now.
     pub failure: Option<Wait>,
 }
@@ -90,8 +91,8 @@ pub(crate) fn decide<'a>(scene: Scene<'a>, record: Result<Record, String>, draft
     let custody = facts::custody(&facts, &stored);
     let is_order_stored = stored.order.as_ref() == facts.phase.order();
     let early_outcome = interrupting::early_outcome(&facts).filter(|_| is_order_stored);
-    let is_abandoned = facts::is_abandoned(&facts);
-    let early_outcome = early_outcome.or(is_abandoned.then_some(Outcome::Withdrawn));
+    let cannot_store_its_end = facts::cannot_store_its_end(&facts);
+    let early_outcome = early_outcome.or(cannot_store_its_end.then_some(Outcome::Withdrawn));
     let may_ask_soon = activity == Activity::Idle && facts.blocker.is_none() && checks::come_first(&facts);
     let ties = if output.wants_slot || may_ask_soon { queued::ties(&facts) } else { Vec::new() };
 
@@ -102,7 +103,7 @@ pub(crate) fn decide<'a>(scene: Scene<'a>, record: Result<Record, String>, draft
         ties,
         disruption: output.disruption.unwrap_or(drain::disruption_ahead(&facts)),
         failure: failures::of_present_work(&facts).cloned(),
-        is_abandoned,
+        cannot_store_its_end,
         actions: output.actions,
         wait: output.wait,
         activity,

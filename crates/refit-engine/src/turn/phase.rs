@@ -81,7 +81,7 @@ fn within_the_turn(facts: &Facts) -> Phase {
         _ if failures::ends_the_turn(facts) => Ended(Outcome::Failed),
         _ if ended::must_withdraw(facts) => Ended(Outcome::Withdrawn),
         _ if facts.pull.is_needed() && facts.attempts().next().is_none() => Preparing,
-        Drain::Abandoned(_) if facts.attempts().next().is_none() => Ended(Outcome::Withdrawn),
+        Drain::GivenBack(_) if facts.attempts().next().is_none() => Ended(Outcome::Withdrawn),
         drain if drain.is_under_way() => Draining,
         _ => match applying::interrupt_to_order(facts) {
             Some(Ok(order)) => Interrupting(order),

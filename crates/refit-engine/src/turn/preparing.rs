@@ -61,7 +61,7 @@ fn failure(facts: &Facts, pod: &PullPod, images: &[String]) -> Option<String> {
 fn missing_images(facts: &Facts) -> Vec<String> {
     let record = &facts.record;
     let is_wanted = facts.rollout.spec.pre_pull == Some(true) && facts.is_disruptive() && !record.skips_pull;
-    if !is_wanted || record.drain.is_some() || facts.is_in_mid_change() {
+    if !is_wanted || record.drain.is_some() || facts.is_unfit_for_workloads() {
         return Vec::new();
     }
     let packages = facts.needs.iter().map(|need| need.package);
@@ -113,7 +113,5 @@ pub(super) fn clean_up<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
     };
     let unwanted = facts.pull_pods().filter(|pod| !is_wanted(pod));
     // It changes nothing on the host, so there is nothing to wait for.
-    unwanted
-        .map(|pod| Effect::Request(Action::DeletePod { key: pod.key.clone(), uid: pod.uid.clone(), grace: Some(0) }))
-        .collect()
+    unwanted.map(|pod| Effect::Request(Action::delete_at_once(&pod.key, &pod.uid))).collect()
 }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::facts::Permit;
 use super::{Effect, Facts, blocker, checks, drain};
 use crate::admission::{Rank, Start, Tie};
-use crate::compat::is_claimed;
+use crate::node::cordon::is_claimed;
 use crate::stored::Outcome;
 
 pub(super) fn work<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
@@ -15,7 +15,7 @@ pub(super) fn work<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
 /// A blocked node takes no slot, unless it is out already and would keep one that it had.
 pub(super) fn wants_slot(facts: &Facts) -> bool {
     let has_work = !facts.needs.is_empty() || facts.phase.order().is_some();
-    let would_keep_one = is_out(facts) && !facts.rollout.paused && !blocker::yields(facts);
+    let would_keep_one = is_in_hand(facts) && !facts.rollout.paused && !blocker::yields(facts);
     let can_use_one = facts.blocker.is_none() || would_keep_one;
     facts.permit == Permit::None && has_work && can_use_one && !facts.is_leaving && !checks::come_first(facts)
 }
@@ -58,7 +58,7 @@ pub(super) fn rank(facts: &Facts, ties: &[Tie]) -> Rank {
     }
 }
 
-fn is_out(facts: &Facts) -> bool {
+fn is_in_hand(facts: &Facts) -> bool {
     let record = &facts.record;
     record.has_open_turn()
         || record.drain.is_some()
@@ -68,7 +68,7 @@ fn is_out(facts: &Facts) -> bool {
 
 fn start(facts: &Facts) -> Start {
     let record = &facts.record;
-    let is_out = is_out(facts);
+    let is_in_hand = is_in_hand(facts);
     let inherited = facts.account.and_then(|account| account.inherited.as_ref());
     let is_in_upstreams_batch = inherited.is_some_and(|inherited| inherited.batch.contains_key(&facts.node.name));
     let probation = facts.account.and_then(|account| account.run.probation.get(&facts.node.name));
@@ -79,8 +79,8 @@ fn start(facts: &Facts) -> Start {
         let is_same_work = record.turn.as_ref().map(|turn| turn.epoch) == run.map(|run| run.epoch);
         // One that failed to pull its images is as it was, so nothing speaks for passing the gates.
         let needs_fix = record.is_unverified() && (is_same_work || !facts.is_disruptive());
-        if is_out || needs_fix { Start::Recover } else { in_a_batch }
-    } else if is_out || record.is_unverified() || is_in_upstreams_batch || facts.has_upstream_work() {
+        if is_in_hand || needs_fix { Start::Recover } else { in_a_batch }
+    } else if is_in_hand || record.is_unverified() || is_in_upstreams_batch || facts.has_upstream_work() {
         Start::Resume
     } else if probation.is_some_and(|on| on.node == facts.identity && !on.is_recovered) && !facts.needs_only_repairs() {
         Start::Rerun

@@ -14,8 +14,8 @@ const LINGER: SignedDuration = SignedDuration::from_secs(60);
 pub(super) fn deletion(fleet: &Fleet, rollout: &Rollout, clock: &Clock) -> Option<Write> {
     rollout.one_off.filter(|_| !rollout.deleting)?;
     let kind = Kind::Rollout(rollout.flavor);
-    let custom = fleet.view.customs.get(&(kind, rollout.name.clone()))?;
-    custom.meta.annotations.get(keys::DELETE_WHEN_COMPLETE)?;
+    let custom = fleet.view.object_of(rollout)?;
+    custom.meta.annotations.get(keys::DELETE_WHEN_COMPLETE).filter(|value| *value == "true")?;
     let status = Some(&custom.status).filter(|status| status.observed_generation == rollout.generation)?;
     let ready = status.condition("Ready").filter(|_| status.status == Some(Progress::Complete))?;
     let options = json!({"preconditions": {"uid": rollout.uid, "resourceVersion": custom.meta.resource_version}});

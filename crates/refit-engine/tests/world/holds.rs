@@ -325,3 +325,32 @@ fn one_blocked_node_does_not_make_a_rollout_in_its_soak_blocked() {
     world.run(4000);
     assert_eq!(world.summary("r"), "blocked 2/3 NodeNotReady");
 }
+
+#[test]
+fn a_drains_time_does_not_run_while_the_control_plane_cannot_spare_its_node() {
+    let mut world = one_by_one(2, json!({"drainConfig": {"timeout": "10m"}}));
+    (0..2).for_each(|index| world.label(index, "node-role.kubernetes.io/control-plane", ""));
+    world.add_pod("stubborn", "n00", json!({"metadata": {"labels": {"refuse": ""}}}));
+    assert_eq!(after(&mut world, 60), "in_progress 0/2 EvictionRefused");
+    world.set_condition("n01", "Ready", false);
+    world.run(900);
+    world.set_condition("n01", "Ready", true);
+    assert_eq!(after(&mut world, 540), "in_progress 0/2 EvictionRefused");
+    assert_eq!(after(&mut world, 120), "erroring 0/2 DrainTimeout");
+}
+
+#[test]
+fn a_drained_node_keeps_its_marks_while_its_record_cannot_be_read() {
+    let mut world = one_by_one(1, json!({"drainConfig": {"loadBalancerWait": "1s"}}));
+    world.fate = Box::new(|_, work| if work.contains("apply") { Fate::Hang } else { Fate::Succeed });
+    world.settle();
+    let marks = |world: &World| {
+        let node = world.node(0);
+        let is_excluded = node.labels.contains_key("node.kubernetes.io/exclude-from-external-load-balancers");
+        [node.annotations.contains_key("karpenter.sh/do-not-disrupt"), is_excluded, node.condition("Drained").is_some()]
+    };
+    assert_eq!(marks(&world), [true; 3]);
+    world.change(0, |node| _ = node.annotations.insert("refit.dev/record_r".into(), r#"{"format": 9}"#.into()));
+    assert_eq!(after(&mut world, 60), "erroring 0/1 NodeStateMalformed");
+    assert_eq!(marks(&world), [true; 3]);
+}

@@ -268,3 +268,63 @@ fn a_control_plane_node_that_a_backup_calls_lost_gets_no_slot_while_another_has_
     world.settle();
     assert_eq!([world.summary("a"), world.summary("b")], ["complete 1/1"; 2]);
 }
+
+#[test]
+fn a_lost_node_still_holds_the_control_plane_when_the_ledger_is_lost_too() {
+    let mut world = World::new(0);
+    for node in ["n00", "n01", "n02"] {
+        machines::add(&mut world, node, [("node-role.kubernetes.io/control-plane".into(), String::new())].into());
+    }
+    lose_the_first(&mut world, json!({"updateConfig": {"maxUnavailable": 2}}));
+    look_at_nodes(&mut world);
+    world.done.clear();
+    world.server.remove(Resource::ConfigMap, LEDGER);
+    world.run(3600);
+    assert_eq!((world.summary("r"), world.done.len()), ("erroring 0/3 NodeLost".into(), 0));
+    retry(&mut world, "r");
+    world.run(600);
+    assert_eq!(world.summary("r"), "complete 2/2");
+}
+
+#[test]
+fn a_machine_that_only_the_status_knows_as_lost_is_not_rebooted_again_unasked() {
+    for is_back_before_the_loss in [false, true] {
+        let mut world = World::new(1);
+        lose_the_first(&mut world, json!({"updateConfig": {"maxUnavailable": 3}}));
+        world.run(3600);
+        world.done.clear();
+        boot(&mut world, "n00");
+        if is_back_before_the_loss {
+            register(&mut world, "n00");
+            world.settle();
+        }
+        world.server.remove(Resource::ConfigMap, LEDGER);
+        world.settle();
+        if !is_back_before_the_loss {
+            register(&mut world, "n00");
+        }
+        world.run(600);
+        assert_eq!(world.done, []);
+        assert!(world.status("r").waits[0].message.contains("refit retry r"), "{:?}", world.status("r").waits);
+        retry(&mut world, "r");
+        world.fate = Box::new(|_, _| Fate::Succeed);
+        world.safety.allows_reruns = true;
+        world.run(600);
+        assert_eq!(world.summary("r"), "complete 1/1");
+    }
+}
+
+#[test]
+fn a_lost_node_counts_in_the_compartment_that_the_others_have_moved_to() {
+    let pace = json!({"budget": {"count": 1}, "strategy": {"fixed": {}}});
+    let mut world = World::new(2);
+    world.policy(json!({"default": pace}));
+    lose_the_first(&mut world, json!({"deploymentPolicy": "policy"}));
+    for name in ["gpu", "gpus"] {
+        let mut compartment = json!({"name": name, "selector": {"matchLabels": {"pool": "gpu"}}});
+        merge(&mut compartment, &pace);
+        world.policy(json!({"default": pace, "compartments": [compartment]}));
+        world.run(3600);
+        assert_eq!(world.admitted(), ["n00"]);
+    }
+}

@@ -125,3 +125,12 @@ fn a_retry_lets_a_reboot_go_before_a_step_that_keeps_failing() {
     world.settle();
     assert_eq!((world.exists(&reboot), world.machines["n00"].boots, world.cordoned()), (false, 2, vec!["n00"]));
 }
+
+#[test]
+fn a_one_off_stays_unless_its_annotation_says_true() {
+    let mut world = World::new(1);
+    let name = start_one_off(&mut world, OneOff::Run, "n00");
+    world.annotate(&name, keys::DELETE_WHEN_COMPLETE, Some("false"));
+    world.run(600);
+    assert_eq!(world.summary(&name), "complete 1/1");
+}

@@ -5,7 +5,7 @@ use refit_engine::Resource;
 use refit_placement::{Effect, Taint};
 use serde_json::{Value, json};
 
-use crate::cluster::commands::{approve, forget_state, forget_state_of, reset, roll_back};
+use crate::cluster::commands::{approve, forget_state, forget_state_of, reset, retry, roll_back};
 use crate::cluster::machines::delete_node;
 use crate::cluster::server::merge;
 use crate::cluster::{Fate, LEDGER, World, operator, package, rebooting};
@@ -192,4 +192,54 @@ fn each_reset_of_a_ledger_from_a_backup_begins_another_run() {
         world.status("r").run.unwrap().id
     });
     assert_ne!(first, second);
+}
+
+fn policy_with(compartment: Option<&str>) -> Value {
+    let pace = json!({"budget": {"count": 1}, "strategy": {"fixed": {"failureThreshold": 1}}});
+    let named = compartment.map(|name| {
+        let mut named = json!({"name": name, "selector": {"matchLabels": {"pool": "gpu"}}});
+        merge(&mut named, &pace);
+        named
+    });
+    json!({"default": pace, "compartments": Vec::from_iter(named)})
+}
+
+#[test]
+fn nodes_that_move_to_another_compartment_take_its_stop_and_its_gates_along() {
+    for (before, after) in [(Some("gpu"), Some("gpus")), (Some("gpu"), None), (None, Some("gpu"))] {
+        for (fate, reason) in [(Fate::Succeed, "ApprovalRequired"), (Fate::Fail, "RolloutStopped")] {
+            let mut world = World::new(4);
+            world.fate = Box::new(move |_, _| fate);
+            world.policy(policy_with(before));
+            let gates = json!({"approveAfterBatches": [1]});
+            let packages = json!({"tuning": package(json!({}))});
+            world.apply("r", json!({"deploymentPolicy": "policy", "gates": gates, "packages": packages}));
+            world.settle();
+            world.policy(policy_with(after));
+            world.settle();
+            let waits = world.status("r").waits;
+            assert_eq!(world.admitted(), ["n00"], "{before:?} to {after:?}");
+            assert!(waits.iter().any(|wait| wait.reason.to_string() == reason), "{before:?} to {after:?}: {waits:?}");
+        }
+    }
+}
+
+#[test]
+fn a_gate_that_has_timed_out_stays_failed_when_the_ledger_is_lost_in_a_pause() {
+    let mut world = World::new(2);
+    world.alert = Some("firing".into());
+    let gates = json!({"prometheus": [{"url": "http://p", "query": "q"}], "timeout": "5m"});
+    world.apply("r", json!({"interruptionBudget": {"count": 1}, "gates": gates, "packages": rebooting()}));
+    world.run(600);
+    world.annotate("r", "skyhook.nvidia.com/pause", Some("true"));
+    world.settle();
+    world.server.remove(Resource::ConfigMap, LEDGER);
+    world.settle();
+    world.alert = None;
+    world.annotate("r", "skyhook.nvidia.com/pause", None);
+    world.settle();
+    assert_eq!((world.admitted().len(), world.status("r").waits[0].reason.into()), (1, "RolloutStopped"));
+    retry(&mut world, "r");
+    world.settle();
+    assert_eq!(world.summary("r"), "complete 2/2");
 }

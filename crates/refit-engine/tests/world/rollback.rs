@@ -308,3 +308,20 @@ fn a_control_plane_node_that_was_not_touched_does_not_wait_for_the_workers_that_
     world.settle();
     assert_eq!((world.summary("r").as_str(), count(&world, "1.0.0")), ("complete 3/3", 3));
 }
+
+#[test]
+fn of_two_rollouts_that_would_share_a_history_the_later_waits() {
+    let mut world = World::new(1);
+    for name in ["kernel-6.8", "kernel-6-8"] {
+        world.apply(name, json!({"packages": {"tuning": package(json!({}))}}));
+        let now = json!(world.now);
+        world.server.change(world.resource(name), name, |stored| stored["metadata"]["creationTimestamp"] = now);
+        world.settle();
+    }
+    assert_eq!(world.summary("kernel-6.8"), "complete 1/1");
+    let status = world.status("kernel-6-8");
+    assert!(status.condition("Stalled").unwrap().message.contains("differs from kernel-6.8 only"));
+    world.delete("kernel-6.8");
+    world.settle();
+    assert_eq!(world.summary("kernel-6-8"), "complete 1/1");
+}

@@ -15,7 +15,7 @@ pub(crate) use self::claim::{Claim, PodClaim};
 pub(crate) use self::needs::Needs;
 use self::slice::{DeviceId, Selectors, Slice};
 use self::wire::{ClassSpec, Requests};
-use crate::sharing::Pool;
+use crate::sharing::Interner;
 use crate::{Node, Pod};
 
 /// Every class can also be asked for as an extended resource, under this prefix.
@@ -78,7 +78,7 @@ pub(crate) struct Inventory {
     node_of_slice: HashMap<String, String>,
     /// How many claims have each device: two, for a moment, when the watch shows the new one first.
     taken: HashMap<DeviceId, u32>,
-    requests: Pool<Requests>,
+    requests: Interner<Requests>,
     selectors: Selectors,
 }
 

@@ -1,8 +1,9 @@
 //! ResourceSlices: the devices that drivers offer.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use foldhash::HashMap;
+use parking_lot::Mutex;
 use refit_cel::{Attribute, DeviceSelector};
 
 use super::wire;
@@ -94,7 +95,7 @@ impl Selectors {
     const MOST: usize = 256;
 
     pub fn matches(&self, expression: &str, driver: &str, device: &Device) -> Result<bool, String> {
-        let (id, mut verdicts) = (fingerprint(expression), device.verdicts.lock().expect("no holder panics"));
+        let (id, mut verdicts) = (fingerprint(expression), device.verdicts.lock());
         if let Some((_, verdict)) = verdicts.iter().find(|(known, _)| *known == id) {
             return Ok(*verdict);
         }

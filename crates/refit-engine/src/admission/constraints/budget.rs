@@ -17,7 +17,7 @@ impl Constraint for Budget {
         let compartment = candidate.member.group.compartment;
         // Nodes that are down for causes of their own do not count here.
         let taken = situation.usage.compartments[compartment].beyond(candidate.level.max(Level::Down));
-        Verdict::unless(ceiling(situation, compartment).is_some_and(|ceiling| taken >= ceiling), Verdict::Full)
+        Verdict::refuse_if(ceiling(situation, compartment).is_some_and(|ceiling| taken >= ceiling), Verdict::Full)
     }
 
     fn explain(&self, situation: &Situation, candidate: &Candidate) -> Wait {

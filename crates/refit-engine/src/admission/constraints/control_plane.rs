@@ -18,7 +18,7 @@ fn objection(situation: &Situation, candidate: &Candidate) -> Option<String> {
 impl Constraint for OneAtATime {
     fn check(&self, situation: &Situation, candidate: &Candidate) -> Verdict {
         let applies = candidate.member.role == Role::ControlPlane && candidate.member.is_disruptive();
-        Verdict::unless(applies && objection(situation, candidate).is_some(), Verdict::NotThisNode)
+        Verdict::refuse_if(applies && objection(situation, candidate).is_some(), Verdict::NotThisNode)
     }
 
     fn explain(&self, situation: &Situation, candidate: &Candidate) -> Wait {
@@ -33,7 +33,7 @@ impl Constraint for ControlPlaneFirst {
         // A worker that has begun must finish, or its place would never be free for the control plane.
         let is_fresh_worker =
             candidate.member.role == Role::Worker && (candidate.start.needs_batch() || candidate.start == Start::Rerun);
-        Verdict::unless(is_fresh_worker && situation.pool.signals().control_plane_goes_first, Verdict::NotThisNode)
+        Verdict::refuse_if(is_fresh_worker && situation.pool.signals().control_plane_goes_first, Verdict::NotThisNode)
     }
 
     fn explain(&self, situation: &Situation, _: &Candidate) -> Wait {
@@ -57,15 +57,15 @@ fn unfinished_zero<'a>(situation: &Situation<'a>, candidate: &Candidate) -> Opti
         return None;
     }
     let account = &situation.ledger.accounts[&rollout.name];
-    let mut slots = account.slots.iter().chain(account.lost.iter().map(|lost| (&lost.name, &lost.slot)));
-    slots
+    account
+        .all_slots()
         .find(|(name, slot)| slot.number == 0 && slot.control_plane && **name != candidate.node.name)
         .map(|(name, _)| name)
 }
 
 impl Constraint for ZeroFirst {
     fn check(&self, situation: &Situation, candidate: &Candidate) -> Verdict {
-        Verdict::unless(unfinished_zero(situation, candidate).is_some(), Verdict::NotThisNode)
+        Verdict::refuse_if(unfinished_zero(situation, candidate).is_some(), Verdict::NotThisNode)
     }
 
     fn explain(&self, situation: &Situation, candidate: &Candidate) -> Wait {

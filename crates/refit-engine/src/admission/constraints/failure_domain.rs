@@ -18,7 +18,7 @@ fn busy_domains<'a>(situation: &Situation<'a>, candidate: &Candidate<'a>) -> imp
 impl Constraint for FailureDomain {
     fn check(&self, situation: &Situation, candidate: &Candidate) -> Verdict {
         let applies = situation.pool.rollout.failure_domain().is_some();
-        Verdict::unless(applies && busy_domains(situation, candidate).next().is_some(), Verdict::NotThisNode)
+        Verdict::refuse_if(applies && busy_domains(situation, candidate).next().is_some(), Verdict::NotThisNode)
     }
 
     fn explain(&self, situation: &Situation, candidate: &Candidate) -> Wait {

@@ -11,7 +11,7 @@ impl Constraint for LedgerSize {
     fn check(&self, situation: &Situation, candidate: &Candidate) -> Verdict {
         let has_entry =
             || situation.ledger.accounts[&situation.pool.rollout.name].slots.contains_key(&candidate.node.name);
-        Verdict::unless(situation.ledger_room == 0 && !has_entry(), Verdict::Full)
+        Verdict::refuse_if(situation.ledger_bytes_left == 0 && !has_entry(), Verdict::Full)
     }
 
     fn explain(&self, _: &Situation, _: &Candidate) -> Wait {

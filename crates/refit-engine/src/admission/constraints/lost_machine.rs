@@ -13,7 +13,8 @@ fn owner<'a>(situation: &Situation<'a>, candidate: &Candidate) -> Option<&'a Str
     let node = candidate.node;
     // A cloud's controller sets the provider ID a little after the Node is created.
     let may_be_it = |lost: &LostNode| {
-        lost.name == node.name && node.provider_id.is_empty() && !lost.has_failed && !lost.slot.machine.is_empty()
+        let may_get_its_id = node.provider_id.is_empty() && !lost.has_failed && !lost.slot.machine.is_empty();
+        lost.name == node.name && (may_get_its_id || lost.is_known_by_name_only())
     };
     let is_it = |lost: &LostNode| may_be_it(lost) || lost.returned([node]).is_some();
     situation.ledger.accounts.iter().find(|(_, account)| account.lost.iter().any(is_it)).map(|(name, _)| name)
@@ -21,7 +22,7 @@ fn owner<'a>(situation: &Situation<'a>, candidate: &Candidate) -> Option<&'a Str
 
 impl Constraint for LostMachine {
     fn check(&self, situation: &Situation, candidate: &Candidate) -> Verdict {
-        Verdict::unless(owner(situation, candidate).is_some(), Verdict::NotThisNode)
+        Verdict::refuse_if(owner(situation, candidate).is_some(), Verdict::NotThisNode)
     }
 
     fn explain(&self, situation: &Situation, candidate: &Candidate) -> Wait {

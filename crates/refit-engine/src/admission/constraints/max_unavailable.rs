@@ -16,7 +16,7 @@ impl OfRollout {
 impl Constraint for OfRollout {
     fn check(&self, situation: &Situation, candidate: &Candidate) -> Verdict {
         let taken = situation.usage.rollout.beyond(candidate.level);
-        Verdict::unless(Self::cap(situation).is_some_and(|limit| taken >= limit), Verdict::Full)
+        Verdict::refuse_if(Self::cap(situation).is_some_and(|limit| taken >= limit), Verdict::Full)
     }
 
     fn explain(&self, situation: &Situation, _: &Candidate) -> Wait {
@@ -40,7 +40,7 @@ impl OfCluster {
 impl Constraint for OfCluster {
     fn check(&self, situation: &Situation, candidate: &Candidate) -> Verdict {
         let taken = situation.usage.cluster.beyond(candidate.level);
-        Verdict::unless(Self::cap(situation).is_some_and(|limit| taken >= limit), Verdict::Full)
+        Verdict::refuse_if(Self::cap(situation).is_some_and(|limit| taken >= limit), Verdict::Full)
     }
 
     fn explain(&self, situation: &Situation, _: &Candidate) -> Wait {

@@ -52,7 +52,7 @@ pub(crate) enum Verdict {
 }
 
 impl Verdict {
-    fn unless(is_refused: bool, refusal: Self) -> Self {
+    fn refuse_if(is_refused: bool, refusal: Self) -> Self {
         if is_refused { refusal } else { Self::Allowed }
     }
 }
@@ -70,8 +70,7 @@ pub(crate) struct Situation<'a> {
     pub settings: &'a Settings,
     pub pool: &'a Pool,
     pub ledger: &'a Ledger,
-    /// In bytes.
-    pub ledger_room: usize,
+    pub ledger_bytes_left: usize,
     pub usage: &'a Usage,
     pub held: &'a Held,
     pub unavailability: &'a Unavailability,

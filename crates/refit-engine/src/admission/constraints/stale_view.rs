@@ -7,7 +7,7 @@ pub(crate) struct StaleView;
 
 impl Constraint for StaleView {
     fn check(&self, _: &Situation, candidate: &Candidate) -> Verdict {
-        Verdict::unless(candidate.level < Level::Held, Verdict::Full)
+        Verdict::refuse_if(candidate.level < Level::Held, Verdict::Full)
     }
 
     fn explain(&self, _: &Situation, _: &Candidate) -> Wait {

@@ -3,7 +3,7 @@
 use refit_api::Reason;
 
 use super::{Closed, Facts};
-use crate::admission::outcomes::is_batch_open;
+use crate::admission::batch;
 use crate::rollout::Compartment;
 use crate::wait::Wait;
 
@@ -13,7 +13,7 @@ pub(in crate::admission) fn awaited(facts: &Facts) -> Option<u32> {
     let (pool, account) = (facts.pool, facts.account);
     let is_under_way = |(index, compartment): (usize, &Compartment)| {
         let started = account.run.batches.get(&compartment.name).map_or(0, |batches| batches.started);
-        started <= due && is_batch_open(account, pool, index)
+        started <= due && batch::is_open(account, pool, index)
     };
     (!pool.rollout.compartments.iter().enumerate().any(is_under_way)).then_some(due)
 }

@@ -3,18 +3,19 @@
 use refit_api::Reason;
 
 use super::{Closed, Facts, Next};
-use crate::admission::Activity;
-use crate::admission::outcomes::is_batch_open;
+use crate::admission::{Activity, batch};
 use crate::wait::Wait;
 
 pub(super) fn stop(facts: &Facts) -> Option<Closed> {
     let rollout = &facts.pool.rollout;
     let compartment = &rollout.compartments[facts.compartment].name;
     let state = &facts.account.run.batches.get(compartment).filter(|batches| batches.state.should_stop)?.state;
-    let message = format!(
-        "{} batches failed in a row in compartment {compartment}; mend the cause, then: refit retry {}",
-        state.consecutive_failures, rollout.name
-    );
+    let failures = match state.consecutive_failures {
+        1 => "a batch failed".into(),
+        count => format!("{count} batches failed in a row"),
+    };
+    let message =
+        format!("{failures} in compartment {compartment}; mend the cause, then: refit retry {}", rollout.name);
     Some(Closed::new(Wait::new(Reason::RolloutStopped, message), Next::BatchEnds))
 }
 
@@ -28,7 +29,7 @@ pub(super) fn lost_node(facts: &Facts) -> Option<Closed> {
 
 pub(super) fn under_way(facts: &Facts) -> Option<Closed> {
     let Facts { pool, account, .. } = facts;
-    let is_at_work = facts.at_work > 0 || is_batch_open(account, pool, facts.compartment);
+    let is_at_work = facts.at_work > 0 || batch::is_open(account, pool, facts.compartment);
     // Nodes that are retried go first, once they have cleared their failures.
     let mut retried = account.retries.iter().filter_map(|name| pool.members.get(name));
     let awaits_retry = retried.any(|member| member.activity == Activity::Failed);

@@ -19,11 +19,6 @@ pub(super) fn check(facts: &Facts) -> Option<Closed> {
     Some(Closed::new(Wait::new(Reason::RolloutStopped, message), Next::BatchEnds))
 }
 
-/// The cause in the message of [`check`], which the status keeps when the ledger is lost.
-pub(in crate::admission) fn cause_in(message: &str) -> Option<&str> {
-    message.strip_prefix("a gate has timed out: ")?.split("; mend the cause").next()
-}
-
 /// Keeps each compartment's time. It runs only between two batches, and only while nothing else holds the next.
 pub(in crate::admission) fn follow(run: &mut Run, pool: &Pool, symptoms: &Symptoms, clock: &Clock) {
     let rollout = &pool.rollout;

@@ -205,6 +205,9 @@ impl<'a> Filling<'_, 'a> {
         let out = out.filter(|node| !intake.account(pool).has_active_slot(node));
         let queue = &pool.tallies[self.compartment].queue;
         let out: BTreeSet<&Rank> = out.filter_map(|node| queue.get(pool.members.get(node)?.rank.as_ref()?)).collect();
+        if out.is_empty() {
+            return;
+        }
         let all = self.lots(Jobs::Split);
         let lots = out.iter().filter_map(|rank| all.with_group(rank));
         for lot in lots.filter(|lot| lot.ranks.iter().all(|rank| out.contains(rank))) {

@@ -4,11 +4,10 @@
 //! is a rule.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use refit_api::Reason;
-use refit_placement::{Allowance, Identity, Pod};
+use refit_placement::{Allowance, Pod, address};
 
 use crate::admission::room::Room;
 use crate::admission::{Held, Hindsight};
@@ -98,9 +97,9 @@ impl Replicas {
     }
 }
 
-/// Those of each identity that has been met: of its controller, and of its budget.
+/// By the address of each identity that has been met: of its controller, and of its budget.
 #[derive(Default)]
-struct Allowances(HashMap<*const Identity, [Option<Allowance>; 2]>);
+struct Allowances(HashMap<usize, [Option<Allowance>; 2]>);
 
 impl Allowances {
     /// Each comes once for each of its pods. A job's pods are meant to go together, so they have none.
@@ -108,7 +107,7 @@ impl Allowances {
         let cluster = room.cluster();
         let pods = nodes.flat_map(|node| room.pods_on(node)).filter(|pod| !pod.terminating && !pod.daemon);
         let allowances = pods.flat_map(move |pod| {
-            *self.0.entry(Arc::as_ptr(&pod.identity)).or_insert_with(|| {
+            *self.0.entry(address(&pod.identity)).or_insert_with(|| {
                 let counts = pod.is_replaced() && pod.job().is_none();
                 if counts { [cluster.replica_allowance(pod), cluster.budget_allowance(pod)] } else { [None, None] }
             })

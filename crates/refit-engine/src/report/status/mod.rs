@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use refit_api::{Kind, NodeState, Progress, RollbackStatus, RunStatus, Status, Unavailable};
 use serde_json::json;
 
+pub use self::nodes::MOST_LISTED_NODES;
 use super::{Survey, notices};
 use crate::admission::{Activity, Member, Membership, Pool, lost_nodes_of};
 use crate::clock::{Clock, whole_seconds};
@@ -38,7 +39,7 @@ pub(crate) enum Urgency {
 /// The write that brings the stored status up to date, if it is not.
 pub(crate) fn write(fleet: &Fleet, pool: &Pool, now: Timestamp) -> Option<(Write, Urgency)> {
     let (rollout, kind) = (&pool.rollout, Kind::Rollout(pool.rollout.flavor));
-    let old = &fleet.view.customs.get(&(kind, rollout.name.clone()))?.status;
+    let old = &fleet.view.object_of(rollout)?.status;
     let account = fleet.ledger.account_of(rollout)?;
     let status = status(fleet, &Survey::new(pool, account), old, whole_seconds(now));
     if status == *old {
@@ -109,6 +110,7 @@ fn run(Survey { pool, account, .. }: &Survey, inherited_nodes: usize) -> RunStat
         id: account.run.id(&pool.rollout.revision),
         cause: account.run.cause.map(|cause| cause.to_string()).unwrap_or_default(),
         outcomes: outcomes.collect(),
+        failed_gate: account.run.failed_gate.clone(),
     }
 }
 

@@ -10,25 +10,25 @@ use crate::report::Survey;
 use crate::stored::Account;
 
 /// The maps are whole up to this many nodes.
-const WHOLE: usize = 250;
+pub const MOST_LISTED_NODES: usize = 250;
 /// Beyond that they list this many unfinished nodes.
-const LISTED: usize = 100;
+const MOST_UNFINISHED: usize = 100;
 const STATE_BYTES: usize = 600 << 10;
 
 /// `nodePriority`: the lost nodes and the unfinished members of the batch, with when each joined.
 pub(super) fn batch(account: &Account) -> BTreeMap<String, Timestamp> {
     let lost = account.lost.iter().map(|lost| (&lost.name, &lost.slot));
     let members = account.slots.iter().filter(|(_, slot)| slot.batch.is_some());
-    lost.chain(members).take(WHOLE).map(|(node, slot)| (node.clone(), slot.since)).collect()
+    lost.chain(members).take(MOST_LISTED_NODES).map(|(node, slot)| (node.clone(), slot.since)).collect()
 }
 
 pub(super) fn list(survey: &Survey, view: &View, status: &mut Status) {
     let groups = survey.groups.iter().flat_map(|(progress, nodes)| nodes.iter().map(|name| (*name, *progress)));
     let mut listed: Vec<_> = groups.collect();
-    if listed.len() > WHOLE {
+    if listed.len() > MOST_LISTED_NODES {
         listed.retain(|(name, _)| !survey.pool.members.get(*name).is_some_and(|member| member.is_finished()));
         listed.sort_by_key(|(_, progress)| (*progress != Progress::Erroring, *progress));
-        listed.truncate(LISTED);
+        listed.truncate(MOST_UNFINISHED);
     }
     let mut bytes = 0;
     for (name, progress) in listed {

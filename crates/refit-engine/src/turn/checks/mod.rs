@@ -57,7 +57,7 @@ impl<'a> Round<'a> {
 }
 
 /// The rollout has nothing under way on the node. So a check never cuts short a turn that has begun.
-fn is_at_rest(facts: &Facts) -> bool {
+fn is_between_turns(facts: &Facts) -> bool {
     let record = &facts.record;
     let is_in_a_turn = record.has_open_turn() || record.drain.is_some() || facts.attempts().next().is_some();
     let is_changing = record.is_unverified() || record.inherited || facts.phase.order().is_some();
@@ -82,7 +82,7 @@ fn awaited<'a>(facts: &Facts<'a>) -> Vec<&'a Package> {
         let is_of_this_boot = facts.record.findings.get(&package.name).is_some_and(|f| f.boot == facts.node.boot_id);
         is_of_this_boot && !facts.record.differences(&package.name, &package.content).is_empty()
     };
-    let sparable = facts.needs.iter().filter(|need| can_be_spared(facts, need) && is_at_rest(facts));
+    let sparable = facts.needs.iter().filter(|need| can_be_spared(facts, need) && is_between_turns(facts));
     sparable.map(|need| need.package).filter(|package| !is_known_to_differ(package)).collect()
 }
 
@@ -92,7 +92,11 @@ pub(super) fn come_first(facts: &Facts) -> bool {
 
 /// The packages that a drift check would look at now.
 fn watched<'a>(facts: &Facts<'a>) -> Vec<&'a Package> {
-    if facts.rollout.spec.drift.is_none() || !is_at_rest(facts) || !facts.rollout.is_running() || come_first(facts) {
+    if facts.rollout.spec.drift.is_none()
+        || !is_between_turns(facts)
+        || !facts.rollout.is_running()
+        || come_first(facts)
+    {
         return Vec::new();
     }
     let has_checks = |package: &Package| package.spec.host.as_ref().is_none_or(|host| host.has_checks());
@@ -154,7 +158,7 @@ fn creation<'a>(facts: &Facts<'a>, round: &Round<'a>) -> Option<Effect<'a>> {
 }
 
 fn deletion<'a>(pod: &CheckPod) -> Effect<'a> {
-    Effect::Request(Action::DeletePod { key: pod.key.clone(), uid: pod.uid.clone(), grace: Some(0) })
+    Effect::Request(Action::delete_at_once(&pod.key, &pod.uid))
 }
 
 fn wait_for_first(facts: &Facts) -> Option<Wait> {

@@ -5,7 +5,7 @@
 
 use jiff::SignedDuration;
 use refit_api::{InterruptKind, Reason};
-use refit_placement::{BudgetHealth, Cluster, EvictionHold, Pod, PodTrouble};
+use refit_placement::{BudgetHealth, Cluster, EvictionHold, Pod, PodTrouble, is_image_trouble};
 
 use crate::clock::Clock;
 use crate::stored::Record;
@@ -63,7 +63,7 @@ fn cause(budget: &BudgetHealth, pod: &Pod, clock: &Clock) -> Option<String> {
 pub(in crate::turn) fn ailment(pod: &Pod) -> String {
     match pod.trouble() {
         Some(PodTrouble::Unschedulable) => "cannot be scheduled".into(),
-        Some(PodTrouble::Waiting(reason)) if reason.contains("Image") => "cannot pull its image".into(),
+        Some(PodTrouble::Waiting(reason)) if is_image_trouble(reason) => "cannot pull its image".into(),
         Some(PodTrouble::Waiting(reason)) => format!("is in {reason}"),
         Some(PodTrouble::Terminating { .. }) | None => "is not Ready".into(),
     }

@@ -6,7 +6,7 @@ use refit_placement::{Pod, PodTrouble};
 use serde_json::{Value, json};
 
 use super::{arrivals, budgets, surge};
-use crate::clock::to_the_second;
+use crate::clock::{doubled, to_the_second};
 use crate::rollout::{Handling, Wave};
 use crate::turn::{Effect, Facts};
 use crate::wait::{Wait, is_budgets_refusal};
@@ -115,7 +115,7 @@ fn evict(facts: &Facts, pod: &Pod) -> Step {
 }
 
 fn next_try(last: Timestamp, tries: u32) -> Timestamp {
-    last + (FIRST_PAUSE * (1 << tries.saturating_sub(1).min(8))).min(LONGEST_PAUSE)
+    last + doubled(FIRST_PAUSE, tries.saturating_sub(1), LONGEST_PAUSE)
 }
 
 fn refused(pod: &Pod, refusal: &str) -> Wait {

@@ -19,7 +19,8 @@ use super::{Effect, Facts, steps};
 use crate::Span;
 use crate::admission::Disruption;
 use crate::cluster::Quorum;
-use crate::compat::{ignore_label, is_claimed, is_cordoned_by_someone_else};
+use crate::compat::ignore_label;
+use crate::node::cordon::{is_claimed, is_cordoned_by_someone_else};
 use crate::stored::{Change, Outcome};
 use crate::wait::{Wait, some_of};
 
@@ -37,14 +38,14 @@ pub(crate) enum Drain {
     Evicting,
     TimedOut(Wait),
     /// It has timed out, and the node is to be given back.
-    Abandoned(Wait),
+    GivenBack(Wait),
     /// The cordon is stored, and the pods are gone.
     Done,
 }
 
 impl Drain {
     pub fn is_under_way(&self) -> bool {
-        matches!(self, Self::Waiting(_) | Self::Evicting | Self::TimedOut(_) | Self::Abandoned(_))
+        matches!(self, Self::Waiting(_) | Self::Evicting | Self::TimedOut(_) | Self::GivenBack(_))
     }
 
     pub fn is_due(&self) -> bool {
@@ -174,7 +175,7 @@ pub(super) fn work<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
         // Once a batch begins to evict, all its nodes are cordoned, so that no replacement lands on one.
         Drain::Later if facts.signals.is_evicting => cordon(facts),
         Drain::Later => Vec::new(),
-        Drain::Waiting(wait) | Drain::TimedOut(wait) | Drain::Abandoned(wait) => {
+        Drain::Waiting(wait) | Drain::TimedOut(wait) | Drain::GivenBack(wait) => {
             cordon(facts).into_iter().chain(progress(facts)).chain([Effect::Wait(wait.clone())]).collect()
         }
         Drain::Evicting | Drain::Done => cordon(facts)

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use refit_api::{Duration, OnTimeout, Reason};
 
-use crate::clock::to_the_second;
+use crate::clock::{doubled, to_the_second};
 use crate::stored::{Baseline, Change, Release};
 use crate::turn::{Effect, Facts, verifying};
 use crate::wait::Wait;
@@ -15,7 +15,7 @@ const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(3600);
 /// Whether a timeout gives the node back. One that may be unfit for workloads has failed instead.
 pub(super) fn is_allowed(facts: &Facts) -> bool {
     let is_wanted = facts.rollout.drain.on_timeout == Some(OnTimeout::Release);
-    is_wanted && !facts.is_in_mid_change() && !verifying::has_lost_something(facts)
+    is_wanted && !facts.is_unfit_for_workloads() && !verifying::has_lost_something(facts)
 }
 
 /// Those of another version of the packages do not count.
@@ -41,8 +41,7 @@ pub(in crate::turn) fn begin<'a>(facts: &Facts<'a>, timeout: &Wait) -> Vec<Effec
 /// The pause is as long as the drain's timeout, and doubles with each try.
 fn next_try(facts: &Facts, release: &Release) -> Timestamp {
     let timeout = facts.rollout.drain.timeout.map_or(0, Duration::secs_rounded_up);
-    let pause = SignedDuration::from_secs(timeout.saturating_mul(1 << release.count.saturating_sub(1).min(MOST_TRIES)));
-    release.time + pause.min(LONGEST_PAUSE)
+    release.time + doubled(SignedDuration::from_secs(timeout), release.count.saturating_sub(1), LONGEST_PAUSE)
 }
 
 /// Why a node that was given back does not ask for a slot.

@@ -32,7 +32,7 @@ pub(super) fn ending(facts: &Facts) -> Option<Drain> {
     let cause = evictions::obstacle(facts).map(|wait| format!("; {}", wait.message)).unwrap_or_default();
     let message = format!("the drain timed out, with these pods left: {left}{cause}");
     Some(match release::is_allowed(facts) {
-        true => Drain::Abandoned(Wait::new(Reason::DrainReleased, message)),
+        true => Drain::GivenBack(Wait::new(Reason::DrainReleased, message)),
         false => Drain::TimedOut(Wait::new(Reason::DrainTimeout, message)),
     })
 }
@@ -50,7 +50,8 @@ pub(super) fn start_or_stop<'a>(facts: &Facts) -> Option<Effect<'a>> {
 /// The time starts afresh after a retry, and after a while in which the drain could evict nothing.
 pub(super) fn review<'a>(facts: &Facts) -> Option<Effect<'a>> {
     facts.drain_started?;
-    let is_suspended = !facts.rollout.is_running() || matches!(facts.drain, Drain::Waiting(_));
+    let is_suspended =
+        !facts.rollout.is_running() || matches!(facts.drain, Drain::Waiting(_) | Drain::Withheld(Some(_)));
     let starts_afresh = if is_overdue(facts) { facts.is_retried() } else { is_suspended };
     starts_afresh.then_some(Effect::Annotate(NodeKey::DrainStart, None))
 }

@@ -178,7 +178,7 @@ fn change<'a>(effect: Effect<'a>, facts: &mut Facts<'a>, draft: &mut Draft) {
             }
         }
         Effect::Uncordon => {
-            cordon::release(draft, rollout);
+            cordon::lift(draft, rollout);
             (facts.record.drain, facts.drain_started) = (None, None);
         }
         Effect::DropClaim { ends_drain } => {

@@ -1,7 +1,7 @@
 //! A rollout's entries. Each is made by comparing the rollout with what the entries have told so far.
 
 use jiff::Timestamp;
-use refit_api::{Kind, keys};
+use refit_api::keys;
 
 use crate::Rollout;
 use crate::admission::Pool;
@@ -16,7 +16,7 @@ fn note(history: &mut History, now: Timestamp, event: &str, message: &str, by: &
 
 /// What people and their tools have done to the object.
 pub(super) fn note_steering(history: &mut History, rollout: &Rollout, view: &View, now: Timestamp) {
-    let Some(custom) = view.customs.get(&(Kind::Rollout(rollout.flavor), rollout.name.clone())) else { return };
+    let Some(custom) = view.object_of(rollout) else { return };
     let (old, declared) = (history.seen.clone(), &rollout.declared);
     history.seen.generation = rollout.generation;
     if old.revision != declared.revision {
@@ -91,8 +91,8 @@ pub(super) fn note_progress(history: &mut History, pool: &Pool, account: &Accoun
 /// Whether most nodes are finished, and the rest cannot be had. In a large fleet some node never can.
 fn has_reached_its_nodes(pool: &Pool, account: &Account) -> bool {
     let finished: usize = pool.tallies.iter().map(|tally| tally.finished).sum();
-    let is_at_rest = account.slots.is_empty() && account.lost.is_empty() && pool.queued().next().is_none();
-    if !is_at_rest || finished * 2 <= pool.size() {
+    let is_idle = account.slots.is_empty() && account.lost.is_empty() && pool.queued().next().is_none();
+    if !is_idle || finished * 2 <= pool.size() {
         return false;
     }
 

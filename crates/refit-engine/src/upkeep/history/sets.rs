@@ -65,7 +65,7 @@ fn with_the_current_first(history: &History, rollout: &Rollout) -> Vec<PackageSe
     let is_revisited = sets.iter().any(|set| set.work == rollout.work && (follows_other_work || set.is_revisited));
     let known = sets.iter().position(|set| set.revision == rollout.revision).map(|index| sets.remove(index));
     let mut current = known.unwrap_or_else(|| PackageSet::of(&rollout.spec.packages));
-    current.has_completed |= history.has_completed(&rollout.revision);
+    current.has_completed |= history.has_completed_revision(&rollout.revision);
     sets.insert(0, PackageSet { is_revisited, ..current });
     sets
 }

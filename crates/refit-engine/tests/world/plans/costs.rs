@@ -122,3 +122,14 @@ fn moves_and_holds_belong_to_their_own_batch_where_rollouts_run_side_by_side() {
     assert_eq!(plan.batches.iter().map(|batch| batch.holds.len()).collect::<Vec<_>>(), [1, 0]);
     assert!(plan.batches.iter().all(|batch| batch.spare.contains_key("nvidia.com/gpu")));
 }
+
+#[test]
+fn nodes_that_never_start_are_each_one_blocker_and_their_batch_says_so() {
+    let mut snapshot = Snapshot::new(3);
+    let labels = json!({"node-role.kubernetes.io/control-plane": "", "skyhook.nvidia.com/ignore": "true"});
+    snapshot.0[0].1["metadata"]["labels"] = labels;
+    let plan = snapshot.plan(1, json!({"updateConfig": {"controlPlaneFirst": true}}));
+    let blocked: Vec<_> = plan.blockers.iter().map(|blocker| blocker.node.as_deref().unwrap()).collect();
+    assert_eq!(blocked, ["n01", "n02"]);
+    assert_eq!(plan.batches[0].holds[0].reason, "Blocked");
+}

@@ -1,7 +1,7 @@
 //! Everything that goes wrong in a history, and everything that people do in it.
 
 use jiff::SignedDuration;
-use refit_api::OneOff;
+use refit_api::{Flavor, Kind, OneOff};
 use refit_engine::{Action, Lane, Resource, Task};
 use serde_json::{Value, json};
 
@@ -63,6 +63,8 @@ pub enum Fault {
     RollbackIsOverwritten,
     RolloutIsRecreated,
     RolloutIsRemovedByForce,
+    /// All nodes move to a compartment of a new name, with the same budget and strategy.
+    CompartmentIsRenamed,
     AlertFires,
 }
 
@@ -120,9 +122,19 @@ fn strike_operator(history: &mut History, fault: Fault) {
                 history.world.server.put(Resource::ConfigMap, LEDGER, backup);
             }
         },
+        Fault::CompartmentIsRenamed => rename_compartment(world),
         Fault::AlertFires => world.alert = Some("firing".into()),
         _ => {}
     }
+}
+
+fn rename_compartment(world: &mut World) {
+    let Some(policy) = world.server.get(Resource::Custom(Kind::Policy(Flavor::Skyhook)), "policy") else { return };
+    let default = policy["spec"]["default"].clone();
+    let selector = json!({"matchExpressions": [{"key": "zone", "operator": "Exists"}]});
+    let mut all = json!({"name": format!("all{}", world.server.version), "selector": selector});
+    merge(&mut all, &default);
+    world.policy(json!({"default": default, "compartments": [all]}));
 }
 
 /// A node patch that is on its way when the only record of its admission goes is one fault too many.
