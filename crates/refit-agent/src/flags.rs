@@ -34,11 +34,18 @@ impl Flag {
 
     pub fn is_set(&self, settings: &Settings, mode: Mode) -> bool {
         let Ok(text) = fs::read_to_string(&self.path) else { return false };
-        let inherited = text.lines().all(|line| line != OURS)
-            && (mode != Mode::PostInterrupt
-                || !text.contains("done: ") && Trace::read(settings).latest <= files::modified(&self.path));
-        let (who, line) = done_line(settings, mode);
-        inherited || text.lines().any(|known| known.strip_prefix(&who) == Some(&line))
+        let (who, when) = done_line(settings, mode);
+        if text.lines().any(|known| known.strip_prefix(&who) == Some(&when)) {
+            return true;
+        }
+        let is_skyhooks = text.lines().all(|line| line != OURS);
+        match mode {
+            // Skyhook's flag counts only if no interrupt has come since, and Refit has not added to it.
+            Mode::PostInterrupt => {
+                is_skyhooks && !text.contains("done: ") && Trace::read(settings).latest <= files::modified(&self.path)
+            }
+            _ => is_skyhooks,
+        }
     }
 
     pub fn set(&self, settings: &Settings, mode: Mode) -> Result<()> {
@@ -46,14 +53,14 @@ impl Flag {
         let lock = File::open(files::make_parent(&self.path)?)?;
         lock.lock()?;
         let old = fs::read_to_string(&self.path).unwrap_or_else(|_| OURS.into());
-        let (who, line) = done_line(settings, mode);
+        let (who, when) = done_line(settings, mode);
         let kept =
             old.lines().filter(|known| *known == OURS || known.starts_with("done: ") && !known.starts_with(&who));
         let kept: String = kept.flat_map(|known| [known, "\n"]).collect();
         let always = if self.always_runs { "True" } else { "False" };
         files::write(
             &self.path,
-            &format!("last_run: {}\nstep_always_runs: {always}\n{kept}{who}{line}\n", process::now()),
+            &format!("last_run: {}\nstep_always_runs: {always}\n{kept}{who}{when}\n", process::now()),
         )
     }
 

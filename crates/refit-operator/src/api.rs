@@ -30,6 +30,7 @@ pub struct Api {
 #[derive(Debug)]
 pub enum Error {
     Status(Box<Status>),
+    /// The request was not sent, or has had no answer that can be read.
     Transport(String),
 }
 
@@ -43,7 +44,7 @@ impl std::fmt::Display for Error {
                 f.write_str(&status.message)?;
                 causes.filter(|cause| !status.message.contains(*cause)).try_for_each(|cause| write!(f, " {cause}"))
             }
-            Self::Transport(cause) => write!(f, "cannot reach the API server: {cause}"),
+            Self::Transport(cause) => f.write_str(cause),
         }
     }
 }
@@ -59,6 +60,10 @@ impl Error {
         let Self::Status(status) = self else { return false };
         status.code == 429 && !is_budgets_refusal(&status.message) && !status.message.contains("admission webhook")
     }
+}
+
+fn unreadable(error: serde_json::Error) -> Error {
+    Error::Transport(format!("the API server's answer cannot be read: {error}"))
 }
 
 pub(crate) fn api_resource(resource: Resource) -> ApiResource {
@@ -158,7 +163,7 @@ impl Api {
         path: &str,
         body: Option<(&str, String)>,
     ) -> Result<String, Error> {
-        let slot = self.throttle.enter().await;
+        let permit = self.throttle.enter().await;
         if self.fence.as_ref().is_some_and(|fence| !fence.is_open()) {
             return Err(Error::Transport("this replica is not sure to be the leader".into()));
         }
@@ -169,28 +174,32 @@ impl Api {
             }
             None => request.body(Vec::new()),
         };
-        let request = request.map_err(|error| Error::Transport(error.to_string()))?;
+        let request = request.map_err(|error| Error::Transport(format!("cannot ask for {path}: {error}")))?;
         let error = match tokio::time::timeout(REQUEST_TIMEOUT, self.client.request_text(request)).await {
             Ok(Ok(text)) => {
                 self.throttle.succeeded();
                 return Ok(text);
             }
             Ok(Err(kube::Error::Api(status))) => Error::Status(status),
-            Ok(Err(error)) => Error::Transport(format!("{}: {}", self.server, anyhow::Error::from(error).root_cause())),
-            Err(_) => Error::Transport(format!("{}: no answer in time", self.server)),
+            Ok(Err(error)) => self.unreachable(anyhow::Error::from(error).root_cause()),
+            Err(_) => self.unreachable("no answer in time"),
         };
         if let Error::Status(status) = &error
             && error.is_throttling()
         {
             let seconds = status.details.as_ref().map_or(1, |details| details.retry_after_seconds).clamp(1, 30);
-            self.throttle.back_off(slot, Duration::from_secs(seconds.into()));
+            self.throttle.back_off(permit, Duration::from_secs(seconds.into()));
         }
         Err(error)
     }
 
+    fn unreachable(&self, cause: impl std::fmt::Display) -> Error {
+        Error::Transport(format!("cannot reach the API server: {}: {cause}", self.server))
+    }
+
     /// Sends JSON and reads JSON.
     pub async fn call(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> Result<Value, Error> {
-        serde_json::from_str(&self.send(method, path, body).await?).map_err(|error| Error::Transport(error.to_string()))
+        serde_json::from_str(&self.send(method, path, body).await?).map_err(unreadable)
     }
 
     /// `None` if there is no such object.
@@ -226,7 +235,6 @@ impl Api {
         loop {
             let pairs = [filters, &[("limit", &limit), ("continue", &token)]].concat();
             let text = self.send(Method::GET, &Self::query(path, &pairs), None).await?;
-            let unreadable = |error: serde_json::Error| Error::Transport(format!("unreadable list: {error}"));
             let page: Page = serde_json::from_str(&text).map_err(unreadable)?;
             page.items.into_iter().flatten().try_for_each(|item| each(item.get())).map_err(unreadable)?;
             match page.metadata.continue_.filter(|token| !token.is_empty()) {
@@ -251,7 +259,8 @@ impl Api {
         if let Ok(None) = self.get(&Self::path(Resource::Namespace, namespace)).await {
             let created =
                 self.create(&Self::path(Resource::Namespace, ""), &json!({"metadata": {"name": namespace}})).await;
-            if let Err(error) = created.map(drop).or_else(|error| if error.code() == 409 { Ok(()) } else { Err(error) })
+            if let Err(error) = created
+                && error.code() != 409
             {
                 bail!("namespace {namespace:?} does not exist, and cannot be created: {error}");
             }

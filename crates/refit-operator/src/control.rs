@@ -12,8 +12,9 @@ use tokio::task::JoinSet;
 
 use crate::api::Api;
 use crate::execute::Executor;
+use crate::inventory::Change;
 use crate::metrics::Metrics;
-use crate::watch::{Change, Watch, watch};
+use crate::watch::{Watch, watch};
 
 /// Changes that arrive this close together share a decision, and often a write.
 const GATHER: Duration = Duration::from_millis(15);
@@ -62,8 +63,8 @@ pub(crate) async fn run(api: Api, settings: Settings, metrics: Arc<Metrics>, sta
             match change {
                 Change::Stored(object) => engine.observe(object, now),
                 Change::Gone(resource, key) => engine.forget(resource, &key, now),
-                Change::Listing(resource, false) => _ = listing.insert(resource),
-                Change::Listing(resource, true) => _ = listing.remove(&resource),
+                Change::ListBegan(resource) => _ = listing.insert(resource),
+                Change::ListEnded(resource) => _ = listing.remove(&resource),
             }
         }
         for result in finished.into_iter().chain(std::iter::from_fn(|| running.try_join_next())) {

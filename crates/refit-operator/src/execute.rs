@@ -1,11 +1,12 @@
 //! Carries out the engine's actions.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use http::Method;
 use k8s_openapi::api::policy::v1::Eviction;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, ObjectMeta, Preconditions};
+use parking_lot::Mutex;
 use refit_engine::{Action, NodePatch, Notice, PodOrder, Reply, Resource, Rollout, Verb, Write};
 use refit_placement::wire;
 use serde_json::json;
@@ -30,7 +31,7 @@ pub(crate) struct Executor {
 impl Executor {
     pub fn new(api: Api, namespace: &str, metrics: Arc<Metrics>) -> Self {
         Self {
-            notifier: Notifier::start(api.clone(), namespace),
+            notifier: Notifier::new(api.clone(), namespace),
             api,
             namespace: namespace.into(),
             metrics,
@@ -89,7 +90,7 @@ impl Executor {
     async fn warn_of_unknown_metrics(&self, rollout: &Arc<Rollout>) {
         let gates = rollout.spec.gates.iter().flat_map(|gates| &gates.prometheus);
         let queries: Vec<_> = gates.clone().map(|gate| gate.query.clone()).collect();
-        let before = self.vetted.lock().expect("no holder panics").insert(rollout.name.clone(), queries.clone());
+        let before = self.vetted.lock().insert(rollout.name.clone(), queries.clone());
         for gate in gates.filter(|_| before.as_ref() != Some(&queries)) {
             if let Ok(Some(message)) = prometheus::unknown_metrics(&self.api, &self.namespace, gate).await {
                 let rollout = rollout.clone();

@@ -2,8 +2,10 @@
 //!
 //! An elector crate reports a lost lease through a channel, which a process that was frozen reads too late.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::Mutex;
 
 /// How long a successful round lets this replica act; the rest of the lease is for requests on their way.
 pub(crate) const GOOD_FOR: Duration = Duration::from_secs(10);
@@ -31,16 +33,16 @@ pub(crate) struct Fence(Arc<Mutex<Option<Moment>>>);
 
 impl Fence {
     pub fn is_open(&self) -> bool {
-        let opened = *self.0.lock().expect("no holder panics");
+        let opened = *self.0.lock();
         opened.is_some_and(|opened| opened.elapsed() < GOOD_FOR)
     }
 
     /// `began` is from before the round's first request, as what that read may have changed at once.
     pub fn open_from(&self, began: Moment) {
-        *self.0.lock().expect("no holder panics") = Some(began);
+        *self.0.lock() = Some(began);
     }
 
     pub fn close(&self) {
-        *self.0.lock().expect("no holder panics") = None;
+        *self.0.lock() = None;
     }
 }

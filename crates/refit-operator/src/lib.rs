@@ -5,6 +5,7 @@ mod control;
 mod execute;
 mod fence;
 mod headway;
+mod inventory;
 mod leader;
 mod logging;
 mod metric_names;

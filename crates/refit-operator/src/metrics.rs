@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::Router;
 use axum::routing::get;
 use http::{StatusCode, header};
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
@@ -63,7 +64,7 @@ impl Metrics {
 
     /// Logs it when it begins and when it ends.
     pub fn set_trouble(&self, subject: &str, cause: Option<String>) {
-        let mut troubles = self.troubles.lock().expect("no holder panics");
+        let mut troubles = self.troubles.lock();
         match cause {
             Some(cause) if troubles.insert(subject.into(), cause.clone()).is_none() => {
                 tracing::error!(cause, "unable to act")
@@ -74,7 +75,7 @@ impl Metrics {
     }
 
     fn readiness(&self) -> (StatusCode, String) {
-        match self.troubles.lock().expect("no holder panics").values().next() {
+        match self.troubles.lock().values().next() {
             Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, cause.clone()),
             None if self.ready.load(Ordering::Relaxed) => (StatusCode::OK, "ok".into()),
             None => (StatusCode::SERVICE_UNAVAILABLE, "starting".into()),
@@ -83,7 +84,7 @@ impl Metrics {
 
     pub fn scrapes(&self) -> mpsc::Receiver<Scrape> {
         let (sender, receiver) = mpsc::channel(4);
-        *self.engine.lock().expect("no holder panics") = Some(sender);
+        *self.engine.lock() = Some(sender);
         receiver
     }
 
@@ -102,8 +103,7 @@ impl Metrics {
     pub async fn serve(self: &Arc<Self>, metrics: Address, probes: Address) -> Result<()> {
         let (scraped, probed) = (self.clone(), self.clone());
         let kind = [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
-        let scrape =
-            move || async move { (kind, scraped.text(scraped.gauges().await.ok_or(StatusCode::SERVICE_UNAVAILABLE))) };
+        let scrape = move || async move { (kind, scraped.scrape().await) };
         let ready = move || async move { probed.readiness() };
         listen(metrics, Router::new().route("/metrics", get(scrape))).await.context("METRICS_PORT")?;
         listen(probes, Router::new().route("/healthz", get(async || "ok")).route("/readyz", get(ready)))
@@ -111,15 +111,18 @@ impl Metrics {
             .context("PROBE_PORT")
     }
 
-    async fn gauges(&self) -> Option<Option<Vec<Gauges>>> {
-        let Some(engine) = self.engine.lock().expect("no holder panics").clone() else { return Some(None) };
+    async fn scrape(&self) -> Result<String, StatusCode> {
+        let Some(engine) = self.engine.lock().clone() else { return self.text(None) };
         let (reply, answer) = oneshot::channel();
-        engine.send(reply).await.ok()?;
-        tokio::time::timeout(Duration::from_secs(5), answer).await.ok()?.ok().map(Some)
+        engine.send(reply).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+        match tokio::time::timeout(Duration::from_secs(5), answer).await {
+            Ok(Ok(gauges)) => self.text(Some(gauges)),
+            _ => Err(StatusCode::SERVICE_UNAVAILABLE),
+        }
     }
 
-    fn text(&self, gauges: Result<Option<Vec<Gauges>>, StatusCode>) -> Result<String, StatusCode> {
-        let gauges = gauges?;
+    /// Only the leader has gauges.
+    fn text(&self, gauges: Option<Vec<Gauges>>) -> Result<String, StatusCode> {
         let mut registry = Registry::default();
         registry.register("refit_api_errors", "Requests to the API server that failed", self.errors.clone());
         registry.register("refit_drain_duration_seconds", "From cordon to empty", self.drains.clone());
@@ -127,7 +130,7 @@ impl Metrics {
         registry.register("refit_stage_duration_seconds", "From order to result", self.stages.clone());
         let mut series = Series::default();
         series.set("refit_leader", "Whether this replica acts", &[], gauges.is_some().into());
-        for subject in self.troubles.lock().expect("no holder panics").keys() {
+        for subject in self.troubles.lock().keys() {
             series.set("refit_unable_to_act", "What keeps this replica from acting", &[("subject", subject)], 1);
         }
         for rollout in gauges.iter().flatten() {
@@ -151,6 +154,7 @@ impl Metrics {
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &registry)
             .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+        // The encoder gives a series with no labels a pair of empty braces.
         Ok(text.replace("{} ", " "))
     }
 }

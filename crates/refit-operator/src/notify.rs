@@ -1,13 +1,13 @@
 //! Events and notifications. They go out on the side, and never hold a rollout up.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 
 use anyhow::{Result, ensure};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use parking_lot::Mutex;
 use refit_api::{Notification, NotificationFormat};
 use refit_engine::Notice;
 use serde_json::{Value, json};
@@ -30,7 +30,7 @@ pub(crate) struct Notifier {
 }
 
 impl Notifier {
-    pub fn start(api: Api, namespace: &str) -> Self {
+    pub fn new(api: Api, namespace: &str) -> Self {
         Self { api, namespace: namespace.into(), queues: Mutex::default() }
     }
 
@@ -51,7 +51,7 @@ impl Notifier {
     }
 
     fn enqueue(&self, target: &Notification, message: Value) {
-        let mut queues = self.queues.lock().expect("no holder panics");
+        let mut queues = self.queues.lock();
         let queue =
             queues.entry((target.secret_ref.name.clone(), target.secret_ref.key.clone())).or_insert_with(|| {
                 let (sender, receiver) = mpsc::channel(QUEUE);

@@ -1,7 +1,6 @@
 //! One watch for each resource. Objects are cut down as they arrive, the first list included.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +17,7 @@ use tokio::sync::mpsc::Sender;
 
 use crate::api::{Api, Seeded, api_resource};
 use crate::headway::Headway;
+use crate::inventory::{Change, Inventory};
 use crate::metrics::Metrics;
 
 /// A page is held whole, in JSON, so its size sets the peak of memory in a small cluster.
@@ -28,13 +28,6 @@ const WATCH_SECONDS: u32 = 60;
 const ABSENT_PAUSE: Duration = Duration::from_secs(2);
 /// The same for a kind that only sharpens the forecast.
 const OPTIONAL_PAUSE: Duration = Duration::from_secs(60);
-
-pub(crate) enum Change {
-    Stored(Object),
-    Gone(Resource, String),
-    /// A list has begun, or is complete.
-    Listing(Resource, bool),
-}
 
 /// An object's text, so that one which does not parse costs only itself.
 #[derive(Debug, Clone)]
@@ -109,8 +102,7 @@ pub(crate) async fn watch(
     };
     let start = || watcher(objects.clone(), watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS)).boxed();
     let mut events = start();
-    let (mut known, mut unlisted) = (HashSet::<Box<str>>::new(), HashSet::new());
-    let (mut absent, mut is_restarting) = (false, false);
+    let mut inventory = Inventory::new(resource);
     let mut headway = Headway::new();
     let mut pause = None;
     loop {
@@ -134,58 +126,42 @@ pub(crate) async fn watch(
                 metrics.count_error("watch", 0);
                 tracing::warn!(kind = kind.kind, "the watch has gone silent, and is starting again");
                 events = start();
-                is_restarting = true;
+                inventory.note_restart();
             } else {
                 headway.recover();
             }
             continue;
         };
-        match &event {
-            Ok(watcher::Event::Init) => headway.begin_list(),
-            Ok(watcher::Event::InitApply(_)) => headway.list_one(),
-            Ok(_) => headway.recover(),
-            Err(error) if is_absent(resource, error) => {
-                headway.recover();
-                pause = Some(if Resource::OPTIONAL.contains(&resource) { OPTIONAL_PAUSE } else { ABSENT_PAUSE });
-            }
-            Err(_) => pause = Some(headway.fail()),
-        }
         let batch = match event {
             Ok(watcher::Event::Init) => {
-                unlisted.extend(known.drain());
-                Vec::from_iter((!absent && !is_restarting).then_some(Change::Listing(resource, false)))
+                headway.begin_list();
+                inventory.begin_list()
             }
-            Ok(watcher::Event::InitApply(raw) | watcher::Event::Apply(raw)) => match resource.read(raw.json.get()) {
-                Ok(object) => {
-                    unlisted.remove(object.key.as_str());
-                    known.insert(object.key.as_str().into());
-                    // Until a new list answers, the view is no worse than it was, and status can still say why it waits.
-                    let begins = std::mem::take(&mut is_restarting).then_some(Change::Listing(resource, false));
-                    begins.into_iter().chain([Change::Stored(object)]).collect()
-                }
-                Err(error) => {
-                    let key = key_of(&raw);
-                    tracing::warn!(kind = kind.kind, key, %error, "skipping an object that does not parse");
-                    continue;
-                }
-            },
+            Ok(watcher::Event::InitApply(raw)) => {
+                headway.list_one();
+                read(resource, &raw).map(|object| inventory.store(object)).unwrap_or_default()
+            }
+            Ok(watcher::Event::InitDone) => {
+                headway.recover();
+                inventory.end_list()
+            }
+            Ok(watcher::Event::Apply(raw)) => {
+                headway.recover();
+                read(resource, &raw).map(|object| inventory.store(object)).unwrap_or_default()
+            }
             Ok(watcher::Event::Delete(raw)) => {
-                let key = key_of(&raw);
-                known.remove(key.as_str());
-                vec![Change::Gone(resource, key)]
+                headway.recover();
+                inventory.delete(key_of(&raw))
             }
             // Either API group may be missing from a cluster, and may be installed later.
             Err(error) if is_absent(resource, &error) => {
-                absent = true;
+                headway.recover();
+                pause = Some(if Resource::OPTIONAL.contains(&resource) { OPTIONAL_PAUSE } else { ABSENT_PAUSE });
                 events = start();
-                unlisted.extend(known.drain());
-                end_of_list(resource, &mut unlisted)
-            }
-            Ok(watcher::Event::InitDone) => {
-                (absent, is_restarting) = (false, false);
-                end_of_list(resource, &mut unlisted)
+                inventory.note_absence()
             }
             Err(error) => {
+                pause = Some(headway.fail());
                 metrics.count_error("watch", 0);
                 tracing::warn!(kind = kind.kind, %error, "the watch is starting again");
                 continue;
@@ -208,9 +184,11 @@ fn is_absent(resource: Resource, error: &watcher::Error) -> bool {
     status.code == 404 || status.code == 403 && Resource::OPTIONAL.contains(&resource)
 }
 
-fn end_of_list(resource: Resource, unlisted: &mut HashSet<Box<str>>) -> Vec<Change> {
-    let gone = std::mem::take(unlisted).into_iter().map(|key| Change::Gone(resource, key.into()));
-    gone.chain([Change::Listing(resource, true)]).collect()
+fn read(resource: Resource, raw: &Raw) -> Option<Object> {
+    let object = resource.read(raw.json.get()).inspect_err(|error| {
+        tracing::warn!(kind = resource.names()[2], key = key_of(raw), %error, "skipping an object that does not parse");
+    });
+    object.ok()
 }
 
 fn key_of(raw: &Raw) -> String {

@@ -15,6 +15,10 @@ use crate::output::Format;
 pub struct Persona(pub Option<Flavor>);
 
 impl Persona {
+    pub fn is_upstreams(self) -> bool {
+        self.0.is_some()
+    }
+
     pub fn of_program(name: &str) -> Self {
         Self(Flavor::ALL.into_iter().find(|flavor| name.ends_with(flavor.singular())))
     }
@@ -50,7 +54,7 @@ impl Cli {
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Global {
-    /// The operator's namespace [default: where the rollout says, else skyhook]
+    /// The operator's namespace [default: where the rollout says, else skyhook; for a NodeWright, nodewright]
     #[arg(short, long, global = true)]
     pub namespace: Option<String>,
     /// The output format; html is for plan alone

@@ -4,17 +4,18 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, stream};
-use refit_api::{Flavor, Kind, NodeKey, NodeState, OneOff, PolicySpec, Progress, Reason, Spec, Status};
+use refit_api::{Duration, Flavor, Kind, NodeKey, NodeState, OneOff, PolicySpec, Progress};
 use refit_engine::{Resource, some_of};
 use refit_operator::{Api, is_leaderless};
 use refit_placement::{Node, wire};
 use serde_json::{Value, json};
 
 use crate::annotations::annotation;
-use crate::cli::{Confirm, Global, Targets};
-use crate::output::{ask, counted, is_yes, say};
+use crate::cli::{Global, Targets};
+use crate::output::{counted, say};
 use crate::patterns::Patterns;
-use crate::waiting::REFRESH;
+use crate::rollout::Rollout;
+use crate::waiting::{REFRESH, wait};
 
 const IN_FLIGHT: u16 = 16;
 const ATTEMPTS: usize = 20;
@@ -24,46 +25,6 @@ pub struct Cluster<'a> {
     /// The API server's host name.
     pub server: String,
     pub global: &'a Global,
-}
-
-pub struct Rollout {
-    pub flavor: Flavor,
-    pub meta: wire::Meta,
-    pub spec: Spec,
-    pub status: Status,
-}
-
-impl Rollout {
-    fn read(flavor: Flavor, object: &Value) -> Self {
-        fn part<T: serde::de::DeserializeOwned + Default>(value: &Value) -> T {
-            T::deserialize(value).unwrap_or_default()
-        }
-        Self { flavor, meta: part(&object["metadata"]), spec: part(&object["spec"]), status: part(&object["status"]) }
-    }
-
-    pub fn path(&self) -> String {
-        Api::path(Resource::Custom(Kind::Rollout(self.flavor)), &self.meta.name)
-    }
-
-    pub fn package(&self, name: &str) -> Result<&refit_api::Package> {
-        self.spec
-            .packages
-            .get(name)
-            .with_context(|| format!("package {name:?} not found in {} {:?}", self.flavor.kind(), self.meta.name))
-    }
-
-    /// Whether the status is about the spec as it is now.
-    pub fn is_observed(&self) -> bool {
-        Some(self.status.observed_generation) >= self.meta.generation
-    }
-
-    /// Whether a node fails, or the whole rollout is stopped or invalid.
-    pub fn has_failed(&self) -> bool {
-        let is_fatal = |reason: &str| [Reason::InvalidSpec, Reason::RolloutStopped].map(<&str>::from).contains(&reason);
-        self.status.status == Some(Progress::Erroring)
-            || self.status.waits.iter().any(|wait| is_fatal(wait.reason.into()))
-            || self.status.condition("Ready").is_some_and(|ready| is_fatal(&ready.reason))
-    }
 }
 
 impl<'a> Cluster<'a> {
@@ -145,20 +106,27 @@ impl<'a> Cluster<'a> {
         bail!("the CRDs are not installed: see refit install --help")
     }
 
-    /// Deletes it, and gives the operator a while to clean up after it.
-    pub async fn remove(&self, rollout: &Rollout) -> Result<()> {
-        const POLLS: usize = 60;
+    pub async fn delete(&self, rollout: &Rollout) -> Result<()> {
         match self.api.send(http::Method::DELETE, &rollout.path(), None).await {
             Err(error) if error.code() != 404 => bail!("cannot delete {}: {error}", rollout.meta.name),
-            _ => {}
+            _ => Ok(()),
         }
-        for _ in 0..POLLS {
-            if self.api.get(&rollout.path()).await?.is_none() {
-                break;
+    }
+
+    /// Whether the server says that there is no such object. A user who may not read it cannot tell.
+    pub async fn lacks(&self, flavor: Flavor, name: &str) -> bool {
+        matches!(self.api.get(&Api::path(Resource::Custom(Kind::Rollout(flavor)), name)).await, Ok(None))
+    }
+
+    /// Gives the operator a while to clean up after a rollout that is deleted.
+    pub async fn wait_until_gone(&self, rollout: &Rollout) {
+        const PATIENCE: Duration = Duration::from_secs(30);
+        let gone = async {
+            while !self.lacks(rollout.flavor, &rollout.meta.name).await {
+                tokio::time::sleep(REFRESH).await;
             }
-            tokio::time::sleep(REFRESH).await;
-        }
-        Ok(())
+        };
+        wait(Some(PATIENCE), gone).await;
     }
 
     /// What is amiss with the operator, where that leaves the rollout's status behind the times.
@@ -166,7 +134,7 @@ impl<'a> Cluster<'a> {
         if rollout.is_observed() && rollout.status.status == Some(Progress::Complete) {
             None
         } else if is_leaderless(&self.api, &self.namespace(rollout)).await {
-            Some("the operator seems to be down: no replica renews its lease")
+            Some("the operator seems to be down, or is changing its leader: no replica renews its lease")
         } else {
             (!rollout.is_observed()).then_some("the operator has not yet seen this spec; is it running?")
         }
@@ -199,12 +167,21 @@ impl<'a> Cluster<'a> {
         Ok(nodes)
     }
 
-    /// Each pattern must match some node, so that a slip in one name is not passed over.
+    /// Warns of a pattern that matches no node while others do, as that is likely a slip.
+    pub async fn named_nodes(&self, patterns: &Patterns, selector: Option<&str>) -> Result<Vec<Node>> {
+        let nodes = self.nodes(patterns, selector).await?;
+        if !nodes.is_empty() {
+            patterns.unmatched(&nodes).for_each(|text| eprintln!("warning: no node matches {text:?}"));
+        }
+        Ok(nodes)
+    }
+
+    /// The nodes to work on. Here each pattern must match some node.
     pub async fn targets(&self, targets: &Targets) -> Result<Vec<Node>> {
-        let nodes = self.nodes(&Patterns::new(&targets.nodes)?, targets.selector.as_deref()).await?;
-        for text in &targets.nodes {
-            let pattern = Patterns::new(std::slice::from_ref(text))?;
-            ensure!(nodes.iter().any(|node| pattern.matches(&node.name)), "no node matches {text:?}");
+        let patterns = Patterns::new(&targets.nodes)?;
+        let nodes = self.nodes(&patterns, targets.selector.as_deref()).await?;
+        if let Some(text) = patterns.unmatched(&nodes).next() {
+            bail!("no node matches {text:?}");
         }
         ensure!(!nodes.is_empty(), "no node matches the selector");
         Ok(nodes)
@@ -226,48 +203,6 @@ impl<'a> Cluster<'a> {
             eprintln!("warning: skipping node {}: its state for {rollout} does not parse: {error}", node.name);
         }
         parsed.ok()
-    }
-
-    /// The name under which the API server knows the user; empty if it does not tell.
-    pub async fn user(&self) -> String {
-        let path = Api::path_of(["authentication.k8s.io", "v1", "selfsubjectreviews"], "");
-        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-        let answer = self.api.create(&path, &review).await.unwrap_or_default();
-        answer["status"]["userInfo"]["username"].as_str().unwrap_or_default().into()
-    }
-
-    /// Where to send a write of a rollout, so that its history can tell the user by the field manager.
-    pub async fn signed(&self, path: &str) -> String {
-        const LONGEST_USER: usize = 120;
-        let user = self.user().await;
-        let manager = match &user[..user.floor_char_boundary(LONGEST_USER)] {
-            "" => "refit".into(),
-            user => format!("refit ({user})"),
-        };
-        Api::query(path, &[("fieldManager", &manager)])
-    }
-
-    /// Ends a command that has done nothing of what was asked. Under upstream's names that is no error.
-    pub fn did_nothing(&self, why: &str) -> Result<()> {
-        ensure!(self.global.persona.0.is_some(), "{why}");
-        say!("{why}");
-        Ok(())
-    }
-
-    /// Whether to go on with a change that has been shown.
-    pub fn approves(&self, confirm: Confirm) -> Result<bool> {
-        if self.global.dry_run {
-            say!("[dry-run] No changes applied");
-            return Ok(false);
-        }
-        if confirm.confirm {
-            return Ok(true);
-        }
-        let agreed = is_yes(ask("Continue?")?)?;
-        if !agreed {
-            say!("Aborted");
-        }
-        Ok(agreed)
     }
 
     /// Applies each node's merge patch conditionally, working it out again if the node has changed.

@@ -86,6 +86,10 @@ fn deployment_fault(deployment: &Value, pods: &[Value]) -> Option<String> {
 
 fn pod_fault(pod: &Value) -> Option<String> {
     let container = &pod["status"]["containerStatuses"][0];
+    // The node controller marks the pod, and only a kubelet would mark its container.
+    if container["ready"] == true {
+        return Some(format!("its node {} is not Ready", text(&pod["spec"]["nodeName"])));
+    }
     if let Some(last_line) = text(&container["lastState"]["terminated"]["message"]).lines().last() {
         return Some(format!("it has exited: {last_line}"));
     }

@@ -6,6 +6,7 @@ mod annotations;
 mod cli;
 mod cluster;
 mod commands;
+mod config_map;
 mod connection;
 mod history;
 mod image;
@@ -14,6 +15,9 @@ mod installation;
 mod ledger;
 mod output;
 mod patterns;
+mod prompt;
+mod rollout;
+mod user;
 mod view;
 mod waiting;
 

@@ -1,10 +1,12 @@
-//! Tables, structured output and prompts.
+//! Tables and structured output.
 
 use std::io::Write;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail, ensure};
 use refit_placement::Node;
 use serde::Serialize;
+
+use crate::cli::Global;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -76,22 +78,11 @@ pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
     }
 }
 
-/// The answer in its own letter case, or `None` at the end of input.
-pub fn ask(question: &str) -> Result<Option<String>> {
-    print!("{question} [y/N]: ");
-    std::io::stdout().flush()?;
-    answer()
-}
-
-/// The next line of standard input, or `None` at its end.
-pub fn answer() -> Result<Option<String>> {
-    let mut answer = String::new();
-    Ok((std::io::stdin().read_line(&mut answer)? > 0).then(|| answer.trim().into()))
-}
-
-pub fn is_yes(answer: Option<String>) -> Result<bool> {
-    let answer = answer.context("no answer; pass -y to go on without one")?;
-    Ok(["y", "yes"].contains(&answer.to_lowercase().as_str()))
+/// Ends a command that has done nothing of what was asked. Under upstream's names that is no error.
+pub fn did_nothing(global: &Global, why: &str) -> Result<()> {
+    ensure!(global.persona.is_upstreams(), "{why}");
+    say!("{why}");
+    Ok(())
 }
 
 pub fn list_nodes(what: &str, nodes: &[Node]) {

@@ -11,6 +11,7 @@ pub enum Waited<T> {
     Interrupted,
 }
 
+/// From the first call on, Ctrl-C no longer ends the program. So all that is slow after it must be waited for here too.
 pub async fn wait<T>(timeout: Option<refit_api::Duration>, work: impl Future<Output = T>) -> Waited<T> {
     tokio::select! {
         // Ctrl-C is caught before the work has changed anything.

@@ -10,8 +10,9 @@ use crate::annotations::{annotation, removal};
 use crate::cli::{Confirm, Named, OnNodes, UpdateStateArgs};
 use crate::cluster::Cluster;
 use crate::history;
-use crate::output::list_nodes;
+use crate::output::{did_nothing, list_nodes};
 use crate::patterns::Patterns;
+use crate::prompt::approves;
 
 pub async fn rerun(cluster: &Cluster<'_>, target: &OnNodes, stage: Option<Stage>, confirm: Confirm) -> Result<()> {
     ensure!(!target.nodes.is_empty(), "--node is required");
@@ -23,8 +24,8 @@ pub async fn rerun(cluster: &Cluster<'_>, target: &OnNodes, stage: Option<Stage>
         None => _ = state.0.remove(&key),
     };
     let what = format!("Rerun package {}", target.package);
-    edit_states(cluster, &target.of.rollout, cluster.nodes(&patterns, None).await?, (&what, "reset"), confirm, edit)
-        .await
+    let nodes = cluster.named_nodes(&patterns, None).await?;
+    edit_states(cluster, &target.of.rollout, nodes, &what, "reset", confirm, edit).await
 }
 
 pub async fn update_state(cluster: &Cluster<'_>, arguments: &UpdateStateArgs) -> Result<()> {
@@ -48,16 +49,9 @@ pub async fn update_state(cluster: &Cluster<'_>, arguments: &UpdateStateArgs) ->
         None if *add => state.insert(fresh.clone()),
         _ => {}
     };
-    let nodes = cluster.nodes(&Patterns::new(&arguments.nodes)?, arguments.selector.as_deref()).await?;
-    edit_states(
-        cluster,
-        &target.name,
-        nodes,
-        (&format!("Set {name} to {stage}/{new_state}"), "updated"),
-        target.confirm,
-        edit,
-    )
-    .await
+    let nodes = cluster.named_nodes(&Patterns::new(&arguments.nodes)?, arguments.selector.as_deref()).await?;
+    let what = format!("Set {name} to {stage}/{new_state}");
+    edit_states(cluster, &target.name, nodes, &what, "updated", target.confirm, edit).await
 }
 
 /// `package` is `NAME` or `NAME:VERSION`.
@@ -66,14 +60,15 @@ pub async fn forget_package(cluster: &Cluster<'_>, Named { name, confirm }: &Nam
     let forget =
         |state: &mut NodeState| state.0.retain(|_, e| e.name != package || version.is_some_and(|v| v != e.version));
     let nodes = cluster.all_nodes().await?;
-    edit_states(cluster, name, nodes, (&format!("Reset package {package}"), "reset"), *confirm, forget).await
+    edit_states(cluster, name, nodes, &format!("Reset package {package}"), "reset", *confirm, forget).await
 }
 
 async fn edit_states(
     cluster: &Cluster<'_>,
     rollout: &str,
     mut nodes: Vec<Node>,
-    (what, done): (&str, &str),
+    what: &str,
+    done: &str,
     confirm: Confirm,
     edit: impl Fn(&mut NodeState),
 ) -> Result<()> {
@@ -92,10 +87,10 @@ async fn edit_states(
     };
     nodes.retain(|node| patch(node).is_some());
     if nodes.is_empty() {
-        return cluster.did_nothing("No nodes matched: nothing to change");
+        return did_nothing(cluster.global, "No nodes matched: nothing to change");
     }
     list_nodes(what, &nodes);
-    if cluster.approves(confirm)? {
+    if approves(cluster.global, confirm)? {
         let message = format!("{what} on {}", some_of(nodes.iter().map(|node| &node.name), 5));
         cluster.change_nodes(nodes, done, patch).await?;
         if let Some(rollout) = &found {

@@ -26,6 +26,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use refit_api::OneOff;
 
+use self::steer::Switch;
 use crate::cli::{Cli, Command, NodeCommand, PackageCommand, PolicyCommand};
 use crate::cluster::Cluster;
 
@@ -61,10 +62,10 @@ pub async fn run(Cli { command, global }: Cli) -> Result<ExitCode> {
         Command::Approve { name } => steer::approve(&cluster().await?, &name).await?,
         Command::Retry { name, nodes, .. } => retry::run(&cluster().await?, &name, &nodes).await?,
         Command::Rollback(target) => rollback::run(&cluster().await?, &target).await?,
-        Command::Pause(target) => steer::switch(&cluster().await?, &target, ("pause", true), "pause").await?,
-        Command::Resume(target) => steer::switch(&cluster().await?, &target, ("pause", false), "resume").await?,
-        Command::Disable(target) => steer::switch(&cluster().await?, &target, ("disable", true), "disable").await?,
-        Command::Enable(target) => steer::switch(&cluster().await?, &target, ("disable", false), "enable").await?,
+        Command::Pause(target) => steer::switch(&cluster().await?, &target, Switch::Pause).await?,
+        Command::Resume(target) => steer::switch(&cluster().await?, &target, Switch::Resume).await?,
+        Command::Disable(target) => steer::switch(&cluster().await?, &target, Switch::Disable).await?,
+        Command::Enable(target) => steer::switch(&cluster().await?, &target, Switch::Enable).await?,
         Command::Reset(arguments) => reset::rollout(&cluster().await?, &arguments).await?,
         Command::UpdateState(arguments) => entries::update_state(&cluster().await?, &arguments).await?,
         Command::DeploymentPolicy(PolicyCommand::Reset(target)) => reset::batches(&cluster().await?, &target).await?,

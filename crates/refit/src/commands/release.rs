@@ -1,6 +1,6 @@
 //! `refit release`: ends a `manual` interrupt, and waits until the nodes are verified and back.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
@@ -18,6 +18,17 @@ use crate::waiting::{ProgressLine, REFRESH, Waited, wait};
 
 /// A node, and the rollout that had it.
 type Released = (String, String);
+
+/// Where a release has led. Of two for one node, the later in this list counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Ending {
+    Verified,
+    /// The rollout was deleted, or has done with the node.
+    LetGo,
+    /// It has reached the manual interrupt of a further package.
+    DrainedAgain,
+    Failed,
+}
 
 pub async fn run(cluster: &Cluster<'_>, arguments: &ReleaseArgs) -> Result<ExitCode> {
     let nodes = cluster.targets(&arguments.targets).await?;
@@ -41,42 +52,70 @@ pub async fn run(cluster: &Cluster<'_>, arguments: &ReleaseArgs) -> Result<ExitC
         cluster.change_nodes(nodes, "released", patch).await?;
         anyhow::Ok(follow(cluster, &released).await)
     };
-    let (unfinished, code) = match wait(arguments.timeout, work).await {
-        Waited::Done(failed) => (failed?, BLOCKED),
-        Waited::TimedOut => (released.clone(), TIMED_OUT),
-        Waited::Interrupted => (released.clone(), INTERRUPTED),
+    let endings = match wait(arguments.timeout, work).await {
+        Waited::Done(endings) => endings?,
+        Waited::TimedOut => return Ok(leave(&released[0].0, TIMED_OUT)),
+        Waited::Interrupted => return Ok(leave(&released[0].0, INTERRUPTED)),
     };
-    if let Some((node, _)) = unfinished.first() {
-        eprintln!("The nodes stay released, and each is uncordoned once it is verified; see refit why {node}");
-        return Ok(code.into());
+    let with = |ending| Vec::from_iter(endings.iter().filter(|(_, own)| **own == ending).map(|(node, _)| *node));
+    if let Some(node) = with(Ending::Failed).first() {
+        return Ok(leave(node, BLOCKED));
     }
-    remove_finished_drains(cluster, &released).await?;
-    say!("{} verified and given back", counted(released.len(), "node"));
+    let outcomes = [
+        (Ending::Verified, "verified and given back"),
+        (Ending::LetGo, "no longer in the rollout, and perhaps not verified"),
+        (Ending::DrainedAgain, "still drained, for a further package; release again once that is done"),
+    ];
+    for (ending, text) in outcomes {
+        match with(ending) {
+            nodes if nodes.is_empty() => {}
+            nodes if ending == Ending::Verified => say!("{} {text}", counted(nodes.len(), "node")),
+            nodes => say!("{} {text}: {}", counted(nodes.len(), "node"), some_of(nodes, 10)),
+        }
+    }
+    if let Waited::Done(removed) = wait(None, remove_finished_drains(cluster, &released)).await {
+        removed?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 
-/// Returns those that have failed, once no other is on its way back.
-async fn follow(cluster: &Cluster<'_>, released: &[Released]) -> Vec<Released> {
-    let (mut pending, mut failed, mut line) = (released.to_vec(), Vec::new(), ProgressLine::default());
-    while let Some((name, rollout)) = pending.last() {
-        let node = cluster.node(name).await;
-        match node.as_ref().map(|node| (progress(node, rollout), releases(node).any(|(other, _)| other == rollout))) {
-            // It may have reached the manual interrupt of a further package.
-            Ok((None | Some(Progress::Complete), _) | (_, true)) => drop(pending.pop()),
-            Ok((Some(Progress::Erroring), _)) => failed.extend(pending.pop()),
-            _ => {
-                let cause = wait_of(cluster, name, rollout).await.map(|cause| format!(": {cause}")).unwrap_or_default();
-                line.show(format!("waiting for {name}{cause}"));
-                tokio::time::sleep(REFRESH).await;
-            }
-        }
-    }
-    failed
+fn leave(node: &str, code: u8) -> ExitCode {
+    eprintln!("The nodes stay released, and each is uncordoned once it is verified; see refit why {node}");
+    code.into()
 }
 
-async fn wait_of(cluster: &Cluster<'_>, node: &String, rollout: &str) -> Option<String> {
+/// `None` while the node is on its way back.
+fn ending(node: &Node, rollout: &str) -> Option<Ending> {
+    match progress(node, rollout) {
+        _ if releases(node).any(|(holder, _)| holder == rollout) => Some(Ending::DrainedAgain),
+        None => Some(Ending::LetGo),
+        Some(Progress::Complete) => Some(Ending::Verified),
+        Some(Progress::Erroring) => Some(Ending::Failed),
+        Some(_) => None,
+    }
+}
+
+/// Returns each node's ending, once all have one. A Node that cannot be read is waited for, as it may register again.
+async fn follow<'a>(cluster: &Cluster<'_>, released: &'a [Released]) -> BTreeMap<&'a str, Ending> {
+    let (mut endings, mut line) = (BTreeMap::new(), ProgressLine::default());
+    for (name, rollout) in released {
+        let ending = loop {
+            if let Some(ending) = cluster.node(name).await.ok().and_then(|node| ending(&node, rollout)) {
+                break ending;
+            }
+            let cause = wait_of(cluster, name, rollout).await.map(|cause| format!(": {cause}")).unwrap_or_default();
+            line.show(format!("waiting for {name}{cause}"));
+            tokio::time::sleep(REFRESH).await;
+        };
+        let known = endings.entry(name.as_str()).or_insert(ending);
+        *known = ending.max(*known);
+    }
+    endings
+}
+
+async fn wait_of(cluster: &Cluster<'_>, node: &str, rollout: &str) -> Option<String> {
     let rollout = cluster.find(rollout).await.ok()??;
-    let wait = rollout.status.waits.iter().find(|wait| wait.nodes.contains(node)).map(|wait| plain(&wait.message));
+    let wait = rollout.wait_of(node).map(|wait| plain(&wait.message));
     cluster.operator_trouble(&rollout).await.map(String::from).or(wait)
 }
 
@@ -88,9 +127,10 @@ async fn remove_finished_drains(cluster: &Cluster<'_>, released: &[Released]) ->
             continue;
         };
         let own: Vec<_> = nodes.iter().filter_map(|node| progress(node, name)).collect();
-        let has_all = own.len() == rollout.status.node_counts.values().sum::<usize>();
+        let has_all = own.len() == rollout.size();
         if has_all && own.iter().all(|progress| *progress == Progress::Complete) {
-            cluster.remove(&rollout).await?;
+            cluster.delete(&rollout).await?;
+            cluster.wait_until_gone(&rollout).await;
         }
     }
     Ok(())

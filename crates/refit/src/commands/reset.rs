@@ -2,15 +2,17 @@
 
 use anyhow::{Result, ensure};
 use refit_api::{Flavor, NodeKey};
-use refit_engine::{Ledger, is_later_format, is_readable_record, some_of};
+use refit_engine::{CORDON_AFTER_KEYS, Ledger, is_later_format, is_readable_record, some_of};
 use refit_placement::Node;
 use serde_json::{Value, json};
 
 use crate::annotations::{annotation, record, removal, rollouts_on};
 use crate::cli::{Confirm, Named, ResetArgs};
-use crate::cluster::{Cluster, Rollout};
-use crate::output::{list_nodes, say};
+use crate::cluster::Cluster;
+use crate::output::{did_nothing, list_nodes, say};
 use crate::patterns::Patterns;
+use crate::prompt::approves;
+use crate::rollout::Rollout;
 use crate::{history, ledger};
 
 fn garbled_record<'a>(node: &'a Node, rollout: &str) -> Option<(&'a String, &'a String)> {
@@ -38,6 +40,22 @@ fn forgetting(node: &Node, rollout: &str, keys: &[NodeKey]) -> Value {
     json!({"metadata": {"annotations": annotations}})
 }
 
+/// Drops the cordon claims of a rollout that is gone under those kinds, and the cordon too if nothing else holds it.
+fn drop_claims(patch: &mut Value, node: &Node, rollout: &str, gone: &[Flavor]) {
+    let claim = |flavor: &Flavor| flavor.node_key(NodeKey::Cordon, rollout);
+    let claimants: Vec<_> = Flavor::ALL.into_iter().filter(|it| node.annotations.contains_key(&claim(it))).collect();
+    if claimants.is_empty() || !claimants.iter().all(|flavor| gone.contains(flavor)) {
+        return;
+    }
+    for flavor in &claimants {
+        patch["metadata"]["annotations"][claim(flavor)] = Value::Null;
+    }
+    let is_meant_to_stay = CORDON_AFTER_KEYS.iter().any(|key| node.annotations.contains_key(key));
+    if rollouts_on(node, NodeKey::Cordon).len() == 1 && !is_meant_to_stay {
+        patch["spec"] = json!({"unschedulable": false});
+    }
+}
+
 pub async fn rollout(cluster: &Cluster<'_>, arguments: &ResetArgs) -> Result<()> {
     let Named { name, confirm } = &arguments.target;
     if let Some(package) = &arguments.package {
@@ -46,30 +64,28 @@ pub async fn rollout(cluster: &Cluster<'_>, arguments: &ResetArgs) -> Result<()>
     let nodes = with_state(cluster.all_nodes().await?, name)?;
     let rollout = cluster.find(name).await?;
     if nodes.is_empty() && (rollout.is_none() || arguments.skip_batch_reset) {
-        return cluster.did_nothing(&format!("No nodes have state for {name:?}"));
+        return did_nothing(cluster.global, &format!("No nodes have state for {name:?}"));
     }
     list_nodes(&format!("Reset {name}"), &nodes);
-    if !cluster.approves(*confirm)? {
+    if !approves(cluster.global, *confirm)? {
         return Ok(());
     }
     // The numbering starts again first, so that no node that is reset goes under the old one.
     if let Some(rollout) = rollout.as_ref().filter(|_| !arguments.skip_batch_reset) {
         reset_ledger(cluster, rollout, |ledger, name| ledger.reset_at(name, jiff::Timestamp::now())).await?;
     }
+    // While the rollout exists the cordon is the operator's to keep or lift. Without one, nobody else would.
+    let mut gone = Vec::new();
+    for flavor in Flavor::ALL {
+        if rollout.is_none() && cluster.lacks(flavor, name).await {
+            gone.push(flavor);
+        }
+    }
     let patch = |node: &Node| {
         let mut patch =
             forgetting(node, name, &[NodeKey::NodeState, NodeKey::Status, NodeKey::Version, NodeKey::DrainStart]);
         patch["metadata"]["labels"] = removal(&[NodeKey::Status], name);
-        // While the rollout exists the cordon is the operator's to keep or lift. Without one, nobody else would.
-        let mut claims = rollouts_on(node, NodeKey::Cordon);
-        if rollout.is_none() && claims.remove(name.as_str()) {
-            Flavor::ALL.iter().for_each(|flavor| {
-                patch["metadata"]["annotations"][flavor.node_key(NodeKey::Cordon, name)] = Value::Null
-            });
-            if claims.is_empty() && !node.annotations.keys().any(|key| key.ends_with("/runtimeRequiredCordon")) {
-                patch["spec"] = json!({"unschedulable": false});
-            }
-        }
+        drop_claims(&mut patch, node, name, &gone);
         Some(patch)
     };
     cluster.change_nodes(nodes, "reset", patch).await?;
@@ -83,7 +99,7 @@ pub async fn batches(cluster: &Cluster<'_>, target: &Named) -> Result<()> {
     let rollout = cluster.rollout(&target.name).await?;
     say!("Reset the batch state of {}:", target.name);
     rollout.status.compartment_statuses.keys().for_each(|compartment| say!("  - {compartment}"));
-    if cluster.approves(target.confirm)? {
+    if approves(cluster.global, target.confirm)? {
         reset_ledger(cluster, &rollout, Ledger::reset_batches).await?;
         history::note(cluster, &rollout, "reset", "the batch state").await;
     }
@@ -106,12 +122,12 @@ async fn reset_ledger(cluster: &Cluster<'_>, rollout: &Rollout, reset: fn(&mut L
 }
 
 pub async fn nodes(cluster: &Cluster<'_>, patterns: &[String], rollout: &str, confirm: Confirm) -> Result<()> {
-    let nodes = with_state(cluster.nodes(&Patterns::new(patterns)?, None).await?, rollout)?;
+    let nodes = with_state(cluster.named_nodes(&Patterns::new(patterns)?, None).await?, rollout)?;
     if nodes.is_empty() {
-        return cluster.did_nothing(&format!("No nodes matched with state for {rollout:?}"));
+        return did_nothing(cluster.global, &format!("No nodes matched with state for {rollout:?}"));
     }
     list_nodes(&format!("Reset {rollout}"), &nodes);
-    if !cluster.approves(confirm)? {
+    if !approves(cluster.global, confirm)? {
         return Ok(());
     }
     let message = format!("the state of {}", some_of(nodes.iter().map(|node| &node.name), 5));

@@ -7,9 +7,11 @@ use refit_engine::{History, Retried, RetryScope, recorded_failure, some_of, was_
 use refit_placement::Node;
 
 use crate::annotations::{findings, progress, record};
-use crate::cluster::{Cluster, Rollout};
+use crate::cluster::Cluster;
 use crate::output::{counted, say};
 use crate::patterns::Patterns;
+use crate::rollout::Rollout;
+use crate::user;
 use crate::waiting::REFRESH;
 use crate::{history, ledger};
 
@@ -66,11 +68,12 @@ pub async fn run(cluster: &Cluster<'_>, name: &str, arguments: &[String]) -> Res
     Ok(())
 }
 
-/// A `refit watch` that follows at once would take the old failure for a new one.
+/// A `refit watch` that follows at once would take the old failure, or the old rollback, for a new one.
 async fn let_status_catch_up(cluster: &Cluster<'_>, name: &str) {
     const POLLS: usize = 8;
+    let is_over = |rollout: &Rollout| rollout.has_failed() || rollout.status.rollback.iter().any(|it| it.finished);
     for _ in 0..POLLS {
-        if !matches!(cluster.find(name).await, Ok(Some(rollout)) if rollout.has_failed()) {
+        if !matches!(cluster.find(name).await, Ok(Some(rollout)) if is_over(&rollout)) {
             return;
         }
         tokio::time::sleep(REFRESH).await;
@@ -79,7 +82,7 @@ async fn let_status_catch_up(cluster: &Cluster<'_>, name: &str) {
 
 /// Whether the spec's packages were held back.
 async fn lift_rollback(cluster: &Cluster<'_>, rollout: &Rollout) -> Result<bool> {
-    let user = cluster.user().await;
+    let user = user::name(&cluster.api).await;
     let lift = |history: &mut History| {
         let is_held = history.holds_back(&rollout.spec);
         if is_held {
@@ -98,7 +101,7 @@ fn has_failed(rollout: &Rollout, node: &Node) -> bool {
     let cannot_be_retried = rollout.status.waits.iter().any(|wait| {
         matches!(wait.reason, Reason::NodeStateMalformed | Reason::RequestRefused) && wait.nodes.contains(&node.name)
     });
-    let is_released = record(node, name).is_some_and(|(_, text)| was_released(text));
+    let was_given_back = record(node, name).is_some_and(|(_, text)| was_released(text));
     let is_left_alone = findings(node, name).iter().any(|finding| finding.is_given_up);
-    has_recorded_failure || is_released || is_left_alone || is_erroring && !cannot_be_retried
+    has_recorded_failure || was_given_back || is_left_alone || is_erroring && !cannot_be_retried
 }

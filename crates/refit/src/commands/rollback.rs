@@ -11,9 +11,12 @@ use serde_json::json;
 
 use crate::annotations::record;
 use crate::cli::Named;
-use crate::cluster::{Cluster, Rollout};
+use crate::cluster::Cluster;
 use crate::history;
 use crate::output::{counted, say};
+use crate::prompt::approves;
+use crate::rollout::Rollout;
+use crate::user;
 
 /// What a rollback would do, or why there can be none.
 pub async fn plan(cluster: &Cluster<'_>, rollout: &Rollout) -> Result<RollbackPlan> {
@@ -35,13 +38,13 @@ pub async fn run(cluster: &Cluster<'_>, Named { name, confirm }: &Named) -> Resu
     let rollout = cluster.rollout(name).await?;
     let plan = plan(cluster, &rollout).await?;
     show(&rollout, &plan);
-    if !cluster.approves(*confirm)? {
+    if !approves(cluster.global, *confirm)? {
         return Ok(());
     }
     // The answer may have taken a while.
     let generation = cluster.rollout(name).await?.meta.generation;
     ensure!(generation == rollout.meta.generation, "{name} has been edited meanwhile; nothing was changed");
-    let user = cluster.user().await;
+    let user = user::name(&cluster.api).await;
     let mark = |history: &mut _| plan.begin(history, generation.unwrap_or_default(), &user, Timestamp::now());
     history::change(cluster, &rollout, mark).await?.with_context(|| format!("{name} has lost its history"))?;
     say!("{} {name:?} rolled back; applying the same packages again does not undo this", rollout.flavor.kind());
@@ -87,7 +90,9 @@ fn describe(current: Option<&Package>, earlier: &Package) -> String {
         let caveat = if has_no_undo { ", but it has no undo script, so what its apply has done stays" } else { "" };
         format!("is uninstalled{caveat}")
     } else if earlier.host.is_some() && current.files() != earlier.files() {
-        "its earlier files and settings go back, and its earlier apply script runs".into()
+        let has_script = earlier.host.as_ref().is_some_and(|host| host.apply.is_some());
+        let script = if has_script { ", and its earlier apply script runs" } else { "" };
+        format!("its earlier files and settings go back{script}")
     } else if from != to {
         format!("{from} -> {to}; its steps run again, and what only {from} changed is not undone")
     } else if current.config_map != earlier.config_map {
@@ -108,7 +113,7 @@ async fn restore_spec(cluster: &Cluster<'_>, rollout: &Rollout, plan: &RollbackP
     }
     let annotation = format!("/metadata/annotations/{}", keys::ROLLBACK.replace('/', "~1"));
     patch.push(json!({"op": "add", "path": annotation, "value": spec.revision()}));
-    let path = cluster.signed(&rollout.path()).await;
+    let path = user::signed(&cluster.api, &rollout.path()).await;
     cluster.api.send(Method::PATCH, &path, Some(("json-patch+json", &json!(patch)))).await?;
     Ok(())
 }

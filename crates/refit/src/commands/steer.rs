@@ -6,9 +6,12 @@ use refit_placement::Node;
 use serde_json::{Value, json};
 
 use crate::cli::Named;
-use crate::cluster::{Cluster, Rollout};
-use crate::output::{ask, say};
+use crate::cluster::Cluster;
+use crate::output::{did_nothing, say};
 use crate::patterns::Patterns;
+use crate::prompt::agrees_to_switch;
+use crate::rollout::Rollout;
+use crate::user;
 
 async fn annotate(cluster: &Cluster<'_>, rollout: &Rollout, key: &str, value: Option<&str>, done: &str) -> Result<()> {
     let (kind, name) = (rollout.flavor.kind(), &rollout.meta.name);
@@ -16,25 +19,33 @@ async fn annotate(cluster: &Cluster<'_>, rollout: &Rollout, key: &str, value: Op
         say!("[dry-run] {kind} {name:?} would be {done}");
     } else {
         let patch = json!({"metadata": {"annotations": {key: value}}});
-        cluster.api.merge(&cluster.signed(&rollout.path()).await, &patch).await?;
+        cluster.api.merge(&user::signed(&cluster.api, &rollout.path()).await, &patch).await?;
         say!("{kind} {name:?} {done}");
     }
     Ok(())
 }
 
-pub async fn switch(cluster: &Cluster<'_>, target: &Named, (suffix, on): (&str, bool), verb: &str) -> Result<()> {
+#[derive(Clone, Copy)]
+pub enum Switch {
+    Pause,
+    Resume,
+    Disable,
+    Enable,
+}
+
+pub async fn switch(cluster: &Cluster<'_>, target: &Named, switch: Switch) -> Result<()> {
+    let (verb, annotation, value) = match switch {
+        Switch::Pause => ("pause", "pause", Some("true")),
+        Switch::Resume => ("resume", "pause", None),
+        Switch::Disable => ("disable", "disable", Some("true")),
+        Switch::Enable => ("enable", "disable", None),
+    };
     let rollout = cluster.rollout(&target.name).await?;
     let question = format!("This will {verb} {} {:?}. Continue?", rollout.flavor.kind(), target.name);
-    if !target.confirm.confirm {
-        let Some(answer) = ask(&question)? else {
-            return cluster.did_nothing("Aborted: no answer; pass -y to go on without one");
-        };
-        if !answer.eq_ignore_ascii_case("y") {
-            say!("Aborted");
-            return Ok(());
-        }
+    if target.confirm.confirm || cluster.global.dry_run || agrees_to_switch(cluster.global, &question)? {
+        annotate(cluster, &rollout, &rollout.flavor.key(annotation), value, &format!("{verb}d")).await?;
     }
-    annotate(cluster, &rollout, &rollout.flavor.key(suffix), on.then_some("true"), &format!("{verb}d")).await
+    Ok(())
 }
 
 pub async fn approve(cluster: &Cluster<'_>, name: &str) -> Result<()> {
@@ -48,10 +59,10 @@ pub async fn approve(cluster: &Cluster<'_>, name: &str) -> Result<()> {
 }
 
 pub async fn ignore(cluster: &Cluster<'_>, patterns: &[String], on: bool) -> Result<()> {
-    let nodes = cluster.nodes(&Patterns::new(patterns)?, None).await?;
+    let nodes = cluster.named_nodes(&Patterns::new(patterns)?, None).await?;
     let done = if on { "ignored" } else { "unignored" };
     if nodes.is_empty() {
-        return cluster.did_nothing("No nodes matched");
+        return did_nothing(cluster.global, "No nodes matched");
     }
     if cluster.global.dry_run {
         nodes.iter().for_each(|node| say!("[dry-run] node {} would be {done}", node.name));

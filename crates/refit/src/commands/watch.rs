@@ -13,8 +13,9 @@ use refit_api::{NodeKey, Progress};
 use refit_placement::ZONE;
 
 use crate::cli::WatchArgs;
-use crate::cluster::{Cluster, Rollout};
+use crate::cluster::Cluster;
 use crate::output::say;
+use crate::rollout::Rollout;
 use crate::view::map::{self, Grouping};
 use crate::view::status::{self, Screen};
 use crate::waiting::REFRESH;

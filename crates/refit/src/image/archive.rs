@@ -75,9 +75,8 @@ impl Archive {
 
 /// Only what does not depend on a umask: whether it runs, and whether it is private.
 fn mode(metadata: &fs::Metadata) -> u32 {
-    #[cfg(unix)]
     let bits = std::os::unix::fs::PermissionsExt::mode(&metadata.permissions());
-    #[cfg(not(unix))]
-    let bits = if metadata.is_file() { 0o644 } else { 0o755 };
-    (if bits & 0o100 == 0 { 0o644 } else { 0o755 }) & if bits & 0o077 == 0 { 0o700 } else { 0o777 }
+    let (is_executable, is_private) = (bits & 0o100 != 0, bits & 0o077 == 0);
+    let mode = if is_executable { 0o755 } else { 0o644 };
+    if is_private { mode & 0o700 } else { mode }
 }

@@ -82,7 +82,10 @@ fn object(json: &str, usual_kind: &str, number: usize) -> Result<Option<Object>>
 fn read_leniently(resource: Resource, json: &str) -> Result<Object, String> {
     fn drop_nulls(value: &mut Value) {
         match value {
-            Value::Object(fields) => fields.retain(|_, field| (drop_nulls(field), !field.is_null()).1),
+            Value::Object(fields) => {
+                fields.retain(|_, field| !field.is_null());
+                fields.values_mut().for_each(drop_nulls);
+            }
             Value::Array(items) => items.iter_mut().for_each(drop_nulls),
             _ => {}
         }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use console::{Style, pad_str};
 use kube::core::ObjectMeta;
-use refit_api::{Entry, NodeKey, NodeState, PolicySpec, Stage, State};
+use refit_api::{Entry, NodeKey, NodeState, PolicySpec, Progress, Stage, State};
 use refit_engine::compartments_of;
 use refit_placement::Labels;
 use strum::IntoEnumIterator;
 
-use crate::cluster::Rollout;
 use crate::output::plain;
+use crate::rollout::Rollout;
 
 const MOST_GROUPS: usize = 8;
 const ROWS_EACH: usize = 2;
@@ -34,11 +34,11 @@ impl Cell {
     fn of(rollout: &Rollout, node: &ObjectMeta) -> Self {
         let read = |key| node.annotations.as_ref()?.get(&rollout.flavor.node_key(key, &rollout.meta.name));
         let state = || read(NodeKey::NodeState).and_then(|text| NodeState::parse(text).ok()).unwrap_or_default();
-        match read(NodeKey::Status).map(String::as_str) {
-            Some("complete") => Self::Complete,
-            Some("erroring") => Self::Failed,
-            Some("blocked") => Self::Blocked,
-            Some("in_progress") => {
+        match read(NodeKey::Status).and_then(|status| status.parse().ok()) {
+            Some(Progress::Complete) => Self::Complete,
+            Some(Progress::Erroring) => Self::Failed,
+            Some(Progress::Blocked) => Self::Blocked,
+            Some(Progress::InProgress) => {
                 match state().entries().find(|entry| entry.state == State::InProgress).map(|entry| entry.stage) {
                     Some(Stage::PostInterrupt) => Self::PostInterrupt,
                     Some(stage) if stage.is_interrupt() => Self::Interrupt,
@@ -46,7 +46,7 @@ impl Cell {
                     None => Self::Draining,
                 }
             }
-            Some("paused" | "disabled") if has_all_packages(rollout, &state()) => Self::Complete,
+            Some(Progress::Paused | Progress::Disabled) if has_all_packages(rollout, &state()) => Self::Complete,
             _ => Self::Waiting,
         }
     }

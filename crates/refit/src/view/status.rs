@@ -3,10 +3,10 @@
 use console::style;
 use jiff::Timestamp;
 use refit_api::{CompartmentStatus, Duration, Progress, Reason, Status, Unavailable, Wait};
-use refit_engine::{Timetable, some_of};
+use refit_engine::{MOST_LISTED_NODES, Timetable, some_of};
 
-use crate::cluster::Rollout;
 use crate::output::{counted, plain};
+use crate::rollout::Rollout;
 
 const BAR: usize = 30;
 const MOST_WAITS: usize = 8;
@@ -48,27 +48,29 @@ fn rollback(status: &Status) -> Option<String> {
 }
 
 /// How many nodes are complete, and of how many. While a rollout is paused, its own count is zero, as upstream's is.
-fn complete(status: &Status) -> (usize, usize) {
+fn complete(rollout: &Rollout) -> (usize, usize) {
+    let status = &rollout.status;
     let complete = match status.status {
         Some(Progress::Paused) => status.compartment_statuses.values().map(|compartment| compartment.completed).sum(),
-        _ => status.node_counts.get(<&str>::from(Progress::Complete)).copied().unwrap_or(0),
+        _ => rollout.count(Progress::Complete),
     };
-    (complete, status.node_counts.values().sum())
+    (complete, rollout.size())
 }
 
-/// The first few nodes of the batch. The status lists 250 at most, so the rest are counted by other means.
+/// The first few nodes of the batch. The status lists only so many, so the rest are counted by other means.
 fn at_work(status: &Status, most: usize) -> String {
     let listed = status.node_priority.keys().map(String::as_str);
-    let unlisted = if listed.len() < 250 { 0 } else { status.nodes_in_progress.saturating_sub(listed.len()) };
+    let unlisted =
+        if listed.len() < MOST_LISTED_NODES { 0 } else { status.nodes_in_progress.saturating_sub(listed.len()) };
     some_of(listed.chain(std::iter::repeat_n("", unlisted)), most)
 }
 
 pub fn one_line(rollout: &Rollout, operator_trouble: Option<&str>) -> String {
     let (name, status) = (&rollout.meta.name, &rollout.status);
     if !rollout.is_observed() {
-        return format!("{name}: waiting for the operator");
+        return format!("{name}: waiting for the operator; if that lasts, see refit status");
     }
-    let (progress, (complete, total)) = (status.status.unwrap_or_default(), complete(status));
+    let (progress, (complete, total)) = (status.status.unwrap_or_default(), complete(rollout));
     let is_idle = status.node_priority.is_empty();
     let is_news = |reason: Reason| reason.is_notable() || is_idle && reason != Reason::Batch;
     let wait = status.waits.iter().find(|wait| is_news(wait.reason));
@@ -113,8 +115,9 @@ fn heading(Rollout { flavor, meta, status, .. }: &Rollout) -> String {
     format!("{} {}  {word}  {}", flavor.kind(), style(&meta.name).bold(), plain(&status.package_list))
 }
 
-fn progress_bar(status: &Status) -> String {
-    let (complete, total) = complete(status);
+fn progress_bar(rollout: &Rollout) -> String {
+    let status = &rollout.status;
+    let (complete, total) = complete(rollout);
     let filled = (complete * BAR).checked_div(total).unwrap_or(0).min(BAR);
     let others = status.node_counts.iter().filter(|(name, _)| !["complete", "paused"].contains(&name.as_str()));
     let others: String = others.map(|(name, count)| format!(", {count} {}", name.replace('_', " "))).collect();
@@ -131,7 +134,7 @@ fn batch(name: Option<&str>, compartment: &CompartmentStatus) -> String {
 
 fn rows(rollout: &Rollout) -> Vec<(&'static str, String)> {
     let status = &rollout.status;
-    let mut rows = Vec::from_iter(status.status.map(|_| ("Progress", progress_bar(status))));
+    let mut rows = Vec::from_iter(status.status.map(|_| ("Progress", progress_bar(rollout))));
     if rollout.spec.budget().is_some() || rollout.spec.policy_name().is_some() {
         let several = status.compartment_statuses.len() > 1;
         let open = status.compartment_statuses.iter().filter(|(_, c)| c.completed < c.matched).take(MOST_COMPARTMENTS);
@@ -165,7 +168,7 @@ fn rows(rollout: &Rollout) -> Vec<(&'static str, String)> {
     );
     rows.extend(
         (!status.skipped_nodes.is_empty())
-            .then(|| ("Skipped", format!("{}, until they can be had", some_of(&status.skipped_nodes, 6)))),
+            .then(|| ("Skipped", format!("{}, until they are available", some_of(&status.skipped_nodes, 6)))),
     );
     rows.extend(time_left(rollout).map(|left| ("Time left", format!("about {left}, holds aside"))));
     rows.extend(status.next_window.map(|opening| ("Next window", opening.to_string())));

@@ -1,7 +1,7 @@
 //! Skyhook's commands, and Refit's own for seeing a rollout.
 
 use anyhow::Result;
-use refit_lab::objects::{ZONE, package, skyhook, with};
+use refit_lab::objects::{ZONE, nodewright, package, skyhook, with};
 use refit_lab::{Client, Fate, Lab, Parts, on_path};
 use serde_json::{Value, json};
 
@@ -80,8 +80,9 @@ fn commands_read_and_steer_a_rollout() -> Result<()> {
     assert!(plugin(&lab, "kubectl-skyhook", "pause r", "Y\n").1.contains("Skyhook \"r\" paused") && paused());
     lab.until_status(&rollout, |status| status["status"] == "paused")?;
     expect(&lab, "status", &["1/3 complete"]);
-    expect(&lab, "resume r -y", &["resumed"]);
-    expect(&lab, "node ignore node-01", &["1 node(s)"]);
+    expect(&lab, "resume r --dry-run", &["would be resumed"]);
+    assert!(plugin(&lab, "kubectl-refit", "resume r", "yes\n").1.contains("resumed") && !paused());
+    expect(&lab, "node ignore node-01 typo", &["1 node(s)", "warning: no node matches \"typo\""]);
     lab.until_status(&rollout, |status| status["completeNodes"] == "2/3")?;
     kubelet.set_fate(|_| Fate::Succeed);
     expect(&lab, "node unignore node-0.", &[]);
@@ -221,15 +222,31 @@ fn logs_go_by_exact_name_and_a_reset_lifts_an_orphaned_cordon() -> Result<()> {
     drop(process);
     lab.merge(&Client::path_of(&rollout), &json!({"metadata": {"finalizers": null}}))?;
     remove(&lab, &rollout)?;
-    let reader = |words: &str| run(lab.kubectl().unwrap().args(words.split(' ')), b"").0;
-    assert_eq!(reader("create clusterrole reader --verb=get,list --resource=nodes,skyhooks"), 0);
-    assert_eq!(reader("create clusterrolebinding reader --clusterrole=reader --user=reader"), 0);
+    grant(&lab, "get,list", "nodes,skyhooks")?;
     lab.until(
         "a failed patch fails the command",
-        || matches!(refit(&lab, "reset r -y --as reader"), (1, text) if text.contains("2 nodes could not")),
+        || matches!(refit(&lab, "reset r -y --as user"), (1, text) if text.contains("2 nodes could not")),
     )?;
     assert!(is_cordoned(&lab, 0));
     expect(&lab, "reset r -y", &["2 node(s)"]);
     assert!(!is_cordoned(&lab, 0) && !is_cordoned(&lab, 1));
+    Ok(())
+}
+
+#[test]
+fn a_reset_lifts_no_cordon_of_a_rollout_that_the_user_may_not_read() -> Result<()> {
+    let (_operator, kubelet, lab) = cluster(Parts::ApiServer, 1)?;
+    kubelet.set_fate(|_| Fate::Fail);
+    let rollout = nodewright("r", json!({"packages": {"foo": package(json!({"interrupt": {"type": "reboot"}}))}}));
+    lab.create(&rollout)?;
+    until_waiting(&lab, &rollout, "StageFailed")?;
+    lab.merge(
+        &Client::path_of(&rollout),
+        &json!({"metadata": {"annotations": {"nodewright.nvidia.com/pause": "true"}}}),
+    )?;
+    lab.until_status(&rollout, |status| status["status"] == "paused")?;
+    grant(&lab, "get,list,patch", "nodes,skyhooks")?;
+    lab.until("the user has the rights", || refit(&lab, "reset r -y --as user").0 == 0)?;
+    assert!(is_cordoned(&lab, 0));
     Ok(())
 }

@@ -50,3 +50,14 @@ fn commands_keep_the_shared_limit_outlive_ctrl_c_and_say_what_has_failed() -> Re
     assert!(code == 3 && text.contains("ImagePull") && text.contains("left out, as it is not Ready"), "{text}");
     lab.until("the operator has removed the rollout that was cut off", || lab.get(&Client::path_of(&left)).is_null())
 }
+
+#[test]
+fn a_run_whose_results_cannot_be_read_leaves_nothing_to_run_later() -> Result<()> {
+    let (_operator, kubelet, lab) = cluster(Parts::ApiServer, 1)?;
+    kubelet.set_fate(|_| Fate::PullError);
+    grant(&lab, "get,list,create,delete", "nodes,nodewrights,skyhooks")?;
+    lab.until("the user has the rights", || refit(&lab, "status --as user").0 == 0)?;
+    let (code, text) = refit(&lab, &format!("run -y --as user --timeout 2m {} -- true", objects::node_name(0)));
+    assert!(code == 1 && text.contains("pods is forbidden"), "{text}");
+    lab.until("the rollout is gone", || lab.list(ROLLOUTS).is_empty())
+}

@@ -62,6 +62,27 @@ pub fn cluster(parts: Parts, nodes: usize) -> Result<(Process, Kubelet, Lab)> {
     Ok((operator(&lab, &[])?, kubelet, lab))
 }
 
+/// Gives those rights to the user `user`. The API server takes a moment to honour them.
+pub fn grant(lab: &Lab, verbs: &str, resources: &str) -> Result<()> {
+    refit_lab::output(lab.kubectl()?.args([
+        "create",
+        "clusterrole",
+        "user",
+        "--verb",
+        verbs,
+        "--resource",
+        resources,
+    ]))?;
+    refit_lab::output(lab.kubectl()?.args([
+        "create",
+        "clusterrolebinding",
+        "user",
+        "--clusterrole=user",
+        "--user=user",
+    ]))?;
+    Ok(())
+}
+
 pub fn node_path(index: usize) -> String {
     format!("/api/v1/nodes/{}", node_name(index))
 }

@@ -1,23 +1,26 @@
 //! The log files that the agent leaves on a host. The kubelet serves the host's `/var/log`.
 
-use anyhow::{Result, ensure};
+use anyhow::{Error, Result, ensure};
 use http::Method;
-use refit_api::{ImageRef, Stage};
+use refit_api::ImageRef;
 use refit_engine::Resource;
 use refit_operator::Api;
 use refit_placement::Node;
 use regex_lite::Regex;
 
-use crate::cluster::{Cluster, Rollout};
+use super::lines;
+use crate::cli::LogsArgs;
+use crate::cluster::Cluster;
+use crate::rollout::Rollout;
 
 /// The name and the last `tail` lines of each file that has any, the oldest first.
 pub async fn files(
     cluster: &Cluster<'_>,
     rollout: &Rollout,
-    (name, stage): (&str, Option<Stage>),
+    arguments: &LogsArgs,
     node: &Node,
-    tail: i64,
 ) -> Result<Vec<(String, Vec<String>)>> {
+    let (name, stage) = (arguments.target.package.as_str(), arguments.stage);
     // A request to a kubelet that is down would only time out.
     ensure!(node.is_ready(), "the node is not Ready");
     let package = rollout.package(name)?;
@@ -34,14 +37,17 @@ pub async fn files(
     let state = cluster.state(node, &rollout.meta.name).unwrap_or_default();
     let versions =
         state.entries().filter(|entry| entry.name == name).map(|entry| &entry.version).chain([&package.version]);
-    let versions: Vec<_> = versions.map(|version| format!("/{}", version.trim_start_matches('v'))).collect();
+    let versions: Vec<_> = versions.map(|version| version.trim_start_matches('v')).collect();
     let mut dirs = list("").await?;
     dirs.retain(|dir| names.contains(dir));
     let mut files = Vec::new();
     while let Some(dir) = dirs.pop() {
         let (deeper, here): (Vec<_>, Vec<_>) = list(&dir).await?.into_iter().partition(|entry| entry.ends_with('/'));
-        let is_current =
-            |dir: &String| dir.matches('/').count() != 2 || versions.iter().any(|version| dir.contains(version));
+        // Each package has a folder for each version.
+        let is_current = |dir: &String| match dir.split_terminator('/').collect::<Vec<_>>()[..] {
+            [_, version] => versions.contains(&version.trim_start_matches('v')),
+            _ => true,
+        };
         dirs.extend(deeper.into_iter().filter(is_current));
         files.extend(here);
     }
@@ -51,10 +57,11 @@ pub async fn files(
     });
     let mut logs = Vec::new();
     for file in files {
-        let text = cluster.api.send(Method::GET, &format!("{root}{file}"), None).await?;
-        let skipped = usize::try_from(tail).map_or(0, |tail| text.lines().count().saturating_sub(tail));
-        if !text.is_empty() {
-            logs.push((file, text.lines().skip(skipped).map(String::from).collect()));
+        let mut log = Vec::new();
+        lines::read(cluster, &format!("{root}{file}"), |line| log.push(line)).await.map_err(Error::msg)?;
+        let skipped = usize::try_from(arguments.tail).map_or(0, |tail| log.len().saturating_sub(tail));
+        if !log.is_empty() {
+            logs.push((file, log.split_off(skipped)));
         }
     }
     Ok(logs)

@@ -1,6 +1,7 @@
 //! `package logs`: from its pods on the nodes that have any, and from the host's files on the others.
 
 mod host;
+mod lines;
 mod pods;
 
 use anyhow::{Result, ensure};
@@ -12,9 +13,10 @@ use serde::Serialize;
 pub use self::pods::{Container, containers};
 use crate::annotations::annotation;
 use crate::cli::LogsArgs;
-use crate::cluster::{Cluster, Rollout};
-use crate::output::{Format, plain, say};
+use crate::cluster::Cluster;
+use crate::output::{Format, did_nothing, plain, say};
 use crate::patterns::Patterns;
+use crate::rollout::Rollout;
 
 const HOSTS_AT_ONCE: usize = 8;
 
@@ -53,8 +55,10 @@ pub async fn run(cluster: &Cluster<'_>, arguments: &LogsArgs) -> Result<()> {
     };
     match has_found_any {
         true => Ok(()),
-        false if containers.is_empty() => cluster.did_nothing(&format!("No pods found for package {package:?}")),
-        false => cluster.did_nothing(&format!("No log of package {package:?} can be read")),
+        false if containers.is_empty() => {
+            did_nothing(cluster.global, &format!("No pods found for package {package:?}"))
+        }
+        false => did_nothing(cluster.global, &format!("No log of package {package:?} can be read")),
     }
 }
 
@@ -88,7 +92,7 @@ fn host_logs<'a>(
 ) -> impl Stream<Item = Log> + 'a {
     let of_host = move |host: &'a Node| async move {
         let log = || Log { node: host.name.clone(), ..Log::default() };
-        match host::files(cluster, rollout, (&arguments.target.package, arguments.stage), host, arguments.tail).await {
+        match host::files(cluster, rollout, arguments, host).await {
             Ok(files) => files.into_iter().map(|(file, lines)| Log { file: Some(file), lines, ..log() }).collect(),
             Err(error) => vec![Log { error: Some(error.to_string()), ..log() }],
         }

@@ -1,15 +1,16 @@
 //! The logs of package pods, while they exist.
 
 use anyhow::Result;
-use futures::{AsyncBufReadExt, TryStreamExt};
 use refit_api::{Report, keys};
 use refit_engine::Resource;
 use refit_operator::Api;
 use serde_json::Value;
 
-use crate::cluster::{Cluster, Rollout};
+use super::lines;
+use crate::cluster::Cluster;
 use crate::output::{plain, say};
 use crate::patterns::Patterns;
+use crate::rollout::Rollout;
 
 pub struct Container {
     pub pod: String,
@@ -81,23 +82,12 @@ impl Container {
         cluster: &Cluster<'_>,
         tail: i64,
         follow: bool,
-        mut each: impl FnMut(String),
+        each: impl FnMut(String),
     ) -> Result<(), String> {
         let (tail, follow) = (tail.to_string(), follow.to_string());
         let pairs = [("container", &*self.name), ("follow", &follow), ("tailLines", &tail)];
         let path = Api::query(&self.path, &pairs[..if tail.starts_with('-') { 2 } else { 3 }]);
-        let copy = async {
-            let request = http::Request::get(path).body(Vec::new())?;
-            let mut log = Box::pin(cluster.api.client.request_stream(request).await?).lines();
-            while let Some(line) = log.try_next().await? {
-                each(line);
-            }
-            anyhow::Ok(())
-        };
-        copy.await.map_err(|error| match error.downcast_ref() {
-            Some(kube::Error::Api(status)) => status.message.clone(),
-            _ => error.to_string(),
-        })
+        lines::read(cluster, &path, each).await
     }
 
     /// Errors are printed in line, so that one dead node does not hide the others' logs. Returns whether none was.

@@ -16,9 +16,12 @@ use self::manifest::Order;
 use self::results::NodeResult;
 use super::{BLOCKED, INTERRUPTED, TIMED_OUT};
 use crate::annotations::{is_ignored, releases};
-use crate::cli::OneOffArgs;
-use crate::cluster::{Cluster, Rollout};
-use crate::output::{Format, answer, counted, is_yes, say};
+use crate::cli::{Confirm, Global, OneOffArgs};
+use crate::cluster::Cluster;
+use crate::output::{Format, counted, say};
+use crate::prompt::agrees;
+use crate::rollout::Rollout;
+use crate::user;
 use crate::view::status::one_line;
 use crate::waiting::{ProgressLine, REFRESH, Waited, wait};
 
@@ -34,7 +37,10 @@ pub async fn run(cluster: &Cluster<'_>, kind: OneOff, arguments: &OneOffArgs, co
     let order = Order { kind, name, flavor, nodes: &nodes, limit: arguments.max_unavailable, command };
     let manifest = order.manifest(&cluster.all_nodes().await?)?;
     let names: Vec<_> = nodes.iter().map(|node| node.name.clone()).collect();
-    if !is_agreed(cluster, kind, (&names, &left_out), &manifest, arguments.confirm.confirm)? {
+    for result in &left_out {
+        result.error.iter().for_each(|why| eprintln!("warning: node {} is {why}", result.node));
+    }
+    if !is_agreed(global, kind, &names, &manifest, arguments.confirm)? {
         return Ok(ExitCode::SUCCESS);
     }
 
@@ -43,16 +49,29 @@ pub async fn run(cluster: &Cluster<'_>, kind: OneOff, arguments: &OneOffArgs, co
         Waited::TimedOut => return Ok(leave(&order, TIMED_OUT)),
         Waited::Interrupted => return Ok(leave(&order, INTERRUPTED)),
     };
-    let mut results = match kind {
-        OneOff::Run => results::of_command(cluster, &rollout, &names).await?,
-        OneOff::Reboot | OneOff::Drain => results::of_nodes(cluster, &rollout, &names).await?,
+    let results = wait(None, async {
+        match kind {
+            OneOff::Run => results::of_command(cluster, &rollout, &names).await,
+            OneOff::Reboot | OneOff::Drain => results::of_nodes(cluster, &rollout, &names).await,
+        }
+    })
+    .await;
+    // A command that has not run by now must not run at some later time, with nobody looking. So the rollout goes
+    // whether or not its results can be read and printed.
+    let is_finished = kind == OneOff::Run || rollout.status.status == Some(Progress::Complete);
+    let deleted = if is_finished { cluster.delete(&rollout).await } else { Ok(()) };
+    let code = match results {
+        Waited::Done(results) => results.and_then(|mut results| {
+            results.extend(left_out);
+            conclude(cluster, kind, results)
+        }),
+        Waited::TimedOut | Waited::Interrupted => Ok(INTERRUPTED.into()),
     };
-    results.extend(left_out);
-    let code = conclude(cluster, kind, results)?;
-    // A command that has not run by now must not run at some later time, with nobody looking.
-    if kind == OneOff::Run || rollout.status.status == Some(Progress::Complete) {
-        cluster.remove(&rollout).await?;
-    } else if awaiting_release(&rollout.status) + count(&rollout.status, Progress::Complete) < names.len() {
+    deleted?;
+    let code = code?;
+    if is_finished {
+        cluster.wait_until_gone(&rollout).await;
+    } else if awaiting_release(&rollout.status) + rollout.count(Progress::Complete) < names.len() {
         return Ok(leave(&order, BLOCKED));
     }
     Ok(code)
@@ -79,44 +98,31 @@ fn choose(kind: OneOff, nodes: Vec<Node>) -> (Vec<Node>, Vec<NodeResult>) {
 }
 
 /// It asks on standard error, as standard output is for the results.
-fn is_agreed(
-    cluster: &Cluster<'_>,
-    kind: OneOff,
-    (nodes, left_out): (&[String], &[NodeResult]),
-    manifest: &Value,
-    is_confirmed: bool,
-) -> Result<bool> {
-    for result in left_out {
-        result.error.iter().for_each(|why| eprintln!("warning: node {} is {why}", result.node));
-    }
+fn is_agreed(global: &Global, kind: OneOff, nodes: &[String], manifest: &Value, confirm: Confirm) -> Result<bool> {
     let verb = match kind {
         OneOff::Run => "Run the command as root on",
         OneOff::Reboot => "Drain and reboot",
         OneOff::Drain => "Drain",
     };
     let what = format!("{verb} {}: {}", counted(nodes.len(), "node"), some_of(nodes, 20));
-    if cluster.global.dry_run {
-        if !cluster.global.output.structured(manifest)? {
+    if global.dry_run {
+        if !global.output.structured(manifest)? {
             say!("[dry-run] {what}; -o yaml prints the rollout");
         }
         return Ok(false);
     }
-    if is_confirmed {
-        return Ok(true);
-    }
-    eprint!("{what}\nContinue? [y/N]: ");
-    let is_agreed = is_yes(answer()?)?;
-    if !is_agreed {
-        eprintln!("Aborted");
-    }
-    Ok(is_agreed)
+    Ok(confirm.confirm || agrees(&format!("{what}\nContinue?"), std::io::stderr())?)
 }
 
 /// Creates the rollout, and returns it once there is no more to wait for.
 async fn follow(cluster: &Cluster<'_>, order: &Order<'_>, mut manifest: Value) -> Result<Rollout> {
     manifest["metadata"]["annotations"][keys::DELETE_WHEN_COMPLETE] = "true".into();
     let collection = Api::path(Resource::Custom(Kind::Rollout(order.flavor)), "");
-    cluster.api.create(&cluster.signed(&collection).await, &manifest).await.context("cannot create the rollout")?;
+    cluster
+        .api
+        .create(&user::signed(&cluster.api, &collection).await, &manifest)
+        .await
+        .context("cannot create the rollout")?;
     let mut progress = ProgressLine::default();
     loop {
         match cluster.find(order.name).await {
@@ -124,7 +130,7 @@ async fn follow(cluster: &Cluster<'_>, order: &Order<'_>, mut manifest: Value) -
                 let rollout = rollout.filter(|rollout| rollout.meta.deletion_timestamp.is_none());
                 let rollout = rollout.with_context(|| format!("{} was deleted", order.name))?;
                 progress.show(one_line(&rollout, cluster.operator_trouble(&rollout).await));
-                if rollout.is_observed() && is_over(order.kind, &rollout.status) {
+                if rollout.is_observed() && is_over(order.kind, &rollout) {
                     return Ok(rollout);
                 }
             }
@@ -135,26 +141,22 @@ async fn follow(cluster: &Cluster<'_>, order: &Order<'_>, mut manifest: Value) -
     }
 }
 
-fn count(status: &Status, progress: Progress) -> usize {
-    status.node_counts.get(<&str>::from(progress)).copied().unwrap_or(0)
-}
-
 fn awaiting_release(status: &Status) -> usize {
     status.waits.iter().filter(|wait| wait.reason == Reason::AwaitingRelease).map(|wait| wait.count).sum()
 }
 
 /// Each node is where the command wants it, or needs a person.
-fn is_over(kind: OneOff, status: &Status) -> bool {
-    let failed = count(status, Progress::Erroring);
-    let at_work = count(status, Progress::InProgress).saturating_sub(awaiting_release(status));
+fn is_over(kind: OneOff, rollout: &Rollout) -> bool {
+    let status = &rollout.status;
+    let failed = rollout.count(Progress::Erroring);
+    let at_work = rollout.count(Progress::InProgress).saturating_sub(awaiting_release(status));
     let to_come = [Progress::Waiting, Progress::Paused, Progress::Disabled, Progress::Unknown];
-    let has_more = to_come.into_iter().any(|progress| count(status, progress) > 0);
+    let has_more = to_come.into_iter().any(|progress| rollout.count(progress) > 0);
     // Failed nodes keep their places. `run` goes on around them while it can; the others stop at the first.
     let places = status.unavailable.as_ref().filter(|_| kind == OneOff::Run).map_or(1, |unavailable| unavailable.limit);
     let is_invalid = status.condition("Stalled").is_some();
     // The nodes are finished, and the rollout has yet to say that it is.
-    let is_settling = status.status != Some(Progress::Complete)
-        && count(status, Progress::Complete) == status.node_counts.values().sum::<usize>();
+    let is_settling = status.status != Some(Progress::Complete) && rollout.count(Progress::Complete) == rollout.size();
     is_invalid || at_work == 0 && !is_settling && (!has_more || failed >= places)
 }
 

@@ -10,10 +10,11 @@ use refit_engine::some_of;
 use serde::Serialize;
 
 use crate::annotations::{progress, releases};
-use crate::cluster::{Cluster, Rollout};
+use crate::cluster::Cluster;
 use crate::commands::logs::{self, Container};
 use crate::output::{counted, plain, say};
 use crate::patterns::Patterns;
+use crate::rollout::Rollout;
 
 /// Of all different outputs together. The agent keeps 64 KiB for each node.
 const MOST_BYTES: usize = 32 << 20;
@@ -47,8 +48,7 @@ impl NodeResult {
 }
 
 fn why_unfinished(rollout: &Rollout, node: &str) -> String {
-    let wait = rollout.status.waits.iter().find(|wait| wait.nodes.iter().any(|other| other == node));
-    wait.map_or("it has not finished".into(), |wait| format!("{} ({})", wait.message, wait.reason))
+    rollout.wait_of(node).map_or("it has not finished".into(), |wait| format!("{} ({})", wait.message, wait.reason))
 }
 
 /// Of a reboot or a drain.

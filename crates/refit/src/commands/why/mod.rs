@@ -11,9 +11,10 @@ use serde::Serialize;
 use self::remedy::{Situation, after_rollback};
 use super::{logs, rollback};
 use crate::annotations::{annotation, findings, is_ignored, progress, record, releases};
-use crate::cluster::{Cluster, Rollout};
+use crate::cluster::Cluster;
 use crate::output::{plain, say};
 use crate::patterns::Patterns;
+use crate::rollout::Rollout;
 
 const LOG_LINES: i64 = 15;
 
@@ -60,10 +61,10 @@ pub async fn run(cluster: &Cluster<'_>, name: &str) -> Result<()> {
             .map_or("PACKAGE", |entry| &entry.name);
         let earlier = answers.iter().find(|earlier| !matches!(earlier.status, Progress::Complete | Progress::Disabled));
         // Finding the compartment lists every node, which a node that the status names can do without.
-        let is_named = rollout.status.waits.iter().any(|wait| wait.nodes.contains(&node.name));
+        let is_named = rollout.wait_of(&node.name).is_some();
         let compartment =
             if status == Progress::Waiting && !is_named { compartment(cluster, rollout, &node).await? } else { None };
-        let cause = cause(rollout, &node, (status, compartment.as_deref()), earlier.is_some());
+        let cause = cause(rollout, &node, status, compartment.as_deref(), earlier.is_some());
         let has_failed = cause.as_ref().is_some_and(|(reason, _)| remedy::may_call_for_rollback(*reason));
         let situation = Situation {
             rollout,
@@ -142,7 +143,8 @@ async fn compartment(cluster: &Cluster<'_>, rollout: &Rollout, node: &Node) -> R
 fn cause(
     rollout: &Rollout,
     node: &Node,
-    (status, compartment): (Progress, Option<&str>),
+    status: Progress,
+    compartment: Option<&str>,
     behind: bool,
 ) -> Option<(Reason, String)> {
     let waits = || rollout.status.waits.iter();
@@ -168,7 +170,7 @@ fn cause(
     };
     let stored = || refit_engine::recorded_failure(record(node, &rollout.meta.name)?.1);
     let told = |wait: &Wait| (wait.reason, wait.message.clone());
-    let named = waits().find(|wait| wait.nodes.contains(&node.name)).map(told);
+    let named = rollout.wait_of(&node.name).map(told);
     named.or_else(stored).or_else(|| of_findings(node, rollout, status)).or_else(|| {
         waits().find(fits).or_else(|| waits().find(of_queue)).filter(|_| status != Progress::Complete).map(told)
     })

@@ -3,7 +3,7 @@
 use refit_api::Reason;
 use refit_engine::{history_name, some_of};
 
-use crate::cluster::Rollout;
+use crate::rollout::Rollout;
 
 pub(super) struct Situation<'a> {
     pub rollout: &'a Rollout,
@@ -47,10 +47,10 @@ impl Situation<'_> {
             Reason::DrainTimeout => format!("let the pods be evicted, then {retry}"),
             Reason::DrainReleased => format!("let the pods be evicted; to try again at once, {retry}"),
             Reason::VerificationFailed => {
-                format!(
-                    "mend the node, and it goes on by itself; if the loss is meant, {}{or_roll_back}",
-                    edit("change verify")
-                )
+                let has_stopped = rollout.status.waits.iter().any(|wait| wait.reason == Reason::RolloutStopped);
+                let then =
+                    if has_stopped { format!("then refit retry {name}") } else { "and it goes on by itself".into() };
+                format!("mend the node, {then}; if the loss is meant, {}{or_roll_back}", edit("change verify"))
             }
             Reason::PackageDoesNotFit => edit("make room on the node, or lower the package's resources"),
             Reason::PodStuck => "find out what its finalizer or its kubelet waits for: kubectl describe pod".into(),
@@ -113,7 +113,9 @@ impl Situation<'_> {
             Reason::TaintNotTolerated => edit("add to additionalTolerations, or leave the node out in nodeSelectors"),
             Reason::NodeIgnored => format!("refit node unignore {node}"),
             Reason::UnsupportedOS => edit("select kubernetes.io/os=linux"),
-            Reason::NodeNotReady => format!("kubectl describe node {node}"),
+            Reason::NodeNotReady => {
+                format!("mend it: kubectl describe node {node}; or {}", edit("set updateConfig.skipUnavailable"))
+            }
             Reason::Paused => format!("refit resume {name}"),
             Reason::Disabled => format!("refit enable {name}"),
             Reason::MaxUnavailable if message.starts_with("MAX_UNAVAILABLE") => {
@@ -123,6 +125,9 @@ impl Situation<'_> {
             }
             Reason::MaxUnavailable => edit("bring the named nodes back, or raise the limit"),
             Reason::EarlierRollout => format!("wait, or let this one pass: refit disable {}", self.earlier?),
+            Reason::FailureDomain if message.contains("are out: ") => {
+                edit("bring the named nodes back, or take out updateConfig.failureDomain")
+            }
             Reason::Batch | Reason::Budget | Reason::FailureDomain | Reason::ControlPlane => {
                 let at_work: Vec<_> = rollout.status.node_priority.keys().filter(|other| other != node).collect();
                 format!("wait for {}; see refit why {}", some_of(&at_work, 3), at_work.first()?)

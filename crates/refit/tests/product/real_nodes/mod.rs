@@ -77,6 +77,12 @@ fn a_config_a_restart_and_a_reboot_go_over_two_nodes_under_a_budget() -> Result<
             "package logs motd --skyhook demo --node node2",
             &["installed as node", "systemctl restart systemd-journald"],
         );
+        let of_another_version =
+            r#"cd /var/log/skyhook/demo/motd && set -- * && mkdir "$1"0 && echo stray >"$1"0/x.log"#;
+        let not_utf8 = r#"printf 'caf\351\nthe end\n' >"$1"/x.log"#;
+        nodes.shell("node2", &format!("{of_another_version} && {not_utf8}"))?;
+        let logs = expect(lab, "package logs motd --skyhook demo --node node2", &["caf\u{fffd}\nthe end"]);
+        assert!(!logs.contains("stray"), "{logs}");
         Ok(())
     })
 }
