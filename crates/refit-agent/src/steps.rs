@@ -93,8 +93,16 @@ impl Run<'_> {
         Flag::new(&self.flags.join(&self.config.package_name).join(&self.config.package_version), step)
     }
 
+    fn clear_flags(&self) -> Result<()> {
+        self.config.modes.values().flatten().try_for_each(|step| self.flag(step).clear())
+    }
+
     fn steps(&self) -> Result<()> {
         let Self { settings, config, mode, .. } = self;
+        // An uninstall that is called off halfway must be followed by a whole install.
+        if *mode == Mode::Uninstall {
+            self.clear_flags()?;
+        }
         let once = matches!(mode, Mode::Apply | Mode::PostInterrupt)
             && !settings.always_run
             && !self.history.has_replaced(&config.package_version);
@@ -127,7 +135,7 @@ impl Run<'_> {
         match self.mode {
             Mode::Apply | Mode::Upgrade => self.history.record(&self.config.package_version),
             Mode::Uninstall => {
-                self.config.modes.values().flatten().try_for_each(|step| self.flag(step).clear())?;
+                self.clear_flags()?;
                 self.history.record("uninstalled")
             }
             Mode::Config | Mode::PostInterrupt => Ok(()),

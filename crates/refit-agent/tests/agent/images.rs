@@ -95,6 +95,7 @@ fn flags_are_kept_by_package_mode_and_interrupt() {
     host.id = "sh-uid-1_twin_1.0.0".into();
     assert_eq!(runs_after(&host, &["apply", "apply", "config", "config"]), 6);
     assert_eq!(runs_after(&host, &["uninstall", "uninstall-check", "apply"]), 8);
+    assert_eq!(runs_after(&host, &["uninstall", "apply"]), 10);
 }
 
 #[test]

@@ -121,6 +121,8 @@ status_structs! {
         pub outcomes: BTreeMap<String, usize>,
         /// What a gate was waiting for when `gates.timeout` ran out, which has stopped the run.
         pub failed_gate: Option<String>,
+        /// The first few finished nodes that were deleted before the gates had passed them.
+        pub deleted_nodes: Vec<String>,
     }
 
     pub struct RollbackStatus {

@@ -1,49 +1,58 @@
-//! Follows nodes that an edit of the policy has moved to another compartment.
+//! Follows an edit of the policy that may have moved nodes to other compartments.
 //!
-//! Batches are counted by a compartment's name. A new name must neither lift a stop, nor give the nodes a second
-//! first batch, which no gate holds.
+//! Batches are counted by a compartment's name, and nothing tells where a finished node was before. So after such an
+//! edit every compartment goes on from the furthest. No stop is lifted, and no nodes get a second first batch, which
+//! no gate would hold.
 
 use super::Pool;
-use crate::stored::{Account, Run};
+use crate::stored::{Account, Run, UNKNOWN_COMPARTMENT};
 
 pub(super) fn follow_policy(account: &mut Account, pool: &Pool) {
-    let compartments = &pool.rollout.compartments;
-    if pool.rollout.fault.is_some() {
+    let rollout = &pool.rollout;
+    if rollout.fault.is_some() {
         return;
     }
-    let exists = |name: &str| compartments.iter().any(|compartment| compartment.name == name);
-    let tallies = compartments.iter().zip(&pool.tallies).filter(|(_, tally)| tally.nodes > 0);
-    let filled: Vec<&str> = tallies.clone().map(|(compartment, _)| &*compartment.name).collect();
-    // With no nodes there is nobody to inherit yet.
-    let Some((largest, _)) = tallies.max_by_key(|(_, tally)| tally.nodes) else { return };
-    hand_on_batches(&mut account.run, &filled, exists);
-    account.run.batches.retain(|name, _| exists(name));
-
-    for (node, slot) in account.slots.iter_mut().filter(|(_, slot)| !filled.contains(&slot.compartment())) {
-        if let Some(member) = pool.members.get(node) {
-            slot.move_to(&compartments[member.group.compartment].name);
-        }
+    let exists = |name: &str| rollout.compartments.iter().any(|compartment| compartment.name == name);
+    let is_edited = account.division.replace(rollout.division.clone()).is_some_and(|old| old != rollout.division);
+    if is_edited || !account.run.batches.keys().all(|name| exists(name) || name == UNKNOWN_COMPARTMENT) {
+        level(&mut account.run, pool);
+        // A lost node has no labels to go by.
+        account.lost.iter_mut().for_each(|lost| lost.slot.move_to(UNKNOWN_COMPARTMENT));
     }
-    // A lost node has no labels to go by.
-    for lost in account.lost.iter_mut().filter(|lost| !exists(lost.slot.compartment())) {
-        lost.slot.move_to(&largest.name);
+    move_slots(account, pool, |name| is_edited || !exists(name));
+    account.run.batches.retain(|name, _| exists(name));
+}
+
+fn level(run: &mut Run, pool: &Pool) {
+    let started = run.batches.values().map(|batches| batches.started).max().unwrap_or(0);
+    let stop = run.batches.values().map(|batches| &batches.state).find(|state| state.should_stop).cloned();
+    for compartment in pool.rollout.compartments.iter().filter(|_| started > 0 || stop.is_some()) {
+        let batches = run.batches.entry(compartment.name.clone()).or_default();
+        batches.started = started;
+        if let Some(stop) = &stop {
+            (batches.state.should_stop, batches.state.consecutive_failures) = (true, stop.consecutive_failures);
+        }
     }
 }
 
-/// Each compartment that has nodes and has yet to start goes on from the furthest that has lost all of its own.
-fn hand_on_batches(run: &mut Run, filled: &[&str], exists: impl Fn(&str) -> bool) {
-    let vacated = run.batches.iter().filter(|(name, batches)| {
-        let is_emptied = !filled.contains(&name.as_str()) && batches.started > 0;
-        is_emptied || !exists(name)
-    });
-    let furthest = vacated.map(|(_, batches)| batches).max_by_key(|it| (it.state.should_stop, it.started));
-    let Some(mut legacy) = furthest.cloned() else { return };
-    // The size of its batches was earned under another strategy.
-    (legacy.state.last_batch_size, legacy.is_carried_over) = (0, true);
-    for name in filled {
-        let batches = run.batches.entry(name.to_string()).or_default();
-        if batches.started == 0 && !batches.state.should_stop {
-            *batches = legacy.clone();
-        }
+/// Moves the nodes at work out of the compartments that pass `may_be_left`. The last to leave a batch takes its
+/// outcomes along, so that no batch is judged by a part of it.
+fn move_slots(account: &mut Account, pool: &Pool, may_be_left: impl Fn(&str) -> bool) {
+    let mut moves = Vec::new();
+    for (node, slot) in account.slots.iter_mut().filter(|(_, slot)| may_be_left(slot.compartment())) {
+        let Some(member) = pool.members.get(node) else { continue };
+        let to = &pool.rollout.compartments[member.group.compartment].name;
+        moves.extend(slot.batch.clone().map(|from| (from, to)));
+        slot.move_to(to);
+    }
+    moves.retain(|(from, _)| account.slots.values().all(|slot| slot.batch.as_ref() != Some(from)));
+    for (from, to) in moves {
+        let Some(left) = account.run.batches.get_mut(&from) else { continue };
+        let (succeeded, failed) = (std::mem::take(&mut left.succeeded), std::mem::take(&mut left.failed));
+        let joined = account.run.batches.entry(to.clone()).or_default();
+        joined.succeeded += succeeded;
+        joined.failed += failed;
+        // Its size was earned under another strategy.
+        joined.is_carried_over = true;
     }
 }

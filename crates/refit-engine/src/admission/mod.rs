@@ -65,6 +65,7 @@ pub(crate) struct Context<'a> {
     /// In the order in which rollouts run.
     pub pools: &'a [Pool],
     pub unavailability: &'a Unavailability,
+    pub is_ledger_behind: bool,
     pub rules: Rules<'a>,
     /// By rollout.
     pub probes: &'a HashMap<String, Probe>,
@@ -159,20 +160,21 @@ pub(crate) fn propose(cx: &Context, stored: &Ledger, view: &mut View) -> Proposa
 
 /// Returns for each pool whether its account was there already. Its nodes must see a new one before any is admitted.
 fn update_accounts(cx: &Context, ledger: &mut Ledger, view: &View) -> Vec<bool> {
-    let is_behind = is_behind(ledger, cx.pools);
+    let is_behind = cx.is_ledger_behind;
     ledger.tickets = cx.pools.iter().map(|pool| pool.newest_ticket).fold(ledger.tickets, u64::max);
     ledger.control_plane.take_if(|_| is_behind);
     ledger.accounts.retain(|name, _| cx.pools.iter().any(|pool| pool.rollout.name == *name));
     let mut are_open = Vec::new();
     for pool in cx.pools {
         let mut bytes_left = ledger.bytes_left();
+        let are_peers_at_work = lost::are_peers_at_work(ledger, &pool.rollout.name, cx.settings);
         let account = ledger.accounts.entry(pool.rollout.name.clone()).or_default();
         are_open.push(account.uid == pool.rollout.uid && !is_behind);
         runs::open(cx, account, pool, view, is_behind);
         runs::follow_spec(account, pool, cx.clock.now);
         compartments::follow_policy(account, pool);
         outcomes::close_slots(account, pool, view, cx.clock, &mut bytes_left);
-        lost::review(account, pool, view, cx.clock, &mut ledger.tickets, &mut ledger.control_plane);
+        lost::review(account, pool, view, cx.clock, &mut ledger.tickets, &mut ledger.control_plane, are_peers_at_work);
         slots::watch_unverified(cx, account, pool, view, &mut bytes_left);
         slots::add_peers(cx, account, pool);
         batch::judge_all(account, pool);

@@ -2,14 +2,14 @@
 //!
 //! What cannot be told is taken at its most cautious: approvals are void, batches start small, and a stop holds.
 
-use refit_api::{Progress, Reason, Status, digest};
+use refit_api::{Progress, Status, digest};
 
 use super::slots::new_slot;
 use super::{Context, Pool, probation};
 use crate::Rollout;
 use crate::clock::whole_seconds;
 use crate::cluster::View;
-use crate::stored::{Account, Cause, LostNode, Outcome, Slot, Turn};
+use crate::stored::{Account, Cause, LostNode, Outcome, Slot, Turn, UNKNOWN_COMPARTMENT};
 
 /// The status that Refit wrote last, which is the one other copy of what the ledger had.
 pub(super) fn own_status<'a>(view: &'a View, rollout: &Rollout) -> Option<&'a Status> {
@@ -54,7 +54,7 @@ pub(super) fn recover(cx: &Context, account: &mut Account, pool: &Pool, view: &V
     rebuild_slots(cx, account, pool, view);
     if let Some(status) = own_status(view, rollout) {
         read_status(cx, account, pool, status, view);
-        add_lost_nodes(cx, account, status, view);
+        add_lost_nodes(cx, account, pool, status, view);
     }
 }
 
@@ -129,26 +129,33 @@ fn read_status(cx: &Context, account: &mut Account, pool: &Pool, status: &Status
         let Some(state) = compartment.batch_state.as_ref().filter(|state| state.should_stop) else { continue };
         run.batches.entry(name.clone()).or_default().state = state.clone();
     }
-    run.failed_gate =
-        status.run.as_ref().filter(|_| status.revision == run.revision).and_then(|run| run.failed_gate.clone());
+    let of_this_run = status.run.as_ref().filter(|_| status.revision == run.revision);
+    run.failed_gate = of_this_run.and_then(|run| run.failed_gate.clone());
     let finished = status.node_status.iter().filter(|(_, progress)| **progress == Progress::Complete);
-    for (name, _) in finished.filter(|(name, _)| !view.nodes.contains_key(*name)) {
+    let deleted = finished.map(|(name, _)| name).chain(of_this_run.into_iter().flat_map(|run| &run.deleted_nodes));
+    for name in deleted.filter(|name| !view.nodes.contains_key(*name)) {
         probation::begin(run, pool, name, "", cx.clock.now);
     }
 }
 
 /// The nodes that the status alone knows to have been deleted in their turn. It has only their names, so each may be
 /// of the control plane, and a machine that returns cannot be told from a new one. Only `refit retry` lets them go.
-fn add_lost_nodes(cx: &Context, account: &mut Account, status: &Status, view: &View) {
-    let losses = status.waits.iter().filter(|wait| matches!(wait.reason, Reason::NodeLost | Reason::NodeDeleted));
-    let shown_as_lost: Vec<_> = losses.flat_map(|wait| &wait.nodes).collect();
-    for name in status.node_priority.keys() {
-        let is_lost = !view.nodes.contains_key(name) || shown_as_lost.contains(&name);
+fn add_lost_nodes(cx: &Context, account: &mut Account, pool: &Pool, status: &Status, view: &View) {
+    for (name, admitted) in &status.node_priority {
+        let has_no_turn = pool.members.get(name).is_none_or(|member| member.turn.is_none());
+        let is_lost = view.nodes.get(name).is_none_or(|node| whole_seconds(node.created) > *admitted && has_no_turn);
         if !is_lost || account.all_slots().any(|(known, _)| known == name) {
             continue;
         }
         let slot = Slot {
             number: account.run.take_number(false),
+            compartment: UNKNOWN_COMPARTMENT.into(),
+            peers: cx
+                .pools
+                .iter()
+                .map(|other| other.rollout.name.clone())
+                .filter(|other| *other != pool.rollout.name)
+                .collect(),
             control_plane: !view.control_plane.is_empty(),
             outcome: Some(Outcome::Lost),
             ..Slot::default()

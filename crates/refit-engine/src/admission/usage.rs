@@ -148,10 +148,8 @@ fn place_by_slot<'a>(pool: &Pool, owner: &Pool, slot: &'a Slot) -> Option<Place<
     if owner.rollout.name != pool.rollout.name {
         return place_as_peer(pool, owner, &slot.peers, &slot.domain);
     }
-    // An edit of the policy may have emptied the default compartment, and the node would have moved with the others.
-    let index = pool.rollout.compartment_index(slot.compartment());
-    let may_have_moved = index == pool.tallies.len() - 1 && pool.tallies[index].nodes == 0;
-    Some(Place { compartment: (!may_have_moved).then_some(index), domain: &slot.domain })
+    let compartment = pool.rollout.compartments.iter().position(|compartment| compartment.name == slot.compartment());
+    Some(Place { compartment, domain: &slot.domain })
 }
 
 fn place_as_peer<'a>(pool: &Pool, owner: &Pool, peers: &[String], domain: &'a str) -> Option<Place<'a>> {

@@ -165,11 +165,12 @@ impl Engine {
             return Vec::new();
         }
         let (proposal, mut tasks) = self.propose(clock);
-        let Proposal { ledger, reports, batches, probes, .. } = proposal;
+        let Proposal { mut ledger, reports, batches, probes, .. } = proposal;
         self.fleet.keep_reports(reports);
         let is_due =
             || !pace::can_wait(&self.fleet.ledger, &ledger) || clock.has_passed(self.ledger_written + WRITE_INTERVAL);
         if ledger != self.fleet.ledger && is_due() {
+            ledger.writes += 1;
             let notices = batches.iter().flat_map(|batch| report::batch_notices(&self.fleet.pools[batch.pool], batch));
             let write = Write {
                 notices: notices.collect(),

@@ -43,6 +43,8 @@ pub(crate) struct Fleet {
     /// In the order in which rollouts run.
     pub pools: Vec<Pool>,
     pub ledger: Ledger,
+    /// The highest count of writes that a ledger has shown to this process.
+    pub ledger_writes: u64,
     /// With an unreadable ledger nothing is safe, so nothing is done.
     pub ledger_fault: Option<String>,
     pub unavailability: Unavailability,
@@ -60,6 +62,7 @@ impl Fleet {
             view: View::default(),
             pools: Vec::new(),
             ledger: Ledger::default(),
+            ledger_writes: 0,
             ledger_fault: None,
             unavailability: Unavailability::default(),
             dirty: Dirty { rollouts: true, admission: true, ..Dirty::default() },
@@ -115,13 +118,20 @@ impl Fleet {
         }
     }
 
+    /// Whether it was lost or put back, and has yet to be rebuilt.
+    fn is_ledger_behind(&self) -> bool {
+        self.ledger.writes < self.ledger_writes || admission::is_behind(&self.ledger, &self.pools)
+    }
+
     pub fn set_ledger(&mut self, ledger: Ledger) {
+        let was_behind = self.is_ledger_behind();
+        self.ledger_writes = self.ledger_writes.max(ledger.writes);
         let old = std::mem::replace(&mut self.ledger, ledger);
         self.ledger_fault = None;
         self.dirty.mark_ledger(&old, &self.ledger, &self.view);
         // A node whose turn has ended may have been ahead of one whose pods stay.
         self.dirty.mark(Touched::Evictions, &self.view, &self.pools, &self.unavailability);
-        if admission::is_behind(&old, &self.pools) != admission::is_behind(&self.ledger, &self.pools) {
+        if self.is_ledger_behind() != was_behind {
             self.dirty.mark_all_nodes(&self.view);
         }
         for pool in &mut self.pools {
@@ -176,9 +186,9 @@ impl Fleet {
         }
         let (mut decided, mut echoes) = (BTreeMap::new(), 0);
         loop {
-            let was_behind = admission::is_behind(&self.ledger, &self.pools);
+            let was_behind = self.is_ledger_behind();
             self.decide_round(requests, was_behind, now, &mut decided);
-            if admission::is_behind(&self.ledger, &self.pools) != was_behind {
+            if self.is_ledger_behind() != was_behind {
                 self.dirty.mark_all_nodes(&self.view);
             }
             self.spread_signals();
@@ -291,13 +301,17 @@ impl Fleet {
 
     /// The next ledger. Nothing has changed until it is stored, or given to [`Self::set_ledger`].
     pub fn propose(&mut self, rules: Rules, probes: &HashMap<String, Probe>, clock: &Clock) -> Proposal {
+        let is_ledger_behind = self.is_ledger_behind();
         let Self { settings, pools, unavailability, ledger, view, .. } = self;
         let has_slot = |node: &Node| {
             let mut slots = ledger.accounts.values().filter_map(|account| account.slots.get(&node.name));
             slots.any(|slot| slot.node == digest(&node.uid))
         };
         view.deleted_nodes.retain(|node| has_slot(node));
-        admission::propose(&admission::Context { clock, settings, pools, unavailability, rules, probes }, ledger, view)
+        let cx = admission::Context { clock, settings, pools, unavailability, is_ledger_behind, rules, probes };
+        let mut proposal = admission::propose(&cx, ledger, view);
+        proposal.ledger.writes = self.ledger_writes;
+        proposal
     }
 
     pub fn keep_reports(&mut self, reports: Vec<QueueReport>) {

@@ -74,6 +74,9 @@ pub(super) fn next_stage(
             owed => Some((Stage::Interrupt, owed)),
         },
         (Stage::Interrupt, true) | (Stage::PostInterrupt, false) => Some((Stage::PostInterrupt, None)),
+        (Stage::PostInterrupt, true) if record.had_config_interrupt && package.spec.interrupt.is_some() => {
+            Some((Stage::Interrupt, own()))
+        }
         (Stage::PostInterrupt, true) => {
             let dropped = record.interrupted && package.spec.interrupt.is_none();
             (dropped && rollout.flavor.reapplies_without_interrupt()).then_some((Stage::Apply, None))

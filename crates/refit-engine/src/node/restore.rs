@@ -32,11 +32,11 @@ pub(super) fn restore(cx: &Context, identity: &str, draft: &mut Draft) {
     }
 }
 
-/// Whether the rollout has seen the node since it registered, and has not cordoned it. A ledger from a backup may
-/// still call such a node lost, although `refit retry` has given it up.
+/// Whether the rollout has not cordoned the node since it registered, although it has seen it or has let it go.
+/// A ledger from a backup may still call such a node lost, although `refit retry` has given it up.
 fn is_in_service(node: &Node, rollout: &Rollout) -> bool {
     let has = |key| node.annotations.contains_key(rollout.key(key));
-    has(NodeKey::Status) && !has(NodeKey::Cordon)
+    !has(NodeKey::Cordon) && (has(NodeKey::Status) || !rollout.spec.selects(node))
 }
 
 fn has_turn(record: Result<Record, String>) -> bool {

@@ -3,8 +3,9 @@
 use refit_api::Flavor;
 
 use super::Draft;
-use crate::admission::{Member, Pool};
+use crate::admission::{Activity, Member, Pool};
 use crate::node::cordon::{CORDON_AFTER, CORDON_AFTER_KEYS};
+use crate::stored::Outcome;
 use crate::{Rollout, Settings};
 
 fn taints_nodes(rollout: &Rollout) -> bool {
@@ -43,7 +44,12 @@ pub(super) fn release(settings: &Settings, draft: &mut Draft, pools: &[Pool], me
     // A rollback to nothing leaves a node finished, and without what it requires.
     let is_undone =
         |rollout: &Rollout| !rollout.deleting && rollout.held_rollback().is_some_and(|mark| mark.to.is_empty());
-    if requiring.iter().all(|(rollout, member)| member.is_finished() && !is_undone(rollout)) {
+    // A node that has lost its label in its turn leaves the rollout as soon as it has succeeded.
+    let is_leaving_finished =
+        |member: &Member| member.activity == Activity::Retiring && member.outcome == Some(Outcome::Succeeded);
+    let is_finished =
+        |rollout: &Rollout, member: &Member| member.is_finished() || is_leaving_finished(member) && !rollout.deleting;
+    if requiring.iter().all(|(rollout, member)| is_finished(rollout, member) && !is_undone(rollout)) {
         let rollouts = || requiring.iter().map(|(rollout, _)| rollout);
         let releasing = rollouts().filter(|rollout| !rollout.deleting || rollout.flavor.owns_runtime_taint());
         let taints = releasing.flat_map(|rollout| settings.runtime_taints(rollout.flavor));

@@ -1,7 +1,10 @@
 //! The groups of nodes that advance on their own, and which of them gets a node that several select.
 
-use refit_api::{DEFAULT_COMPARTMENT, Growth, Limit, Pace, PolicySpec};
+use std::collections::BTreeMap;
+
+use refit_api::{DEFAULT_COMPARTMENT, Growth, Limit, Pace, PolicySpec, digest};
 use refit_placement::{LabelSelector, Labels};
+use serde_json::json;
 
 /// One bit for each compartment whose selector matches. The schema allows 100 compartments.
 pub(crate) type Matches = u128;
@@ -35,6 +38,11 @@ impl Compartment {
     pub fn ceiling(&self, nodes: usize) -> usize {
         self.limit.map_or(nodes, |limit| limit.of(nodes))
     }
+}
+
+pub(super) fn division(policy: &PolicySpec) -> String {
+    let selectors: BTreeMap<_, _> = policy.compartments.iter().map(|it| (&it.name, &it.selector)).collect();
+    if selectors.is_empty() { String::new() } else { digest(&json!(selectors).to_string()) }
 }
 
 pub(crate) fn matches(compartments: &[Compartment], labels: &Labels) -> Matches {

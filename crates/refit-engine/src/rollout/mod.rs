@@ -49,6 +49,8 @@ pub struct Rollout {
     pub(crate) packages: Vec<Package>,
     /// `__default__` is the last.
     pub(crate) compartments: Vec<Compartment>,
+    /// Changes with the names and the selectors of the compartments. It is empty where there is only the default.
+    pub(crate) division: String,
     /// What its policy allows, and probably does not intend.
     pub(crate) policy_warnings: Vec<String>,
     /// Each run starts from the first batch size.
@@ -204,6 +206,7 @@ impl Rollout {
         }
         self.resets_batches = own_choice.unwrap_or(policy.reset_batch_state_on_completion);
         self.compartments = Compartment::of_policy(&policy);
+        self.division = compartment::division(&policy);
         self.policy_warnings =
             policy.warnings().iter().map(|warning| format!("deploymentPolicy {name:?}: {warning}")).collect();
         Ok(())

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::cluster::{Custom, View};
-use crate::stored::History;
+use crate::stored::{History, history_name};
 
 /// The CRD leaves the shape of `valueFrom` open in places where a pod's does not.
 pub(super) fn unusable_variable(spec: &Spec) -> Option<String> {
@@ -50,11 +50,16 @@ pub(super) fn source(view: &View, flavor: Flavor, custom: &Custom, history: &Res
     json!([identity, meta.deletion_timestamp, meta.finalizers, annotations, policy, rollback, namesake(view, custom)])
 }
 
-/// An earlier rollout whose name differs only in having dots for dashes or the other way round. The names of their
-/// ConfigMaps would be the same.
+/// Another rollout whose name differs only in dots and dashes, so that their ConfigMaps would have the same names.
+/// The one that has the history keeps it, and otherwise the older.
 pub(super) fn namesake<'a>(view: &'a View, custom: &Custom) -> Option<&'a str> {
     let dashed = |custom: &Custom| custom.meta.name.replace('.', "-");
-    let age = |custom: &Custom| (custom.meta.creation_timestamp, custom.meta.name.clone());
-    let mut others = served(view).into_iter().filter(|(name, _)| name.len() == custom.meta.name.len());
-    others.find(|(_, (_, other))| dashed(other) == dashed(custom) && age(other) < age(custom)).map(|(name, _)| name)
+    let rank = |custom: &Custom| {
+        let meta = &custom.meta;
+        let history = view.config_maps.get(&history_name(&meta.name));
+        let is_owner = history.is_some_and(|map| map.meta.owner_references.iter().any(|owner| owner.name == meta.name));
+        (!is_owner, meta.creation_timestamp, meta.name.clone())
+    };
+    let mut others = served(view).into_iter().filter(|(name, _)| *name != custom.meta.name);
+    others.find(|(_, (_, other))| dashed(other) == dashed(custom) && rank(other) < rank(custom)).map(|(name, _)| name)
 }

@@ -13,12 +13,16 @@ use crate::digests::Digests;
 /// The ConfigMap, in the operator's namespace, and its key.
 pub const LEDGER_NAME: &str = "refit-ledger";
 pub const LEDGER_KEY: &str = "ledger.json";
+/// That of a lost node which may be of any. No policy can have this name.
+pub(crate) const UNKNOWN_COMPARTMENT: &str = "(unknown)";
 /// A ConfigMap holds 1 MiB; the rest is left for what does not grow with the nodes.
 const MOST_BYTES: usize = 900 << 10;
 
 stored_structs! {
     pub struct Ledger {
         format: u32,
+        /// Counts the operator's writes, so that it can tell a ledger that is put back from a backup.
+        pub(crate) writes: u64,
         /// The last ticket given out. Each admission gets a higher one.
         pub(crate) tickets: u64,
         /// The one control-plane node that may be interrupted.
@@ -43,6 +47,8 @@ stored_structs! {
         /// How long the last few nodes took, in seconds.
         pub durations: Vec<i64>,
         pub inherited: Option<Inheritance>,
+        /// The rollout's `division` when its batches were last counted.
+        pub division: Option<String>,
     }
 
     /// A node's place in the limits.

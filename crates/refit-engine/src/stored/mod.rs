@@ -22,7 +22,9 @@ pub(crate) use self::content::Content;
 pub use self::history::{ConfigMaps, HISTORY_KEYS, History, history_name};
 pub(crate) use self::history::{HISTORY_KEY, Mark, PART_KEY, PackageSet, Packages, is_of_history, revision_of};
 pub use self::journal::HistoryEntry;
-pub(crate) use self::ledger::{Account, Inheritance, LostNode, Slot, machine_ids, stored_compartment};
+pub(crate) use self::ledger::{
+    Account, Inheritance, LostNode, Slot, UNKNOWN_COMPARTMENT, machine_ids, stored_compartment,
+};
 pub use self::ledger::{LEDGER_KEY, LEDGER_NAME, Ledger};
 pub(crate) use self::record::{Arrivals, Baseline, Finding, Handover, LastChange, MOST_REPAIRS, Record, Release, Turn};
 pub(crate) use self::record::{Attempt, Change, DrainTimes, InterruptOrder, Outcome, PackageRecord, Reapply};

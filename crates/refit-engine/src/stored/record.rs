@@ -150,7 +150,7 @@ stored_structs! {
         pub compartment: String,
         pub domain: String,
         pub peers: Vec<String>,
-        /// A package has left the spec in the middle of a step, and no step has begun since.
+        /// A package has left the spec in the middle of a step or an interrupt, and no step has begun since.
         pub is_cut_short: bool,
         /// How many reboots it has ordered.
         pub reboots: u32,
@@ -169,6 +169,8 @@ stored_structs! {
         pub changed: BTreeSet<String>,
         /// The package's own interrupt has run for this version.
         pub interrupted: bool,
+        /// Its last interrupt was one for its files alone, so an `interrupt` that is added has yet to run.
+        pub had_config_interrupt: bool,
         pub owes_post_interrupt: bool,
         /// The node has only ever matched it: no step has run.
         pub is_spared: bool,

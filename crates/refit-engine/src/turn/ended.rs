@@ -32,12 +32,9 @@ pub(super) fn must_withdraw(facts: &Facts) -> bool {
     };
     let has_nothing_running =
         blocker::is_ignored_and_down(facts) || facts.attempts().all(is_failing) && !facts.has_upstream_work();
-    (facts.permit == Permit::Expired || blocker::yields(facts) || is_stranded(facts)) && has_nothing_running
-}
-
-/// All that is left depends on a package that is not there.
-fn is_stranded(facts: &Facts) -> bool {
-    !facts.needs.is_empty() && facts.due_needs().next().is_none()
+    // What its other packages have done is verified first.
+    let is_at_a_dead_end = facts.is_stranded() && !facts.proof.is_missing();
+    (facts.permit == Permit::Expired || blocker::yields(facts) || is_at_a_dead_end) && has_nothing_running
 }
 
 pub(super) fn begin<'a>(facts: &Facts<'a>, outcome: Outcome) -> Vec<Effect<'a>> {
@@ -47,7 +44,7 @@ pub(super) fn begin<'a>(facts: &Facts<'a>, outcome: Outcome) -> Vec<Effect<'a>> 
     if facts.record.has_open_turn() || replaces_earlier_outcome {
         effects.push(Effect::EndTurn(outcome));
     }
-    if facts.is_done() || is_stranded(facts) && !facts.is_unfit_for_workloads() {
+    if facts.is_done() || facts.is_stranded() && !facts.is_unfit_for_workloads() {
         effects.push(Effect::CloseChange);
     }
     if let (Outcome::Withdrawn, Drain::GivenBack(timeout)) = (outcome, &facts.drain) {
@@ -65,7 +62,7 @@ pub(super) fn work<'a>(facts: &Facts<'a>, outcome: Outcome) -> Vec<Effect<'a>> {
         effects.extend(steps::work(facts));
     }
     let orphan = facts.needs.iter().find_map(|need| Some((need.package, removed_parent(facts.rollout, need)?)));
-    if let Some((package, parent)) = orphan.filter(|_| is_stranded(facts)) {
+    if let Some((package, parent)) = orphan.filter(|_| facts.is_stranded()) {
         let message = format!("package {} depends on {}, which is uninstalled", package.name, parent.name);
         effects.push(Effect::Wait(Wait::new(Reason::DependencyUninstalled, message)));
     }

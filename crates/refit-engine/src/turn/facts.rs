@@ -121,6 +121,11 @@ impl<'a> Facts<'a> {
         self.needs.iter().filter(|need| need.is_due)
     }
 
+    /// All that is left depends on a package that is not there.
+    pub fn is_stranded(&self) -> bool {
+        !self.needs.is_empty() && self.due_needs().next().is_none()
+    }
+
     pub fn need_of(&self, package: &Package) -> Option<&Need<'a>> {
         self.needs.iter().find(|need| need.package.name == package.name)
     }

@@ -70,6 +70,10 @@ pub(super) fn load<'a>(scene: Scene<'a>, record: Result<Record, String>, draft: 
         None => None,
     };
     if hindrance.is_some() {
+        // Whoever has lifted the cordon may set their own before the spec is mended.
+        if rollout.is_invalid() && record.drain.is_some() && !draft.is_cordoned() {
+            draft.annotate(rollout.key(NodeKey::Cordon), None);
+        }
         let phase = Phase::take_from(&mut record);
         return Loaded { facts: Facts::new(scene, phase, state, record), stored, hindrance };
     }

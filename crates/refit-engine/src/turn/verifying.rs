@@ -56,7 +56,8 @@ pub(super) fn proof(facts: &Facts) -> Proof {
     let Some((verify, baseline)) = facts.rollout.spec.verify.as_ref().zip(facts.record.baseline.as_ref()) else {
         return Proof::NotDue;
     };
-    if facts.is_leaving || !facts.record.is_unverified() || !facts.has_finished_its_packages() {
+    let can_do_no_more = facts.is_stranded() && facts.attempts().next().is_none();
+    if facts.is_leaving || !facts.record.is_unverified() || !(facts.has_finished_its_packages() || can_do_no_more) {
         return Proof::NotDue;
     }
     let began = baseline.compared_since.unwrap_or(facts.clock.now);
@@ -136,19 +137,36 @@ pub(super) fn review<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
         (_, Some(baseline)) if !record.has_open_turn() && !record.is_unverified() => {
             (baseline.is_kept && !facts.needs.is_empty()).then(|| baseline.clone())
         }
+        // Nothing has been changed yet, so the baseline can still follow an edit.
+        (Some(verify), Some(taken)) if !record.is_unverified() && !taken.is_kept => {
+            is_to_install(facts).then(|| completed(taken, baseline(facts, verify)))
+        }
         (verify, Some(baseline)) => {
             let passes = facts.proof != Proof::NotDue
                 && verify.as_ref().is_some_and(|verify| good_since(facts, verify, baseline).is_ok());
             let passing_since = passes.then(|| baseline.passing_since.unwrap_or(facts.clock.now));
             Some(Baseline { compared_since: compared_since(facts, baseline), passing_since, ..baseline.clone() })
         }
-        // An uninstall is meant to take things away.
         (Some(verify), None) if facts.permit == Permit::Granted => {
-            facts.needs.iter().any(|need| !need.stage.is_uninstall()).then(|| baseline(facts, verify))
+            is_to_install(facts).then(|| baseline(facts, verify))
         }
         (_, None) => None,
     };
     Vec::from_iter((next != record.baseline).then_some(Effect::SetBaseline(next)))
+}
+
+/// An uninstall is meant to take things away, and is not verified.
+fn is_to_install(facts: &Facts) -> bool {
+    facts.needs.iter().any(|need| !need.stage.is_uninstall())
+}
+
+/// What was `taken`, with what `verify` has come to ask for since.
+fn completed(taken: &Baseline, mut fresh: Baseline) -> Baseline {
+    fresh.allocatable.extend(taken.allocatable.clone());
+    if !taken.daemon_sets.is_empty() {
+        fresh.daemon_sets.clone_from(&taken.daemon_sets);
+    }
+    Baseline { unknown: taken.unknown.clone(), ..fresh }
 }
 
 fn compared_since(facts: &Facts, baseline: &Baseline) -> Option<Timestamp> {

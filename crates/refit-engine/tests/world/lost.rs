@@ -53,6 +53,23 @@ fn a_ledger_from_a_backup_does_not_cordon_a_machine_that_was_given_up_and_is_bac
 }
 
 #[test]
+fn a_ledger_from_a_backup_does_not_cordon_a_machine_that_the_rollout_has_let_go_since() {
+    let mut world = deleted_in_its_reboot();
+    world.apply("r", json!({"nodeSelectors": {"matchLabels": {"pool": "gpu"}}}));
+    world.run(86_400);
+    let backup = world.server.get(Resource::ConfigMap, LEDGER).unwrap().clone();
+    retry(&mut world, "r");
+    world.settle();
+    boot(&mut world, "n00");
+    register(&mut world, "n00");
+    world.label(0, "pool", "none");
+    world.settle();
+    world.server.put(Resource::ConfigMap, LEDGER, backup);
+    world.settle();
+    assert_eq!(world.cordoned(), [""; 0]);
+}
+
+#[test]
 fn another_machine_of_its_name_does_not_take_its_place() {
     let mut world = deleted_in_its_reboot();
     world.add_node(0);
@@ -315,16 +332,25 @@ fn a_machine_that_only_the_status_knows_as_lost_is_not_rebooted_again_unasked() 
 }
 
 #[test]
-fn a_lost_node_counts_in_the_compartment_that_the_others_have_moved_to() {
-    let pace = json!({"budget": {"count": 1}, "strategy": {"fixed": {}}});
+fn a_machine_that_a_backup_calls_lost_does_not_go_on_beside_a_failed_node() {
     let mut world = World::new(2);
-    world.policy(json!({"default": pace}));
+    world.safety.allows_reruns = true;
+    world.policy(json!({"default": {"budget": {"count": 1}, "strategy": {"fixed": {}}}}));
     lose_the_first(&mut world, json!({"deploymentPolicy": "policy"}));
-    for name in ["gpu", "gpus"] {
-        let mut compartment = json!({"name": name, "selector": {"matchLabels": {"pool": "gpu"}}});
-        merge(&mut compartment, &pace);
-        world.policy(json!({"default": pace, "compartments": [compartment]}));
-        world.run(3600);
-        assert_eq!(world.admitted(), ["n00"]);
-    }
+    world.run(3600);
+    let backup = world.server.get(Resource::ConfigMap, LEDGER).unwrap().clone();
+    world.fate = Box::new(|_, _| Fate::Fail);
+    retry(&mut world, "r");
+    world.settle();
+    boot(&mut world, "n00");
+    register(&mut world, "n00");
+    world.settle();
+    world.server.put(Resource::ConfigMap, LEDGER, backup);
+    world.settle();
+    retry(&mut world, "r");
+    world.settle();
+    assert_eq!(world.cordoned(), ["n01"]);
+    world.fate = Box::new(|_, _| Fate::Succeed);
+    world.run(600);
+    assert_eq!(world.summary("r"), "complete 2/2");
 }

@@ -4,7 +4,9 @@
 mod batches;
 mod checks;
 mod cluster;
+mod compartments;
 mod drains;
+mod edits;
 mod holds;
 mod host_packages;
 mod lifecycle;

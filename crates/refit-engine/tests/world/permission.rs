@@ -194,36 +194,6 @@ fn each_reset_of_a_ledger_from_a_backup_begins_another_run() {
     assert_ne!(first, second);
 }
 
-fn policy_with(compartment: Option<&str>) -> Value {
-    let pace = json!({"budget": {"count": 1}, "strategy": {"fixed": {"failureThreshold": 1}}});
-    let named = compartment.map(|name| {
-        let mut named = json!({"name": name, "selector": {"matchLabels": {"pool": "gpu"}}});
-        merge(&mut named, &pace);
-        named
-    });
-    json!({"default": pace, "compartments": Vec::from_iter(named)})
-}
-
-#[test]
-fn nodes_that_move_to_another_compartment_take_its_stop_and_its_gates_along() {
-    for (before, after) in [(Some("gpu"), Some("gpus")), (Some("gpu"), None), (None, Some("gpu"))] {
-        for (fate, reason) in [(Fate::Succeed, "ApprovalRequired"), (Fate::Fail, "RolloutStopped")] {
-            let mut world = World::new(4);
-            world.fate = Box::new(move |_, _| fate);
-            world.policy(policy_with(before));
-            let gates = json!({"approveAfterBatches": [1]});
-            let packages = json!({"tuning": package(json!({}))});
-            world.apply("r", json!({"deploymentPolicy": "policy", "gates": gates, "packages": packages}));
-            world.settle();
-            world.policy(policy_with(after));
-            world.settle();
-            let waits = world.status("r").waits;
-            assert_eq!(world.admitted(), ["n00"], "{before:?} to {after:?}");
-            assert!(waits.iter().any(|wait| wait.reason.to_string() == reason), "{before:?} to {after:?}: {waits:?}");
-        }
-    }
-}
-
 #[test]
 fn a_gate_that_has_timed_out_stays_failed_when_the_ledger_is_lost_in_a_pause() {
     let mut world = World::new(2);
@@ -242,4 +212,38 @@ fn a_gate_that_has_timed_out_stays_failed_when_the_ledger_is_lost_in_a_pause() {
     retry(&mut world, "r");
     world.settle();
     assert_eq!(world.summary("r"), "complete 2/2");
+}
+
+#[test]
+fn a_canary_that_was_deleted_in_its_soak_holds_the_gate_when_the_ledger_is_lost() {
+    let mut world = gated(2, json!({"soak": "1h"}));
+    delete_node(&mut world, "n00");
+    world.settle();
+    world.server.remove(Resource::ConfigMap, LEDGER);
+    world.run(7200);
+    assert_eq!(world.summary("r"), "waiting 0/1 Soak");
+    retry(&mut world, "r");
+    world.settle();
+    assert_eq!(world.summary("r"), "complete 1/1");
+}
+
+#[test]
+fn a_ledger_that_is_put_back_is_noticed_although_no_node_tells() {
+    let mut world = World::new(2);
+    world.fate = Box::new(|_, _| Fate::Hang);
+    let (selector, gates) = (json!({"matchLabels": {"pool": "gpu"}}), json!({"approveAfterBatches": [1]}));
+    let limit = json!({"count": 1});
+    world.apply(
+        "r",
+        json!({"nodeSelectors": selector, "interruptionBudget": limit, "gates": gates, "packages": rebooting()}),
+    );
+    world.settle();
+    let backup = world.server.get(Resource::ConfigMap, LEDGER).unwrap().clone();
+    // The canary finishes, and takes its record along as it leaves.
+    world.label(0, "pool", "none");
+    world.fate = Box::new(|_, _| Fate::Succeed);
+    world.settle();
+    world.server.put(Resource::ConfigMap, LEDGER, backup);
+    world.settle();
+    assert_eq!(world.summary("r"), "waiting 0/1 ApprovalRequired");
 }

@@ -1,6 +1,6 @@
 //! The way back: by command and by `onFailure`, while the spec still names the bad packages.
 
-use refit_api::{Spec, keys};
+use refit_api::{Flavor, Kind, Spec, keys};
 use refit_engine::{HistoryEntry, Resource, history_name};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -321,7 +321,14 @@ fn of_two_rollouts_that_would_share_a_history_the_later_waits() {
     assert_eq!(world.summary("kernel-6.8"), "complete 1/1");
     let status = world.status("kernel-6-8");
     assert!(status.condition("Stalled").unwrap().message.contains("differs from kernel-6.8 only"));
-    world.delete("kernel-6.8");
+    let successor =
+        json!({"metadata": {"creationTimestamp": world.now}, "spec": world.rollout("kernel-6.8").unwrap()["spec"]});
+    world.server.put(Resource::Custom(Kind::Rollout(Flavor::NodeWright)), "kernel-6.8", successor);
     world.settle();
+    assert!(world.status("kernel-6.8").condition("Stalled").is_none());
+    for _ in Flavor::ALL {
+        world.delete("kernel-6.8");
+        world.settle();
+    }
     assert_eq!(world.summary("kernel-6-8"), "complete 1/1");
 }

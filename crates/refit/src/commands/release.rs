@@ -98,19 +98,25 @@ fn ending(node: &Node, rollout: &str) -> Option<Ending> {
 /// Returns each node's ending, once all have one. A Node that cannot be read is waited for, as it may register again.
 async fn follow<'a>(cluster: &Cluster<'_>, released: &'a [Released]) -> BTreeMap<&'a str, Ending> {
     let (mut endings, mut line) = (BTreeMap::new(), ProgressLine::default());
-    for (name, rollout) in released {
-        let ending = loop {
-            if let Some(ending) = cluster.node(name).await.ok().and_then(|node| ending(&node, rollout)) {
-                break ending;
+    let mut pending: Vec<_> = released.iter().collect();
+    loop {
+        // A finished one-off is deleted within a minute, so all nodes are looked at in each round.
+        let mut unended = Vec::new();
+        for pair @ (name, rollout) in pending {
+            match cluster.node(name).await.ok().and_then(|node| ending(&node, rollout)) {
+                Some(ending) => {
+                    let known = endings.entry(name.as_str()).or_insert(ending);
+                    *known = ending.max(*known);
+                }
+                None => unended.push(pair),
             }
-            let cause = wait_of(cluster, name, rollout).await.map(|cause| format!(": {cause}")).unwrap_or_default();
-            line.show(format!("waiting for {name}{cause}"));
-            tokio::time::sleep(REFRESH).await;
-        };
-        let known = endings.entry(name.as_str()).or_insert(ending);
-        *known = ending.max(*known);
+        }
+        pending = unended;
+        let Some((name, rollout)) = pending.first() else { return endings };
+        let cause = wait_of(cluster, name, rollout).await.map(|cause| format!(": {cause}")).unwrap_or_default();
+        line.show(format!("waiting for {name}{cause}"));
+        tokio::time::sleep(REFRESH).await;
     }
-    endings
 }
 
 async fn wait_of(cluster: &Cluster<'_>, node: &str, rollout: &str) -> Option<String> {

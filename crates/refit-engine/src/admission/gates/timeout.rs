@@ -27,16 +27,18 @@ pub(in crate::admission) fn follow(run: &mut Run, pool: &Pool, symptoms: &Sympto
     let has_completed = run.is_complete && (pool.has_completed() || rollout.is_rolled_back());
     let timeout = timeout.filter(|_| run.has_started_a_batch() && !has_completed);
     for (index, compartment) in rollout.compartments.iter().enumerate() {
-        let Some(batches) = run.batches.get_mut(&compartment.name) else { continue };
         match timeout.zip(symptoms.get(&index)) {
             Some((timeout, (Health::Bad, cause))) => {
+                let batches = run.batches.entry(compartment.name.clone()).or_default();
                 let since = *batches.unhealthy_since.get_or_insert(whole_seconds(clock.now));
                 if clock.has_passed(timeout.after(since)) {
                     run.failed_gate = Some(cause.clone());
                 }
             }
             Some((_, (Health::Unknown, _))) => {}
-            Some((_, (Health::NotInQuestion, _))) | None => batches.unhealthy_since = None,
+            Some((_, (Health::NotInQuestion, _))) | None => {
+                run.batches.entry(compartment.name.clone()).and_modify(|batches| batches.unhealthy_since = None);
+            }
         }
     }
 }

@@ -85,7 +85,7 @@ fn status(fleet: &Fleet, survey: &Survey, old: &Status, now: Timestamp) -> Statu
         drifted_nodes: survey.drift().count(),
         drift: drift(survey),
         revision: rollout.revision.clone(),
-        run: Some(run(survey, inherited_nodes)),
+        run: Some(run(survey, &fleet.view, inherited_nodes)),
         inherited_nodes,
         awaiting_approval: pool.report.awaiting_approval,
         next_window: pool.report.next_window,
@@ -101,7 +101,8 @@ fn status(fleet: &Fleet, survey: &Survey, old: &Status, now: Timestamp) -> Statu
     status
 }
 
-fn run(Survey { pool, account, .. }: &Survey, inherited_nodes: usize) -> RunStatus {
+fn run(Survey { pool, account, .. }: &Survey, view: &View, inherited_nodes: usize) -> RunStatus {
+    let deleted = account.run.probation.keys().filter(|name| !view.nodes.contains_key(*name));
     let spared = pool.nodes().filter(|(_, member)| member.shown.is_matched && member.is_finished());
     let matched = inherited_nodes + spared.count();
     let matched = Some((&Outcome::AlreadyMatched, &matched)).filter(|_| matched > 0);
@@ -110,6 +111,7 @@ fn run(Survey { pool, account, .. }: &Survey, inherited_nodes: usize) -> RunStat
         id: account.run.id(&pool.rollout.revision),
         cause: account.run.cause.map(|cause| cause.to_string()).unwrap_or_default(),
         outcomes: outcomes.collect(),
+        deleted_nodes: deleted.take(NAMED).cloned().collect(),
         failed_gate: account.run.failed_gate.clone(),
     }
 }

@@ -105,7 +105,8 @@ pub(super) fn cannot_spare_evicted(facts: &Facts, pod: &Pod) -> Option<Wait> {
 /// Whether an interrupt is to come that may take pods down, and their budgets matter.
 fn is_at_risk(facts: &Facts) -> bool {
     let has_begun = facts.pods.iter().any(|pod| pod.is_interrupt() && pod.started && facts.phase.order().is_some());
-    let mut interrupts = facts.needs.iter().filter_map(|need| need.interrupt.as_ref());
+    let ordered = facts.phase.order().filter(|order| order.called_off.is_none()).and_then(|it| it.interrupt.as_ref());
+    let mut interrupts = facts.needs.iter().filter_map(|need| need.interrupt.as_ref()).chain(ordered);
     let is_real = interrupts.any(|interrupt| interrupt.kind != InterruptKind::Noop);
     is_real && !has_begun && facts.rollout.drain.disable_eviction != Some(true)
 }

@@ -135,11 +135,12 @@ fn load_balancer_wait(facts: &Facts) -> Option<Wait> {
     (!is_over).then(|| Wait::new(Reason::LoadBalancerWait, "load balancers are given time to drop the node"))
 }
 
-/// Whether the node has had its interrupt, and has yet to be shown to work. Only `refit node ignore` lets it go.
+/// Whether the node is in mid-change, and no drain that is due would cordon it. Only `refit node ignore` lets it go.
 fn must_stay_out(facts: &Facts) -> bool {
     let is_unchecked = facts.record.change == Change::Interrupted && !is_imminent(facts) && !facts.is_done();
+    let is_half_changed = facts.is_unfit_for_workloads() && !facts.drain.is_due() && facts.phase.order().is_none();
     let is_let_go = ignore_label(facts.node).is_some() || !facts.rollout.is_running();
-    facts.record.drain.is_some() && is_unchecked && !is_let_go
+    facts.record.drain.is_some() && (is_unchecked || is_half_changed) && !is_let_go
 }
 
 /// Takes in what people have done to the drain.

@@ -221,7 +221,9 @@ fn change<'a>(effect: Effect<'a>, facts: &mut Facts<'a>, draft: &mut Draft) {
             }
             facts.phase = Phase::Interrupting(order);
         }
-        Effect::PassInterrupt(order) => order.sharers.iter().for_each(|key| packages::pass_interrupt(facts, key)),
+        Effect::PassInterrupt(order) => {
+            order.sharers.iter().for_each(|key| packages::pass_interrupt(facts, key, order.interrupt.as_ref()))
+        }
         Effect::Request(_)
         | Effect::Wait(_)
         | Effect::AskForSlot

@@ -1,6 +1,6 @@
 //! How a package's state entry and its record change as it goes through its stages.
 
-use refit_api::{Entry, NodeState, Stage, State};
+use refit_api::{Entry, Interrupt, NodeState, Stage, State};
 
 use crate::digests::changed_keys;
 use crate::rollout::Package;
@@ -127,16 +127,22 @@ pub(super) fn pass_stage(facts: &mut Facts, package: &Package, stage: Stage, res
     }
 }
 
-pub(super) fn pass_interrupt(facts: &mut Facts, key: &str) {
+pub(super) fn pass_interrupt(facts: &mut Facts, key: &str, interrupt: Option<&Interrupt>) {
     let rollout = facts.rollout;
     let Some(entry) = facts.state.0.get_mut(key) else { return };
     if entry.stage == Stage::UninstallInterrupt {
         forget(facts, key);
     } else if entry.stage == Stage::Interrupt {
         (entry.state, entry.interrupt_pending) = (State::Complete, false);
+        let package = rollout.package(&entry.name);
+        facts.record.turn.iter_mut().for_each(|turn| turn.is_cut_short |= package.is_none());
         if let Some(record) = facts.record.packages.get_mut(&entry.name) {
+            // An `interrupt` that was added since the order may ask for more than has been done.
+            let is_for_files = !record.changed.is_empty() && !record.interrupted;
+            let is_served = |own: &Interrupt| !is_for_files || interrupt.is_none_or(|done| done.kind >= own.kind);
             // A rollout that was removed by force has no spec to ask.
-            record.interrupted = rollout.package(&entry.name).is_none_or(|package| package.spec.interrupt.is_some());
+            record.interrupted = package.is_none_or(|package| package.spec.interrupt.as_ref().is_some_and(is_served));
+            record.had_config_interrupt = is_for_files && !record.interrupted;
             record.owes_post_interrupt = true;
             record.changed.clear();
         }
