@@ -40,7 +40,10 @@ fn level(run: &mut Run, pool: &Pool) {
 fn move_slots(account: &mut Account, pool: &Pool, may_be_left: impl Fn(&str) -> bool) {
     let mut moves = Vec::new();
     for (node, slot) in account.slots.iter_mut().filter(|(_, slot)| may_be_left(slot.compartment())) {
-        let Some(member) = pool.members.get(node) else { continue };
+        let Some(member) = pool.members.get(node) else {
+            slot.move_to(UNKNOWN_COMPARTMENT);
+            continue;
+        };
         let to = &pool.rollout.compartments[member.group.compartment].name;
         moves.extend(slot.batch.clone().map(|from| (from, to)));
         slot.move_to(to);

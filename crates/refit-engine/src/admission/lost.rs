@@ -6,12 +6,12 @@ use refit_api::{Reason, digest};
 use refit_placement::Node;
 
 use super::{Pool, outcomes};
+use crate::Rollout;
 use crate::clock::{Clock, to_the_second};
 use crate::cluster::View;
 use crate::compat::ignore_label;
 use crate::stored::{Account, Change, Checkpoint, Handover, LostNode, Outcome, Slot, machine_ids};
 use crate::wait::Wait;
-use crate::{Ledger, Rollout, Settings};
 
 pub(super) enum Deletion {
     Harmless,
@@ -68,13 +68,6 @@ fn checkpoint_on_pods(view: &View, node: &str, rollout: &str, slot: &Slot) -> Op
     checkpoints.max_by_key(|(ordered, _)| *ordered).map(|(_, checkpoint)| checkpoint)
 }
 
-/// Whether another rollout has a node out that counts against a limit of this one.
-pub(super) fn are_peers_at_work(ledger: &Ledger, rollout: &str, settings: &Settings) -> bool {
-    let others = ledger.accounts.iter().filter(|(name, _)| *name != rollout);
-    let mut slots = others.flat_map(|(_, account)| account.slots.values());
-    slots.any(|slot| settings.max_unavailable.is_some() || slot.peers.iter().any(|peer| peer == rollout))
-}
-
 /// Takes back the lost nodes that have returned, fails those that are late, and gives up on those that are retried.
 pub(super) fn review(
     account: &mut Account,
@@ -83,25 +76,13 @@ pub(super) fn review(
     clock: &Clock,
     tickets: &mut u64,
     control_plane_turn: &mut Option<String>,
-    are_peers_at_work: bool,
 ) {
-    // The doubtful ones come last, as they give way to all others.
-    account.lost.sort_by_key(|lost| lost.is_doubtful);
     for mut lost in std::mem::take(&mut account.lost) {
         let is_retried = account.retries.remove(&lost.name);
         let node = lost.returned(view.nodes.values().map(|node| &**node));
         let node = node.filter(|node| !account.slots.contains_key(&node.name));
-        // With a slot and without the control plane's turn, it could keep the node that has the turn from its own slot.
-        let is_turn_taken = lost.slot.control_plane && control_plane_turn.is_some();
-        let is_another_out = !account.slots.is_empty() || account.lost.iter().any(|other| !other.is_doubtful);
-        let is_crowded = lost.is_doubtful && (is_another_out || are_peers_at_work || is_turn_taken);
-        let is_waited_for = control_plane_turn.as_ref() == Some(&lost.name);
-        if node.is_some() && is_retried && is_crowded && !is_waited_for {
-            account.retries.insert(lost.name.clone());
-            account.lost.push(lost);
-            continue;
-        }
-        if let Some(node) = node.filter(|_| is_retried || !lost.has_failed) {
+        // A doubtful one may have had other turns since its checkpoint, so it can only start over.
+        if let Some(node) = node.filter(|_| !lost.is_doubtful && (is_retried || !lost.has_failed)) {
             if control_plane_turn.as_ref() == Some(&lost.name) {
                 *control_plane_turn = Some(node.name.clone());
             }
@@ -157,7 +138,7 @@ pub(crate) fn wait_of(lost: &LostNode, rollout: &Rollout) -> Wait {
         return Wait::new(Reason::NodeDeleted, message);
     }
     let (state, node) = match lost.is_back {
-        true if lost.is_doubtful => ("is back too late, so it goes on only while no other node is out", String::new()),
+        true if lost.is_doubtful => ("is back, but must start over, as the ledger is from a backup", String::new()),
         true => ("is back too late", String::new()),
         false if lost.slot.control_plane => ("is lost", format!(" {}", lost.name)),
         false => ("is lost", String::new()),

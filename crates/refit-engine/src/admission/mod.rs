@@ -167,14 +167,13 @@ fn update_accounts(cx: &Context, ledger: &mut Ledger, view: &View) -> Vec<bool> 
     let mut are_open = Vec::new();
     for pool in cx.pools {
         let mut bytes_left = ledger.bytes_left();
-        let are_peers_at_work = lost::are_peers_at_work(ledger, &pool.rollout.name, cx.settings);
         let account = ledger.accounts.entry(pool.rollout.name.clone()).or_default();
         are_open.push(account.uid == pool.rollout.uid && !is_behind);
         runs::open(cx, account, pool, view, is_behind);
         runs::follow_spec(account, pool, cx.clock.now);
         compartments::follow_policy(account, pool);
         outcomes::close_slots(account, pool, view, cx.clock, &mut bytes_left);
-        lost::review(account, pool, view, cx.clock, &mut ledger.tickets, &mut ledger.control_plane, are_peers_at_work);
+        lost::review(account, pool, view, cx.clock, &mut ledger.tickets, &mut ledger.control_plane);
         slots::watch_unverified(cx, account, pool, view, &mut bytes_left);
         slots::add_peers(cx, account, pool);
         batch::judge_all(account, pool);

@@ -83,7 +83,7 @@ fn count_turns(account: &mut Account, pool: &Pool) {
     run.probation.values_mut().for_each(|probation| probation.is_recovered = true);
 }
 
-/// What an old ledger says of a Node that is gone may be long over, so only `refit retry` takes that one back.
+/// What an old ledger says of a Node that is gone may be long over, so that one waits for `refit retry`, and starts over.
 fn doubt_deleted_nodes(cx: &Context, account: &mut Account, view: &View) {
     let is_gone =
         |name: &String, slot: &mut Slot| view.nodes.get(name).is_none_or(|node| digest(&node.uid) != slot.node);

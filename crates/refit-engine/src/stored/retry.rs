@@ -43,9 +43,10 @@ impl RetryScope<'_> {
 pub(super) fn apply(account: &mut Account, failed: &[String], nodes: &[Node], scope: RetryScope) -> Retried {
     let mut retried = Retried::default();
     for lost in account.lost.iter().filter(|lost| scope.includes(&lost.name)) {
-        let needs_naming = !lost.has_failed || lost.slot.control_plane;
+        let is_back = lost.returned(nodes).is_some();
+        let needs_naming = !is_back && (!lost.has_failed || lost.slot.control_plane);
         let list = match scope {
-            _ if lost.returned(nodes).is_some() => &mut retried.returned,
+            _ if is_back && !lost.is_doubtful => &mut retried.returned,
             RetryScope::All if needs_naming => &mut retried.kept,
             _ => &mut retried.given_up,
         };

@@ -81,5 +81,6 @@ fn uncordon<'a>(facts: &Facts<'a>, outcome: Outcome) -> Option<Effect<'a>> {
 /// A node that has left is cleaned up once the ledger has read its outcome, and no pod of it can come or go on.
 pub(super) fn can_retire(facts: &Facts) -> bool {
     let has_live_pod = facts.is_usable() && facts.pods.iter().any(|pod| pod.is_live() && !pod.is_upstreams());
-    facts.is_leaving && facts.is_done() && facts.slot().is_none() && !has_live_pod && !facts.may_get_late_pod()
+    let is_read = facts.slot().is_none() && !facts.is_ledger_behind;
+    facts.is_leaving && facts.is_done() && is_read && !has_live_pod && !facts.may_get_late_pod()
 }

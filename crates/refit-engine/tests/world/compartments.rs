@@ -131,3 +131,16 @@ fn a_gate_times_out_for_a_compartment_that_has_had_no_batch() {
     world.run(600);
     assert_eq!(world.summary("r"), "waiting 1/2 RolloutStopped");
 }
+
+#[test]
+fn a_node_that_is_deleted_as_the_policy_is_edited_keeps_its_place() {
+    let mut world = World::new(2);
+    world.fate = Box::new(|_, work| if work == "boot" { Fate::Hang } else { Fate::Succeed });
+    world.policy(policy(&one_at_a_time(), &[]));
+    world.apply("r", json!({"deploymentPolicy": "policy", "packages": rebooting()}));
+    world.settle();
+    delete_node(&mut world, "n00");
+    world.policy(policy(&one_at_a_time(), &all_in("gpu")));
+    world.settle();
+    assert_eq!(world.admitted(), ["n00"]);
+}

@@ -280,7 +280,7 @@ fn a_control_plane_node_that_a_backup_calls_lost_gets_no_slot_while_another_has_
     world.settle();
     retry(&mut world, "a");
     world.settle();
-    assert_eq!(world.summary("a"), "erroring 0/1 NodeLost");
+    assert_eq!(world.summary("a"), "waiting 0/1 ControlPlane");
     world.fate = Box::new(|_, _| Fate::Succeed);
     world.settle();
     assert_eq!([world.summary("a"), world.summary("b")], ["complete 1/1"; 2]);
@@ -332,7 +332,7 @@ fn a_machine_that_only_the_status_knows_as_lost_is_not_rebooted_again_unasked() 
 }
 
 #[test]
-fn a_machine_that_a_backup_calls_lost_does_not_go_on_beside_a_failed_node() {
+fn a_machine_that_a_backup_calls_lost_starts_over_within_the_limits() {
     let mut world = World::new(2);
     world.safety.allows_reruns = true;
     world.policy(json!({"default": {"budget": {"count": 1}, "strategy": {"fixed": {}}}}));
@@ -353,4 +353,7 @@ fn a_machine_that_a_backup_calls_lost_does_not_go_on_beside_a_failed_node() {
     world.fate = Box::new(|_, _| Fate::Succeed);
     world.run(600);
     assert_eq!(world.summary("r"), "complete 2/2");
+    assert!(
+        world.take_done(0).ends_with(&["kernel apply+config", "reboot", "kernel post-interrupt"].map(String::from))
+    );
 }

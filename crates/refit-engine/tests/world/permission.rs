@@ -247,3 +247,27 @@ fn a_ledger_that_is_put_back_is_noticed_although_no_node_tells() {
     world.settle();
     assert_eq!(world.summary("r"), "waiting 0/1 ApprovalRequired");
 }
+
+#[test]
+fn a_canary_that_leaves_keeps_its_record_until_a_restored_ledger_is_rebuilt() {
+    let mut world = World::new(2);
+    let (selector, gates) = (json!({"matchLabels": {"pool": "later"}}), json!({"approveAfterBatches": [1]}));
+    let limit = json!({"count": 1});
+    world.apply(
+        "r",
+        json!({"nodeSelectors": selector, "interruptionBudget": limit, "gates": gates, "packages": rebooting()}),
+    );
+    world.settle();
+    let backup = world.server.get(Resource::ConfigMap, LEDGER).unwrap().clone();
+    world.fate = Box::new(|_, work| if work.contains("post") { Fate::Hang } else { Fate::Succeed });
+    (0..2).for_each(|index| world.label(index, "pool", "later"));
+    world.settle();
+    world.label(0, "pool", "none");
+    world.refused_name = Some("ledger".into());
+    world.server.put(Resource::ConfigMap, LEDGER, backup);
+    world.fate = Box::new(|_, _| Fate::Succeed);
+    world.settle();
+    world.refused_name = None;
+    world.settle();
+    assert_eq!(world.summary("r"), "waiting 0/1 ApprovalRequired");
+}

@@ -34,7 +34,7 @@ pub async fn run(cluster: &Cluster<'_>, name: &str, arguments: &[String]) -> Res
     let lines = [
         (&failed, "failed node", "to be tried again"),
         (&returned, "lost node", "back, and to go on"),
-        (&given_up, "lost node", "given up; a machine that comes back now starts over, reboot included"),
+        (&given_up, "lost node", "given up; a machine that is back, or comes back, starts over, reboot included"),
         (&kept, "node", &how_to_give_up),
         (&gone, "deleted node", "no longer waited for by the gates"),
         (&stopped, "stopped compartment", "to go on"),
