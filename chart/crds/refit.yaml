@@ -1561,6 +1561,11 @@ spec:
                   cause:
                     description: "`create`, `edit`, `reset`, `repair`, `rollback` or `recovery`."
                     type: string
+                  deletedNodes:
+                    description: The first few finished nodes that were deleted before the gates had passed them.
+                    items:
+                      type: string
+                    type: array
                   failedGate:
                     description: >-
                       What a gate was waiting for when `gates.timeout` ran out, which has stopped the
@@ -3622,6 +3627,11 @@ spec:
                   cause:
                     description: "`create`, `edit`, `reset`, `repair`, `rollback` or `recovery`."
                     type: string
+                  deletedNodes:
+                    description: The first few finished nodes that were deleted before the gates had passed them.
+                    items:
+                      type: string
+                    type: array
                   failedGate:
                     description: >-
                       What a gate was waiting for when `gates.timeout` ran out, which has stopped the

@@ -82,6 +82,6 @@ pub(super) fn judge_all(account: &mut Account, pool: &Pool) {
 pub(super) fn is_open(account: &Account, pool: &Pool, compartment: usize) -> bool {
     let name = &pool.rollout.compartments[compartment].name;
     let mut inherited = account.inherited.iter().flat_map(|inherited| inherited.batch.keys());
-    account.all_slots().any(|(_, slot)| slot.batch.as_ref() == Some(name))
+    account.all_slots().any(|(_, slot)| slot.is_in_batch_of(name))
         || inherited.any(|node| pool.members.get(node).is_some_and(|member| member.group.compartment == compartment))
 }

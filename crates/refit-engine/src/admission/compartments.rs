@@ -13,14 +13,30 @@ pub(super) fn follow_policy(account: &mut Account, pool: &Pool) {
         return;
     }
     let exists = |name: &str| rollout.compartments.iter().any(|compartment| compartment.name == name);
-    let is_edited = account.division.replace(rollout.division.clone()).is_some_and(|old| old != rollout.division);
-    if is_edited || !account.run.batches.keys().all(|name| exists(name) || name == UNKNOWN_COMPARTMENT) {
+    let is_redivided = account.division.replace(rollout.division.clone()).is_some_and(|old| old != rollout.division);
+    let is_edited = is_redivided || !account.run.batches.keys().all(|name| exists(name) || name == UNKNOWN_COMPARTMENT);
+    if is_edited || has_changed_hands(&account.run, pool) {
         level(&mut account.run, pool);
-        // A lost node has no labels to go by.
-        account.lost.iter_mut().for_each(|lost| lost.slot.move_to(UNKNOWN_COMPARTMENT));
     }
-    move_slots(account, pool, |name| is_edited || !exists(name));
+    if is_edited {
+        // A deleted Node has no labels to go by.
+        let deleted = account.slots.iter_mut().filter(|(node, _)| !pool.members.contains_key(*node));
+        let lost = account.lost.iter_mut().map(|lost| &mut lost.slot);
+        deleted.map(|(_, slot)| slot).chain(lost).for_each(|slot| slot.move_to(UNKNOWN_COMPARTMENT));
+    }
+    let is_empty = |name: &str| pool.tallies[rollout.compartment_index(name)].nodes == 0;
+    move_slots(account, pool, |name| !exists(name) || is_empty(name));
     account.run.batches.retain(|name, _| exists(name));
+}
+
+/// Whether one compartment has lost all its nodes in mid-run, while another has nodes and has yet to start. New labels
+/// can do that, and so can a budget or a strategy, which settle overlaps.
+fn has_changed_hands(run: &Run, pool: &Pool) -> bool {
+    let states = pool.rollout.compartments.iter().zip(&pool.tallies).map(|(compartment, tally)| {
+        (tally.nodes > 0, run.batches.get(&compartment.name).is_some_and(|batches| batches.started > 0))
+    });
+    states.clone().any(|(has_nodes, has_started)| has_started && !has_nodes)
+        && states.clone().any(|(has_nodes, has_started)| has_nodes && !has_started)
 }
 
 fn level(run: &mut Run, pool: &Pool) {
@@ -35,15 +51,12 @@ fn level(run: &mut Run, pool: &Pool) {
     }
 }
 
-/// Moves the nodes at work out of the compartments that pass `may_be_left`. The last to leave a batch takes its
+/// Moves the nodes at work out of the compartments that pass `is_vacated`. The last to leave a batch takes its
 /// outcomes along, so that no batch is judged by a part of it.
-fn move_slots(account: &mut Account, pool: &Pool, may_be_left: impl Fn(&str) -> bool) {
+fn move_slots(account: &mut Account, pool: &Pool, is_vacated: impl Fn(&str) -> bool) {
     let mut moves = Vec::new();
-    for (node, slot) in account.slots.iter_mut().filter(|(_, slot)| may_be_left(slot.compartment())) {
-        let Some(member) = pool.members.get(node) else {
-            slot.move_to(UNKNOWN_COMPARTMENT);
-            continue;
-        };
+    for (node, slot) in account.slots.iter_mut().filter(|(_, slot)| is_vacated(slot.compartment())) {
+        let Some(member) = pool.members.get(node) else { continue };
         let to = &pool.rollout.compartments[member.group.compartment].name;
         moves.extend(slot.batch.clone().map(|from| (from, to)));
         slot.move_to(to);

@@ -18,14 +18,16 @@ const FORFEIT: SignedDuration = SignedDuration::from_secs(90);
 /// Counts the outcome in the run and in the slot's batch, which the node leaves.
 pub(super) fn count(run: &mut Run, slot: &mut Slot, outcome: Outcome) {
     *run.outcomes.entry(outcome).or_default() += 1;
-    if let Some(batches) = slot.batch.as_ref().and_then(|name| run.batches.get_mut(name)) {
+    let mut is_in_a_batch = false;
+    for (_, batches) in run.batches.iter_mut().filter(|(name, _)| slot.is_in_batch_of(name)) {
         match outcome {
             Outcome::Succeeded => batches.succeeded += 1,
             Outcome::Failed | Outcome::Lost => batches.failed += 1,
             Outcome::AlreadyMatched | Outcome::Withdrawn => {}
         }
-        run.order_offset += 1;
+        is_in_a_batch = true;
     }
+    run.order_offset += u32::from(is_in_a_batch);
     slot.leave_batch();
     slot.outcome = Some(outcome);
 }

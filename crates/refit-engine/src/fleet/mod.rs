@@ -120,7 +120,8 @@ impl Fleet {
 
     /// Whether it was lost or put back, and has yet to be rebuilt.
     fn is_ledger_behind(&self) -> bool {
-        self.ledger.writes < self.ledger_writes || admission::is_behind(&self.ledger, &self.pools)
+        // The commands of format 1 drop the count.
+        (1..self.ledger_writes).contains(&self.ledger.writes) || admission::is_behind(&self.ledger, &self.pools)
     }
 
     pub fn set_ledger(&mut self, ledger: Ledger) {

@@ -248,6 +248,11 @@ impl Slot {
         }
     }
 
+    /// One whose compartment is not known is in the batches of all.
+    pub fn is_in_batch_of(&self, compartment: &str) -> bool {
+        self.batch.as_ref().is_some_and(|name| name == compartment || name == UNKNOWN_COMPARTMENT)
+    }
+
     pub fn move_to(&mut self, compartment: &str) {
         match &mut self.batch {
             Some(name) => *name = compartment.into(),

@@ -160,7 +160,8 @@ impl<'a> Facts<'a> {
             let shows_it = need.stage == Stage::PostInterrupt || need.interrupt.is_some() && is_begun(need);
             shows_it || self.record.unchecked.contains(&need.package.name)
         };
-        let owes_proof = self.record.change == Change::Interrupted && self.record.baseline.is_some();
+        let owes_proof =
+            self.record.change == Change::Interrupted && self.record.baseline.is_some() && self.proof != Proof::Given;
         self.phase.order().is_some()
             || owes_proof
             || self.record.is_unverified() && self.needs.iter().any(is_unfinished)

@@ -8,6 +8,7 @@ use refit_placement::{Pod, Resources};
 
 use super::facts::Permit;
 use super::{Effect, Facts, drain, steps, timing};
+use crate::need::removed_parent;
 use crate::stored::Baseline;
 use crate::wait::Wait;
 
@@ -157,7 +158,7 @@ pub(super) fn review<'a>(facts: &Facts<'a>) -> Vec<Effect<'a>> {
 
 /// An uninstall is meant to take things away, and is not verified.
 fn is_to_install(facts: &Facts) -> bool {
-    facts.needs.iter().any(|need| !need.stage.is_uninstall())
+    facts.needs.iter().any(|need| !need.stage.is_uninstall() && removed_parent(facts.rollout, need).is_none())
 }
 
 /// What was `taken`, with what `verify` has come to ask for since.

@@ -144,3 +144,44 @@ fn a_node_that_is_deleted_as_the_policy_is_edited_keeps_its_place() {
     world.settle();
     assert_eq!(world.admitted(), ["n00"]);
 }
+
+#[test]
+fn a_budget_that_gives_the_nodes_to_an_overlapping_compartment_passes_no_gate() {
+    let mut world = World::new(4);
+    let mut spec = policy(&one_at_a_time(), &[("a", "pool", "gpu"), ("b", "pool", "gpu")]);
+    spec["compartments"][1]["selector"] = json!({"matchExpressions": [{"key": "pool", "operator": "Exists"}]});
+    world.policy(spec.clone());
+    let gates = json!({"approveAfterBatches": [1]});
+    world.apply("r", json!({"deploymentPolicy": "policy", "gates": gates, "packages": rebooting()}));
+    world.settle();
+    spec["compartments"][0]["budget"]["count"] = 2.into();
+    world.policy(spec);
+    world.settle();
+    assert_eq!((world.admitted().len(), waits_for(&world, "ApprovalRequired")), (1, true));
+}
+
+#[test]
+fn a_lost_canary_stops_the_rollout_also_after_an_edit() {
+    let pace = json!({"budget": {"count": 3}, "strategy": {"fixed": {"failureThreshold": 1}}});
+    let mut world = World::new(6);
+    world.policy(policy(&pace, &[]));
+    lose_the_first(&mut world);
+    world.policy(policy(&pace, &[("other", "pool", "cpu")]));
+    world.run(2 * 86_400);
+    assert_eq!((world.admitted().len(), waits_for(&world, "RolloutStopped")), (1, true));
+}
+
+#[test]
+fn a_node_that_is_moved_alone_leaves_the_failures_of_its_batch_behind() {
+    let pace = json!({"budget": {"count": 10}, "strategy": {"fixed": {"initialBatch": 3, "failureThreshold": 1}}});
+    let mut world = World::new(20);
+    world.fate = Box::new(|node, _| if node == "n00" { Fate::Hang } else { Fate::Fail });
+    world.policy(policy(&pace, &[]));
+    world.apply("r", json!({"deploymentPolicy": "policy", "packages": {"tuning": package(json!({}))}}));
+    world.settle();
+    world.policy(policy(&pace, &[("alone", "name", "n00")]));
+    world.settle();
+    world.fate = Box::new(|node, _| if node == "n00" { Fate::Succeed } else { Fate::Fail });
+    world.settle();
+    assert_eq!((world.admitted().len(), waits_for(&world, "RolloutStopped")), (3, true));
+}

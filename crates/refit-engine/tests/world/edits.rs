@@ -171,3 +171,27 @@ fn a_node_that_loses_its_label_in_its_turn_loses_the_runtime_taint_too() {
     go_on(&mut world, 120);
     assert_eq!(world.node(0).taints, []);
 }
+
+#[test]
+fn a_node_that_can_get_no_further_is_verified_once_and_its_uninstall_not_at_all() {
+    let mut world = World::new(1);
+    set_gpus(&mut world, "8");
+    let packages = json!({
+        "driver": package(json!({"uninstall": {"enabled": true}})),
+        "child": package(json!({"dependsOn": {"driver": "1.0.0"}})),
+    });
+    world.apply("r", json!({"verify": verify_gpus(), "packages": packages}));
+    world.settle();
+    world.fate = hanging("uninstall");
+    world.apply("r", json!({"packages": {"driver": {"uninstall": {"apply": true}}, "child": {"version": "2.0.0"}}}));
+    world.settle();
+    set_gpus(&mut world, "0");
+    assert_eq!(go_on(&mut world, 600), "blocked 0/1 DependencyUninstalled");
+
+    world.apply("r", json!({"packages": rebooting()}));
+    assert_eq!(
+        (go_on(&mut world, 600).as_str(), world.machines["n00"].boots),
+        ("blocked 0/1 DependencyUninstalled", 1)
+    );
+    assert_eq!(world.cordoned(), [""; 0]);
+}

@@ -227,18 +227,22 @@ fn a_canary_that_was_deleted_in_its_soak_holds_the_gate_when_the_ledger_is_lost(
     assert_eq!(world.summary("r"), "complete 1/1");
 }
 
+/// With an approval after the canary. Returns a backup of the ledger.
+fn roll_over_pool(world: &mut World, pool: &str) -> Value {
+    let spec = json!({
+        "nodeSelectors": {"matchLabels": {"pool": pool}}, "interruptionBudget": {"count": 1},
+        "gates": {"approveAfterBatches": [1]}, "packages": rebooting(),
+    });
+    world.apply("r", spec);
+    world.settle();
+    world.server.get(Resource::ConfigMap, LEDGER).unwrap().clone()
+}
+
 #[test]
 fn a_ledger_that_is_put_back_is_noticed_although_no_node_tells() {
     let mut world = World::new(2);
     world.fate = Box::new(|_, _| Fate::Hang);
-    let (selector, gates) = (json!({"matchLabels": {"pool": "gpu"}}), json!({"approveAfterBatches": [1]}));
-    let limit = json!({"count": 1});
-    world.apply(
-        "r",
-        json!({"nodeSelectors": selector, "interruptionBudget": limit, "gates": gates, "packages": rebooting()}),
-    );
-    world.settle();
-    let backup = world.server.get(Resource::ConfigMap, LEDGER).unwrap().clone();
+    let backup = roll_over_pool(&mut world, "gpu");
     // The canary finishes, and takes its record along as it leaves.
     world.label(0, "pool", "none");
     world.fate = Box::new(|_, _| Fate::Succeed);
@@ -251,14 +255,7 @@ fn a_ledger_that_is_put_back_is_noticed_although_no_node_tells() {
 #[test]
 fn a_canary_that_leaves_keeps_its_record_until_a_restored_ledger_is_rebuilt() {
     let mut world = World::new(2);
-    let (selector, gates) = (json!({"matchLabels": {"pool": "later"}}), json!({"approveAfterBatches": [1]}));
-    let limit = json!({"count": 1});
-    world.apply(
-        "r",
-        json!({"nodeSelectors": selector, "interruptionBudget": limit, "gates": gates, "packages": rebooting()}),
-    );
-    world.settle();
-    let backup = world.server.get(Resource::ConfigMap, LEDGER).unwrap().clone();
+    let backup = roll_over_pool(&mut world, "later");
     world.fate = Box::new(|_, work| if work.contains("post") { Fate::Hang } else { Fate::Succeed });
     (0..2).for_each(|index| world.label(index, "pool", "later"));
     world.settle();
@@ -270,4 +267,17 @@ fn a_canary_that_leaves_keeps_its_record_until_a_restored_ledger_is_rebuilt() {
     world.refused_name = None;
     world.settle();
     assert_eq!(world.summary("r"), "waiting 0/1 ApprovalRequired");
+}
+
+#[test]
+fn a_command_that_drops_the_count_of_writes_voids_no_approval() {
+    let mut world = gated(3, json!({"approveAfterBatches": [1]}));
+    let run = world.status("r").run.unwrap().id;
+    world.server.change(Resource::ConfigMap, LEDGER, |map| {
+        let mut ledger: Value = serde_json::from_str(map["data"]["ledger.json"].as_str().unwrap()).unwrap();
+        ledger.as_object_mut().unwrap().remove("writes").unwrap();
+        map["data"]["ledger.json"] = ledger.to_string().into();
+    });
+    world.settle();
+    assert_eq!(world.status("r").run.unwrap().id, run);
 }
