@@ -1,5 +1,6 @@
 //! What comes before a node's cordon and before its uncordon: `prePull` and `verify`.
 
+use refit_engine::Resource;
 use refit_placement::Resources;
 use serde_json::{Value, json};
 
@@ -7,6 +8,7 @@ use crate::cluster::commands::retry;
 use crate::cluster::server::merge;
 use crate::cluster::tenants::{self, Tenant};
 use crate::cluster::{Fate, World, package, rebooting};
+use crate::safety;
 
 fn roll_out(world: &mut World, more: Value) {
     let mut spec = json!({"interruptionBudget": {"count": 1}, "packages": rebooting()});
@@ -182,4 +184,34 @@ fn a_node_that_failed_only_to_pull_waits_for_the_gates_like_any_other() {
     world.fate = only("", Fate::Hang);
     world.settle();
     assert_eq!(world.summary("r"), "waiting 1/2 Soak");
+}
+
+#[test]
+fn a_node_that_pulled_under_another_cordon_keeps_its_place_when_that_is_lifted() {
+    let mut world = World::new(2);
+    (world.safety.budget, world.safety.limits.counts_outages) = (Some(1), true);
+    world.change(0, |node| node.unschedulable = true);
+    world.safety.foreign_cordons.insert("n00".into());
+    world.add_pod("job", "n00", json!({}));
+    world.set_condition("n01", "Ready", false);
+    safety::look_at_nodes(&mut world);
+    let spec = json!({
+        "interruptionBudget": null, "updateConfig": {"maxUnavailable": 1}, "prePull": true,
+        "podNonInterruptLabels": {"matchLabels": {"app": "job"}},
+    });
+    roll_out(&mut world, spec);
+
+    // An invalid spec keeps Refit from taking the cordon over at once.
+    world.apply("r", json!({"serial": "perhaps"}));
+    world.settle();
+    world.change(0, |node| node.unschedulable = false);
+    world.safety.foreign_cordons.clear();
+    safety::look_at_nodes(&mut world);
+    world.server.remove(Resource::Pod, "shop/job");
+    world.settle();
+    assert_eq!(world.cordoned(), [""; 0]);
+
+    world.apply("r", json!({"serial": null}));
+    world.settle();
+    assert_eq!(world.summary("r"), "blocked 1/2 NodeNotReady");
 }

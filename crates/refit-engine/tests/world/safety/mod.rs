@@ -232,7 +232,7 @@ fn note_unclaimed_drains(safety: &mut Safety, world: &World, patch: &NodePatch) 
         safety.unclaimed_drains.retain(|(node, _)| *node != patch.name);
     } else if safety.foreign_cordons.contains(&patch.name) && !safety.is_in_a_turn(&patch.name) {
         let writers = patch.annotations.keys().filter_map(|key| key.strip_prefix(keys::RECORD));
-        let waiting = writers.filter(|rollout| status_of(world, &patch.name, rollout) == Some("waiting"));
+        let waiting = writers.filter(|rollout| status_after(world, patch, rollout) == Some("waiting"));
         safety.unclaimed_drains.extend(waiting.map(|rollout| (patch.name.clone(), rollout.to_owned())));
     }
 }
@@ -245,6 +245,13 @@ fn has_status(world: &World, node: &str, rollout: &str) -> bool {
 pub fn status_of<'a>(world: &'a World, node: &str, rollout: &str) -> Option<&'a str> {
     let is_status = |key: &str| key.strip_suffix(rollout).is_some_and(|key| key.ends_with("/status_"));
     world.server.nodes.get(node)?.labels.iter().find(|(key, _)| is_status(key)).map(|(_, status)| status.as_str())
+}
+
+fn status_after<'a>(world: &'a World, patch: &'a NodePatch, rollout: &str) -> Option<&'a str> {
+    match changes(patch, "status").find(|(changed, _)| *changed == rollout) {
+        Some((_, status)) => status,
+        None => status_of(world, &patch.name, rollout),
+    }
 }
 
 fn start(safety: &mut Safety, world: &World, pair: Pair) {
