@@ -91,6 +91,24 @@ fn a_lone_canary_that_is_deleted_in_its_soak_holds_the_nodes_that_join() {
 }
 
 #[test]
+fn a_rollout_that_is_complete_but_for_skipped_nodes_forgets_a_node_deleted_in_its_soak() {
+    let mut world = World::new(3);
+    (world.safety.budget, world.safety.gates.soak) = (Some(1), Some(SignedDuration::from_mins(10)));
+    world.set_condition("n02", "Ready", false);
+    let spec = json!({
+        "interruptionBudget": {"count": 1}, "gates": {"soak": "10m"}, "updateConfig": {"skipUnavailable": true},
+        "packages": rebooting(),
+    });
+    world.apply("r", spec);
+    world.run(700);
+    assert_eq!(world.summary("r"), "complete 2/3 NodeNotReady");
+    delete_node(&mut world, "n01");
+    world.add_node(3);
+    world.settle();
+    assert_eq!(world.summary("r"), "complete 2/3 NodeNotReady");
+}
+
+#[test]
 fn a_node_whose_failing_package_leaves_the_spec_has_not_succeeded() {
     let mut world = World::new(1);
     world.fate = Box::new(|_, work| if work.contains("post") { Fate::Fail } else { Fate::Succeed });

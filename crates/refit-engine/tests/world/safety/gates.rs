@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::{Event, Pair, START_LAG, Safety, WATCH_LAG, changes, is_ignored, is_one_off, status_of};
+use super::{Event, Pair, START_LAG, Safety, WATCH_LAG, changes, has_claim, is_ignored, is_one_off, status_of};
 use crate::cluster::World;
 use crate::cluster::kubelet::Work;
 use crate::cluster::machines::content_of;
@@ -89,13 +89,13 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
             }
             _ => false,
         };
-        // Ignored nodes may still be let in, so they count as left to start until a canary has soaked.
+        // Ignored and skipped nodes may still be let in, so they count as left to start until a canary has soaked.
         let has_soaked = |canary: &Canary| gates.soak.is_some_and(|soak| canary.finished + soak <= world.now);
         run.is_proven |= !gates.needs_approval && run.canaries.iter().any(has_soaked);
         let is_done = |node: &str| {
             status_of(world, node, rollout) == Some("complete")
                 || is_completed_now(node)
-                || run.is_proven && is_ignored(world, node)
+                || run.is_proven && (is_ignored(world, node) || is_skipped(world, node, rollout))
         };
         if selected.all(|node| is_done(&node.name)) {
             run.canaries.clear();
@@ -166,6 +166,13 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
 
 fn is_selected(world: &World, node: &str) -> bool {
     world.server.nodes.get(node).is_some_and(|node| node.labels.contains_key("pool"))
+}
+
+/// Whether `skipUnavailable` lets the rollout complete without the node.
+fn is_skipped(world: &World, node: &str, rollout: &str) -> bool {
+    let skips = world.rollout(rollout).is_some_and(|stored| stored["spec"]["updateConfig"]["skipUnavailable"] == true);
+    let stored = &world.server.nodes[node];
+    skips && (stored.unschedulable || !stored.is_ready()) && !has_claim(world, node)
 }
 
 /// A node that is ignored, or that has failed while it is down, may leave its batch before it shows that.
