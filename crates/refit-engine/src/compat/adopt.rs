@@ -3,6 +3,7 @@
 use refit_api::{Entry, Interrupt, NodeState, Stage, State};
 
 use super::Origin;
+use super::leftovers::implied_record;
 use crate::digests::Digests;
 use crate::need::needs;
 use crate::rollout::Package;
@@ -30,9 +31,7 @@ pub(crate) fn adopt(scene: &Scene, origin: Origin, state: &mut NodeState, record
             }
             // So have those that the spec does not name now. It may name them later, and with files.
             for entry in state.entries() {
-                let interrupted = entry.stage == Stage::PostInterrupt;
-                let left = PackageRecord { version: entry.version.clone(), interrupted, ..PackageRecord::default() };
-                record.packages.entry(entry.name.clone()).or_insert(left);
+                record.packages.entry(entry.name.clone()).or_insert_with(|| implied_record(entry));
             }
         }
     }

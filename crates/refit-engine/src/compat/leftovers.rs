@@ -1,11 +1,11 @@
 //! What a deleted rollout leaves on a node for the next one of its name.
 //!
-//! As with upstream, only the state and version annotations stay. The state alone does not say which files
-//! a package was given, so each entry takes that along, in a field that upstream disregards.
+//! As with upstream, only the state and version annotations stay. The state alone does not say which files or
+//! interrupts a package has had, so each entry takes that along, in a field that upstream disregards.
 
 use std::collections::BTreeMap;
 
-use refit_api::{NodeKey, NodeState, State};
+use refit_api::{Entry, NodeKey, NodeState, Stage, State};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -26,7 +26,7 @@ pub(crate) enum Origin {
 impl Origin {
     pub fn of(draft: &Draft, rollout: &Rollout) -> Self {
         #[derive(Deserialize)]
-        struct Entry {
+        struct LeftEntry {
             refit: Option<PackageRecord>,
         }
         let annotation = |key| draft.annotation(rollout.key(key));
@@ -36,10 +36,16 @@ impl Origin {
         if !is_refits || annotation(NodeKey::Status).is_some() && !has_records() {
             return Self::Others;
         }
-        let entries: BTreeMap<String, Entry> =
+        let entries: BTreeMap<String, LeftEntry> =
             annotation(NodeKey::NodeState).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         Self::EarlierRollout(entries.into_iter().filter_map(|(key, entry)| Some((key, entry.refit?))).collect())
     }
+}
+
+/// What an entry stands for if it comes with no record.
+pub(super) fn implied_record(entry: &Entry) -> PackageRecord {
+    let interrupted = entry.stage == Stage::PostInterrupt;
+    PackageRecord { version: entry.version.clone(), interrupted, ..PackageRecord::default() }
 }
 
 /// The state annotation, with the records that say more than their entries.
@@ -50,8 +56,7 @@ pub(crate) fn state_with_records(state: &NodeState, records: &BTreeMap<String, P
         let key = NodeState::key(name, &record.version);
         let Some(entry) = state.0.get(&key) else { continue };
         let has_other_versions = state.entries().any(|other| other.name == *name && other.version != entry.version);
-        let owes_something = record.owes_post_interrupt || !record.changed.is_empty() || entry.state != State::Complete;
-        if !record.config.is_empty() || owes_something || record.is_undone || has_other_versions {
+        if *record != implied_record(entry) || entry.state != State::Complete || has_other_versions {
             entries[&key][FIELD] = json!(record);
             has_any = true;
         }

@@ -195,3 +195,18 @@ fn a_node_that_can_get_no_further_is_verified_once_and_its_uninstall_not_at_all(
     );
     assert_eq!(world.cordoned(), [""; 0]);
 }
+
+#[test]
+fn a_node_that_returns_is_not_rebooted_again_for_a_package_that_has_lost_its_files() {
+    let mut world = World::new(1);
+    let with_files = json!({"kernel": {"configMap": {"a": "1"}}});
+    for packages in [rebooting(), with_files, json!({"kernel": {"configMap": null}})] {
+        world.apply("r", json!({"nodeSelectors": {"matchLabels": {"pool": "gpu"}}, "packages": packages}));
+        world.settle();
+    }
+    for pool in ["other", "gpu"] {
+        world.label(0, "pool", pool);
+        world.settle();
+    }
+    assert_eq!((world.summary("r").as_str(), world.machines["n00"].boots), ("complete 1/1", 1));
+}
