@@ -14,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use refit_api::{Flavor, Kind, keys};
 use refit_engine::{NodePatch, Resource};
+use serde_json::Value;
 
 pub use self::drains::Drains;
 pub use self::gates::{Gates, has_package};
@@ -58,6 +59,8 @@ pub enum Event<'a> {
     MachineAdded(&'a str),
     /// The Node is about to be deleted.
     NodeDeleted(&'a str),
+    /// The node has lost the label that the rollouts select.
+    Unselected(&'a str),
     /// Someone has bound a pod to the node.
     Intruded(&'a str),
     /// By someone else.
@@ -89,7 +92,7 @@ struct Turn {
     interrupted: Option<Timestamp>,
     /// The node was unavailable before, so the turn took nothing out of service.
     was_down: bool,
-    /// Its Node was deleted while Refit could not count it, so others may have its place when it returns.
+    /// Its Node or its label went while a rollout could not count it, so others may have its place.
     has_no_place: bool,
 }
 
@@ -221,6 +224,11 @@ fn follow_turns(safety: &mut Safety, world: &World, event: Event) {
                 turn.has_no_place |= status_of(world, node, rollout).is_none_or(|status| status == "waiting");
             }
         }
+        // A rollout that has never seen the node among its own does not count it.
+        Event::Unselected(node) if rollouts(world).any(|(name, _)| is_stranger(world, node, name)) => {
+            let turns = safety.turns.iter_mut().filter(|((name, _), _)| name == node);
+            turns.for_each(|(_, turn)| turn.has_no_place = true);
+        }
         Event::MachineAdded(node) => safety.turns.retain(|(name, _), _| name != node),
         _ => {}
     }
@@ -235,6 +243,14 @@ fn note_unclaimed_drains(safety: &mut Safety, world: &World, patch: &NodePatch) 
         let waiting = writers.filter(|rollout| status_after(world, patch, rollout) == Some("waiting"));
         safety.unclaimed_drains.extend(waiting.map(|rollout| (patch.name.clone(), rollout.to_owned())));
     }
+}
+
+fn rollouts(world: &World) -> impl Iterator<Item = (&String, &Value)> {
+    Flavor::ALL.into_iter().flat_map(|flavor| world.server.all(Resource::Custom(Kind::Rollout(flavor))))
+}
+
+fn is_stranger(world: &World, node: &str, rollout: &str) -> bool {
+    !is_one_off(rollout) && !has_status(world, node, rollout)
 }
 
 fn has_status(world: &World, node: &str, rollout: &str) -> bool {
@@ -280,8 +296,7 @@ fn start(safety: &mut Safety, world: &World, pair: Pair) {
 /// These have kept their places since their admission, of which they may have shown nothing.
 fn shown_as_lost(world: &World) -> BTreeSet<Pair> {
     let mut lost = BTreeSet::new();
-    let rollouts = Flavor::ALL.into_iter().flat_map(|flavor| world.server.all(Resource::Custom(Kind::Rollout(flavor))));
-    for (rollout, stored) in rollouts {
+    for (rollout, stored) in rollouts(world) {
         let waits = stored["status"]["waits"].as_array().into_iter().flatten();
         let waits = waits.filter(|wait| wait["reason"] == "NodeDeleted" || wait["reason"] == "NodeLost");
         let nodes = waits.flat_map(|wait| wait["nodes"].as_array().unwrap());

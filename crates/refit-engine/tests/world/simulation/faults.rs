@@ -162,6 +162,9 @@ fn strike_node(history: &mut History, fault: Fault, node: &str) {
             drop_late_creates(history, node);
         }
         Fault::LabelGoes => {
+            if world.server.nodes[node].labels.contains_key("pool") {
+                safety::observe(world, Event::Unselected(node));
+            }
             world.safety.gates.go_first.remove(node);
             history.unfollowed.insert(node.into());
             world.server.change_node(node, |node| _ = node.labels.remove("pool"));
