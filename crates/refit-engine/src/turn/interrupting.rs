@@ -152,9 +152,14 @@ fn last_chance(facts: &Facts, order: &InterruptOrder, called_off: Timestamp) -> 
     }
 }
 
+/// However late it is back, its boot ID must be compared, or it would be rebooted again.
+fn is_down_in_its_reboot(facts: &Facts, order: &InterruptOrder) -> bool {
+    order.is_reboot() && !facts.is_usable() && !facts.is_leaving && !blocker::is_ignored_and_down(facts)
+}
+
 /// Whether all that is missing for [`can_abandon`] is a fresh look at the node's pods.
 fn has_waited_out(facts: &Facts, order: &InterruptOrder) -> bool {
-    let Some(called_off) = order.called_off else { return false };
+    let Some(called_off) = order.called_off.filter(|_| !is_down_in_its_reboot(facts, order)) else { return false };
     let may_still_run = |pod: &PackagePod| pod.is_live() && (facts.is_usable() || !pod.terminating);
     let has_pod = facts.pod_of(&order.attempt).is_some_and(may_still_run);
     facts.clock.has_passed(last_chance(facts, order, called_off)) && !has_pod && !facts.may_get_late_pod()
@@ -198,9 +203,14 @@ fn wait_out<'a>(facts: &Facts<'a>, order: &InterruptOrder, called_off: Timestamp
     let until = last_chance(facts, order, called_off);
     if has_waited_out(facts, order) {
         recheck(facts)
-    } else if until > facts.clock.now {
+    } else if !facts.clock.has_passed(until) {
         let message = format!("its reboot was ordered, so it waits for a new boot ID until {}", to_the_second(until));
         Effect::Wait(Wait::new(Reason::Rebooting, message))
+    } else if is_down_in_its_reboot(facts, order) {
+        Effect::Wait(Wait::new(
+            Reason::NodeNotReady,
+            "the node is not Ready, and may be in the reboot that was ordered",
+        ))
     } else {
         Effect::Wait(Wait::new(Reason::PodsTerminating, "its package pods have yet to stop"))
     }

@@ -5,6 +5,7 @@ use refit_engine::Resource;
 use refit_placement::{Node, wire};
 use serde_json::{Value, json};
 
+use crate::cluster::machines::power_off;
 use crate::cluster::{Fate, Oracle, World, package, rebooting};
 use crate::lifecycle::service;
 
@@ -209,4 +210,20 @@ fn a_node_that_returns_is_not_rebooted_again_for_a_package_that_has_lost_its_fil
         world.settle();
     }
     assert_eq!((world.summary("r").as_str(), world.machines["n00"].boots), ("complete 1/1", 1));
+}
+
+#[test]
+fn a_reboot_that_was_called_off_counts_even_if_the_node_is_back_after_its_timeout() {
+    let mut world = World::new(1);
+    world.fate = Box::new(|_, what| if what == "reboot" { Fate::PullError } else { Fate::Succeed });
+    world.apply("r", json!({"rebootTimeout": "5m", "packages": rebooting()}));
+    world.settle();
+    world.apply("r", json!({"packages": {"kernel": {"configMap": {"a": "1"}}}}));
+    world.operate();
+    // Its last try has worked after all.
+    world.fate = hanging("boot");
+    power_off(&mut world, "n00");
+    world.run(600);
+    assert_eq!(world.summary("r"), "in_progress 0/1 NodeNotReady");
+    assert_eq!((go_on(&mut world, 600).as_str(), world.machines["n00"].boots), ("complete 1/1", 1));
 }
