@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use refit_api::keys;
 use refit_engine::{NodePatch, Resource};
 
 use super::{Event, Pair, START_LAG, Safety, WATCH_LAG};
@@ -50,6 +51,11 @@ fn zone<'a>(world: &'a World, node: &str) -> Option<&'a String> {
     world.machines[node].labels.get("zone")
 }
 
+/// A drain that began under someone else's cordon ends with its marks alone.
+fn gives_back(patch: &NodePatch) -> bool {
+    patch.unschedulable == Some(false) || patch.annotations.get(keys::MARKS).is_some_and(Option::is_none)
+}
+
 /// Whether some rollout waits for the node, before or after the patch.
 fn is_wanted(world: &World, patch: &NodePatch) -> bool {
     let mut labels = world.server.nodes[&patch.name].labels.iter();
@@ -71,7 +77,7 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
             check_one_control_plane_node(safety, world, &patch.name);
         }
         // Another rollout may have been given the node while it was out, and so at no cost to its limits.
-        Event::Patching(patch) if patch.unschedulable == Some(false) && is_wanted(world, patch) => {
+        Event::Patching(patch) if gives_back(patch) && is_wanted(world, patch) => {
             safety.limits.recoveries.insert(patch.name.clone(), world.now);
         }
         Event::Creating(work) if will_do_nothing(world, work) => {}
