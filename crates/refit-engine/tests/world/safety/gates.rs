@@ -45,6 +45,8 @@ struct Run {
     is_proven: bool,
     /// The machine that has each number.
     numbers: BTreeMap<u32, String>,
+    /// They finished so shortly before it that they may count as its canaries, and so be run again in their soak.
+    carried_over: BTreeSet<String>,
 }
 
 impl Run {
@@ -105,7 +107,11 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         // The operator may see the rollback only after the reset.
         Event::Reset(rollout) if gates.runs.get(rollout).is_some_and(Run::is_unused_rollback) => {}
         Event::Edited(rollout) | Event::Recreated(rollout) | Event::Reset(rollout) => {
-            gates.runs.insert(rollout.into(), Run { is_fresh: is_at_rest(world, rollout), ..Run::default() });
+            let earlier = gates.runs.remove(rollout).unwrap_or_default().canaries.into_iter();
+            let carried_over = earlier.filter(|canary| canary.finished + WATCH_LAG > world.now);
+            let carried_over = carried_over.map(|canary| canary.node).collect();
+            let run = Run { is_fresh: is_at_rest(world, rollout), carried_over, ..Run::default() };
+            gates.runs.insert(rollout.into(), run);
         }
         Event::RolledBack(rollout) => {
             gates.runs.insert(rollout.into(), Run { permission: Permission::Waived, ..Run::default() });
@@ -257,9 +263,9 @@ pub fn check_start(safety: &mut Safety, world: &World, (node, rollout): &Pair) {
         let at_work = run.started.iter().filter(|other| is_at_work(world, other, rollout));
         assert!(at_work.filter(|other| *other != node).count() < first_batch, "the first batch is too large: {node}");
     }
-    // A finished node that reboots in its soak gets the same packages again, which exposes no other node to them.
-    if world.settings.reapply_on_reboot && gates.soak.is_some() && has_content(world, &(node.clone(), rollout.clone()))
-    {
+    // A finished node that is run again in its soak gets the same packages, which exposes no other node to them.
+    let may_be_rerun = run.carried_over.remove(node) || world.settings.reapply_on_reboot;
+    if may_be_rerun && gates.soak.is_some() && has_content(world, &(node.clone(), rollout.clone())) {
         return;
     }
     let Some(budget) = safety.budget.filter(|_| run.permission != Permission::Waived) else { return };
