@@ -344,8 +344,11 @@ fn note_deletion(safety: &mut Safety, world: &World, node: &str) {
         // These hide the end of a turn.
         let is_hidden = matches!(status_of(world, node, &pair.1), Some("paused" | "disabled"));
         let is_over = is_hidden && !care.unverified.contains_key(pair);
+        // The operator has yet to see that the rollout was removed by force.
+        let is_replaced = |uid: &String| world.rollout(&pair.1).is_some_and(|stored| stored["metadata"]["uid"] != *uid);
         if is_in_mid_change
             && !is_over
+            && !turn.ran_for.as_ref().is_some_and(is_replaced)
             && !safety.is_state_lost
             && !is_ignored(world, node)
             && !care.ignored.contains(node)

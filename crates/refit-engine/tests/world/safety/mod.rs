@@ -114,7 +114,7 @@ pub struct Safety {
     turns: BTreeMap<Pair, Turn>,
     /// By the status, when the ledger was last written.
     shown_as_lost: BTreeSet<Pair>,
-    /// Begun under someone else's cordon, so with no claim. One that waits for protected pods shows only by its marks.
+    /// With no claim, as under someone else's cordon. One that waits for protected pods shows only by its marks.
     unclaimed_drains: BTreeSet<Pair>,
     care: care::Care,
     /// By the UID of each Node that there has been.
@@ -235,7 +235,12 @@ fn follow_turns(safety: &mut Safety, world: &World, event: Event) {
 }
 
 fn note_unclaimed_drains(safety: &mut Safety, world: &World, patch: &NodePatch) {
-    let Some(marks) = patch.annotations.get(keys::MARKS) else { return };
+    let Some(marks) = patch.annotations.get(keys::MARKS) else {
+        // The drain goes on although its claim is dropped, as someone lifted the cordon while the spec was invalid.
+        let is_marked = world.server.nodes[&patch.name].annotations.contains_key(keys::MARKS);
+        let dropped = changes(patch, "cordon").filter(|(_, claim)| is_marked && claim.is_none());
+        return safety.unclaimed_drains.extend(dropped.map(|(rollout, _)| (patch.name.clone(), rollout.to_owned())));
+    };
     if marks.is_none() {
         safety.unclaimed_drains.retain(|(node, _)| *node != patch.name);
     } else if safety.foreign_cordons.contains(&patch.name) && !safety.is_in_a_turn(&patch.name) {
