@@ -33,6 +33,8 @@ pub struct Care {
     excused: BTreeSet<Pair>,
     /// As the operator last saw them.
     ignored: BTreeSet<String>,
+    /// The operator has seen that they are no longer ignored, and has yet to write the ledger.
+    unwatched: BTreeSet<String>,
     /// By someone else, whose cordon Refit may put back.
     cordoned_when_deleted: BTreeSet<String>,
     /// Someone has undone the package that reboots, and a check has seen that.
@@ -162,6 +164,7 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
                 care.lost.iter().map(|(node, _)| node.clone()).filter(|node| !has_trace(node)).collect();
             care.forget(|(node, _)| untraced.contains(node));
         }
+        Event::StateStored => care.unwatched.clear(),
         Event::StateLost => care.give_up_lost(|_| true),
         _ => {}
     }
@@ -209,7 +212,7 @@ fn check_patch(safety: &mut Safety, world: &World, patch: &NodePatch) {
     for (rollout, _) in changes(patch, "status").filter(|(_, status)| status.is_none() && is_ignored(world, node)) {
         care.forget(|pair| pair.0 == *node && pair.1 == rollout);
     }
-    care.ignored.remove(node);
+    care.unwatched.extend(care.ignored.take(node));
     care.ignored.extend(is_ignored(world, node).then(|| node.clone()));
     for (rollout, state) in changes(patch, "nodeState") {
         let pair = (node.clone(), rollout.to_owned());
@@ -352,6 +355,7 @@ fn note_deletion(safety: &mut Safety, world: &World, node: &str) {
             && !safety.is_state_lost
             && !is_ignored(world, node)
             && !care.ignored.contains(node)
+            && !care.unwatched.contains(node)
             && !is_being_deleted(world, &pair.1)
         {
             care.lost.insert(pair.clone());

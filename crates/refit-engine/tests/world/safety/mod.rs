@@ -116,6 +116,8 @@ pub struct Safety {
     shown_as_lost: BTreeSet<Pair>,
     /// With no claim, as under someone else's cordon. One that waits for protected pods shows only by its marks.
     unclaimed_drains: BTreeSet<Pair>,
+    /// The turns under way when their rollout was created again, and when. The new one may go on with them.
+    handed_down: BTreeMap<Pair, Timestamp>,
     care: care::Care,
     /// By the UID of each Node that there has been.
     machines: BTreeMap<String, String>,
@@ -213,8 +215,9 @@ fn follow_turns(safety: &mut Safety, world: &World, event: Event) {
             }
         }
         Event::Recreated(rollout) => {
-            for (_, turn) in safety.turns.iter_mut().filter(|((_, name), _)| name == rollout) {
+            for (pair, turn) in safety.turns.iter_mut().filter(|((_, name), _)| name == rollout) {
                 (turn.interrupted, turn.ran_for) = (None, None);
+                safety.handed_down.insert(pair.clone(), world.now);
             }
         }
         Event::StateStored => (safety.is_state_lost, safety.shown_as_lost) = (false, shown_as_lost(world)),
@@ -289,7 +292,9 @@ fn start(safety: &mut Safety, world: &World, pair: Pair) {
         safety.turns.insert(pair, Turn::default());
         return;
     }
-    if safety.shown_as_lost.remove(&pair) || safety.unclaimed_drains.remove(&pair) {
+    // Its view may show the node as it was just before the earlier rollout's traces were removed.
+    let is_handed_down = safety.handed_down.remove(&pair).is_some_and(|at| at + LONGEST_REQUEST > world.now);
+    if is_handed_down || safety.shown_as_lost.remove(&pair) || safety.unclaimed_drains.remove(&pair) {
         safety.turns.insert(pair, Turn { was_down: true, ..Turn::default() });
         return;
     }
