@@ -183,7 +183,10 @@ impl History {
         self.world.now = time;
         for (task, _) in self.stragglers.extract_if(.., |(_, at)| *at <= time).collect::<Vec<_>>() {
             self.world.say(format_args!("a request lands late"));
-            operator::execute(&mut self.world, &task);
+            // Nobody gets the answer, so the checks must not take the node for read.
+            if !matches!(task.action, Action::Recheck(_)) {
+                operator::execute(&mut self.world, &task);
+            }
         }
         if let Some((resource, _)) = self.silence.take_if(|(_, until)| *until <= time)
             && self.rng.bool()
