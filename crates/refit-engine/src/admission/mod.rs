@@ -160,7 +160,7 @@ pub(crate) fn propose(cx: &Context, stored: &Ledger, view: &mut View) -> Proposa
 
 /// Returns for each pool whether its account was there already. Its nodes must see a new one before any is admitted.
 fn update_accounts(cx: &Context, ledger: &mut Ledger, view: &View) -> Vec<bool> {
-    let is_behind = cx.is_ledger_behind;
+    let (is_behind, stored_tickets) = (cx.is_ledger_behind, ledger.tickets);
     ledger.tickets = cx.pools.iter().map(|pool| pool.newest_ticket).fold(ledger.tickets, u64::max);
     ledger.control_plane.take_if(|_| is_behind);
     ledger.accounts.retain(|name, _| cx.pools.iter().any(|pool| pool.rollout.name == *name));
@@ -169,7 +169,7 @@ fn update_accounts(cx: &Context, ledger: &mut Ledger, view: &View) -> Vec<bool> 
         let mut bytes_left = ledger.bytes_left();
         let account = ledger.accounts.entry(pool.rollout.name.clone()).or_default();
         are_open.push(account.uid == pool.rollout.uid && !is_behind);
-        runs::open(cx, account, pool, view, is_behind);
+        runs::open(cx, account, pool, view, stored_tickets);
         runs::follow_spec(account, pool, cx.clock.now);
         compartments::follow_policy(account, pool);
         outcomes::close_slots(account, pool, view, cx.clock, &mut bytes_left);

@@ -9,7 +9,7 @@ use super::{Context, Pool, probation};
 use crate::Rollout;
 use crate::clock::whole_seconds;
 use crate::cluster::View;
-use crate::stored::{Account, Cause, LostNode, Outcome, Slot, Turn, UNKNOWN_COMPARTMENT};
+use crate::stored::{Account, Cause, LostNode, Outcome, Run, Slot, Turn, UNKNOWN_COMPARTMENT};
 
 /// The status that Refit wrote last, which is the one other copy of what the ledger had.
 pub(super) fn own_status<'a>(view: &'a View, rollout: &Rollout) -> Option<&'a Status> {
@@ -31,11 +31,17 @@ pub(super) fn skip_known_epochs(account: &mut Account, pool: &Pool) {
     account.run.epoch = turns(pool).map(|turn| turn.epoch + 1).fold(account.run.epoch, u32::max);
 }
 
-pub(super) fn recover(cx: &Context, account: &mut Account, pool: &Pool, view: &View) {
+/// Whether the turn is of a run that comes after the ledger's.
+fn is_of_a_later_run(turn: &Turn, run: &Run, tickets: u64) -> bool {
+    // A ledger that is rebuilt knows of no run that left no trace, so it may count fewer than the one before it.
+    turn.epoch > run.epoch || turn.epoch < run.epoch && turn.ticket > tickets
+}
+
+pub(super) fn recover(cx: &Context, account: &mut Account, pool: &Pool, view: &View, tickets: u64) {
     let rollout = &pool.rollout;
     let newest = turns(pool).max_by_key(|turn| (turn.epoch, turn.ticket));
     let run = &mut account.run;
-    if let Some(newest) = newest.filter(|newest| newest.epoch > run.epoch || pool.is_past(run)) {
+    if let Some(newest) = newest.filter(|newest| is_of_a_later_run(newest, run, tickets) || pool.is_past(run)) {
         (run.epoch, run.next_number) = (newest.epoch, 0);
         run.work.clone_from(&newest.work);
         run.batches.clear();

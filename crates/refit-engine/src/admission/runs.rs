@@ -9,13 +9,14 @@ use crate::compat::{inherit, upstream_status};
 use crate::stored::{Account, Cause, Outcome, Run};
 
 /// Makes the account that of this rollout, whether the rollout is new, the ledger is, or upstream had it so far.
-pub(super) fn open(cx: &Context, account: &mut Account, pool: &Pool, view: &View, is_behind: bool) {
-    let rollout = &pool.rollout;
+/// `tickets` is how many the stored ledger has given out.
+pub(super) fn open(cx: &Context, account: &mut Account, pool: &Pool, view: &View, tickets: u64) {
+    let (rollout, is_behind) = (&pool.rollout, cx.is_ledger_behind);
     // A NodeWright that takes a Skyhook's place goes on with its run.
     let is_recreated = !account.uid.is_empty() && account.uid != rollout.uid && account.flavor == rollout.flavor;
     if account.uid.is_empty() {
         match upstream_status(view, rollout) {
-            None if recovery::has_evidence(pool, view) => recovery::recover(cx, account, pool, view),
+            None if recovery::has_evidence(pool, view) => recovery::recover(cx, account, pool, view, tickets),
             upstream => {
                 begin(account, pool, Cause::Create, cx.clock.now);
                 recovery::skip_known_epochs(account, pool);
@@ -25,7 +26,7 @@ pub(super) fn open(cx: &Context, account: &mut Account, pool: &Pool, view: &View
     } else {
         name_the_cause(account, rollout);
         if is_behind {
-            recovery::recover(cx, account, pool, view);
+            recovery::recover(cx, account, pool, view, tickets);
         }
         // A ledger from a backup can be older than a rollout that has been at work since.
         if is_recreated && !(is_behind && recovery::own_status(view, rollout).is_some()) {

@@ -299,3 +299,29 @@ fn a_command_that_drops_the_count_of_writes_voids_no_approval() {
     world.settle();
     assert_eq!(world.status("r").run.unwrap().id, run);
 }
+
+#[test]
+fn a_canary_holds_its_soak_when_a_ledger_from_before_a_loss_is_put_back() {
+    for is_edited_since in [false, true] {
+        let mut world = World::new(2);
+        let until = world.now + SignedDuration::from_mins(10);
+        let schedule = json!({"freezes": [{"from": world.now, "until": until}]});
+        let (budget, gates) = (json!({"count": 1}), json!({"soak": "1h"}));
+        let spec = json!({"interruptionBudget": budget, "gates": gates, "schedule": schedule, "packages": rebooting()});
+        world.apply("r", spec);
+        world.settle();
+        // No node shows this second run, so the ledger that is rebuilt counts from one again.
+        world.apply("r", json!({"packages": {"kernel": {"version": "2.0.0"}}}));
+        world.settle();
+        let backup = world.server.get(Resource::ConfigMap, LEDGER).unwrap().clone();
+        if is_edited_since {
+            world.apply("r", json!({"packages": {"kernel": {"version": "3.0.0"}}}));
+        }
+        world.server.remove(Resource::ConfigMap, LEDGER);
+        world.run(600);
+        assert_eq!(world.summary("r"), "waiting 1/2 Soak");
+        world.server.put(Resource::ConfigMap, LEDGER, backup);
+        world.settle();
+        assert_eq!(world.summary("r"), "waiting 1/2 Soak", "{is_edited_since}");
+    }
+}
