@@ -45,6 +45,7 @@ struct Run {
     is_proven: bool,
     /// The machine that has each number.
     numbers: BTreeMap<u32, String>,
+    finished: BTreeMap<String, Timestamp>,
     /// They finished so shortly before it that they may count as its canaries, and so be run again in their soak.
     carried_over: BTreeSet<String>,
 }
@@ -107,9 +108,8 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         // The operator may see the rollback only after the reset.
         Event::Reset(rollout) if gates.runs.get(rollout).is_some_and(Run::is_unused_rollback) => {}
         Event::Edited(rollout) | Event::Recreated(rollout) | Event::Reset(rollout) => {
-            let earlier = gates.runs.remove(rollout).unwrap_or_default().canaries.into_iter();
-            let carried_over = earlier.filter(|canary| canary.finished + WATCH_LAG > world.now);
-            let carried_over = carried_over.map(|canary| canary.node).collect();
+            let finished = gates.runs.remove(rollout).unwrap_or_default().finished.into_iter();
+            let carried_over = finished.filter(|(_, at)| *at + WATCH_LAG > world.now).map(|(node, _)| node).collect();
             let run = Run { is_fresh: is_at_rest(world, rollout), carried_over, ..Run::default() };
             gates.runs.insert(rollout.into(), run);
         }
@@ -223,6 +223,7 @@ pub fn note_finish(safety: &mut Safety, world: &World, pair: &Pair, is_canary: b
     let (node, rollout) = pair;
     let run = safety.gates.runs.entry(rollout.clone()).or_default();
     run.is_fresh = false;
+    run.finished.insert(node.clone(), world.now);
     // A machine that has come back and finished again is judged as it is now.
     run.canaries.retain(|canary| canary.node != *node || !canary.is_gone);
     if is_canary && run.started.contains(node) && has_content(world, pair) {
