@@ -204,7 +204,8 @@ fn follow_turns(safety: &mut Safety, world: &World, event: Event) {
                 }
             }
         }
-        Event::Creating(work) if work.order.interrupt.is_some() => {
+        // The pod may be stored just after its Node is deleted, and says nothing of the next Node of that name.
+        Event::Creating(work) if work.order.interrupt.is_some() && world.server.nodes.contains_key(&work.node) => {
             if let Some(turn) = safety.turns.get_mut(&(work.node.clone(), work.rollout().into())) {
                 turn.interrupted = Some(world.now);
             }
