@@ -42,6 +42,8 @@ impl Dirty {
                 if view.control_plane.contains(&name) || !view.nodes.contains_key(&name) {
                     self.mark_control_plane(view);
                 }
+                // The replacement that a detached pod waits for may be on it, and counts once its drain is over.
+                self.nodes.extend(detached_pods(view).map(|pod| pod.node.clone()));
                 self.nodes.insert(name);
                 self.admission = true;
             }
@@ -51,8 +53,8 @@ impl Dirty {
                         self.nodes.insert(pod.node.clone());
                     }
                     // It may be the replacement that a detached pod waits for.
-                    let detached = view.detached.iter().filter_map(|key| view.cluster.pod(key));
-                    for waiting in detached.filter(|waiting| waiting.identity.namespace == pod.identity.namespace) {
+                    let namespace = &pod.identity.namespace;
+                    for waiting in detached_pods(view).filter(|waiting| waiting.identity.namespace == *namespace) {
                         self.nodes.insert(waiting.node.clone());
                         self.admission = true;
                     }
@@ -92,6 +94,10 @@ impl Dirty {
             }
         }
     }
+}
+
+fn detached_pods(view: &View) -> impl Iterator<Item = &Pod> {
+    view.detached.iter().filter_map(|key| view.cluster.pod(key)).map(|pod| &**pod)
 }
 
 /// Whether the pod concerns the pool although its node is not held.

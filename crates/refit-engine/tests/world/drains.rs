@@ -251,6 +251,22 @@ fn a_replacement_that_lands_on_the_same_node_replaces_nothing() {
 }
 
 #[test]
+fn a_replacement_that_lands_on_another_drained_node_replaces_nothing() {
+    let mut world = World::new(2);
+    tenants::add(&mut world, Tenant::Solo);
+    let (_, only) = tenants::pods(&world, Tenant::Solo).next().unwrap();
+    let mut replacement = only.clone();
+    replacement["spec"]["nodeName"] = "n01".into();
+    world.add_pod("stubborn", "n01", stubborn());
+    world.apply("r", json!({"drainConfig": {"surge": true, "placement": "Ignore"}, "packages": rebooting()}));
+    world.settle();
+    assert_eq!(world.cordoned(), ["n00", "n01"]);
+    world.server.put(Resource::Pod, "shop/solo-2", replacement);
+    world.settle();
+    assert!(world.evictions.iter().all(|key| key == "shop/stubborn"), "{:?}", world.evictions);
+}
+
+#[test]
 fn a_surge_ends_once_a_replacement_that_keeps_coming_back_is_left_to_stay() {
     let mut world = World::new(1);
     tenants::add(&mut world, Tenant::Pinned);

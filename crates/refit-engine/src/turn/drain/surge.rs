@@ -3,7 +3,7 @@
 //! The pod is detached from its ReplicaSet, which then starts a replacement. Its Services and its
 //! PodDisruptionBudget still select it, and the Deployment is never written to, so GitOps has nothing to undo.
 
-use refit_api::Reason;
+use refit_api::{Reason, keys};
 use refit_placement::Pod;
 
 use super::budgets::ailment;
@@ -34,7 +34,10 @@ pub(super) fn hold(facts: &Facts, pod: &Pod) -> Option<(Option<Action>, Wait)> {
 
 /// A replacement that has landed on a node which is drained is evicted too, perhaps just before it became Ready.
 fn stays(facts: &Facts, replica: &Pod) -> bool {
-    let is_in_the_way = facts.occupants().in_the_way.iter().any(|(pod, _)| pod.uid == replica.uid);
+    let is_in_the_way = match facts.view.nodes.get(&replica.node).filter(|node| node.name != facts.node.name) {
+        Some(other) => other.annotations.contains_key(keys::MARKS),
+        None => facts.occupants().in_the_way.iter().any(|(pod, _)| pod.uid == replica.uid),
+    };
     let is_evicted = facts.requests.last_removal(&replica.uid).is_some_and(|removal| removal.refusal.is_none());
     !is_in_the_way && !is_evicted
 }
