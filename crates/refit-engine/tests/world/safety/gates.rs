@@ -76,6 +76,8 @@ struct Canary {
     finished: Timestamp,
     /// It was deleted in its soak.
     is_gone: bool,
+    /// The rollout has let go of it since, so only the ledger knows when it finished.
+    has_left: bool,
     /// The nodes that have started since.
     followers: BTreeSet<String>,
 }
@@ -130,7 +132,7 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
             for run in gates.runs.values_mut() {
                 run.is_fresh = false;
                 run.numbers.clear();
-                run.canaries.retain(|canary| !canary.is_gone && is_selected(world, &canary.node));
+                run.canaries.retain(|canary| !canary.is_gone && !canary.has_left && is_selected(world, &canary.node));
             }
         }
         // Its batch may be over before the node shows it.
@@ -153,6 +155,9 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
                 // A machine that has come back, and has the packages, is judged as it is now.
                 run.canaries
                     .retain(|canary| !(canary.is_gone && canary.node == patch.name && status == Some("complete")));
+                for canary in run.canaries.iter_mut().filter(|canary| canary.node == patch.name) {
+                    canary.has_left |= status.is_none();
+                }
                 if matches!(status, None | Some("blocked")) {
                     run.give_back_zero(&world.machines[&patch.name].id);
                 }
@@ -231,6 +236,7 @@ pub fn note_finish(safety: &mut Safety, world: &World, pair: &Pair, is_canary: b
             node: node.clone(),
             finished: world.now,
             is_gone: false,
+            has_left: false,
             followers: BTreeSet::new(),
         });
     }
