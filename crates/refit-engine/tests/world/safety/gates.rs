@@ -41,7 +41,7 @@ struct Run {
     is_fresh: bool,
     started: BTreeSet<String>,
     canaries: Vec<Canary>,
-    /// A canary has soaked, and no approval is needed.
+    /// A canary has soaked, and no approval is awaited.
     is_proven: bool,
     /// The machine that has each number.
     numbers: BTreeMap<u32, String>,
@@ -96,7 +96,8 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         };
         // Ignored and skipped nodes may still be let in, so they count as left to start until a canary has soaked.
         let has_soaked = |canary: &Canary| gates.soak.is_some_and(|soak| canary.finished + soak <= world.now);
-        run.is_proven |= !gates.needs_approval && run.canaries.iter().any(has_soaked);
+        let awaits_approval = gates.needs_approval && run.permission == Permission::None;
+        run.is_proven |= !awaits_approval && run.canaries.iter().any(has_soaked);
         let is_done = |node: &str| {
             status_of(world, node, rollout) == Some("complete")
                 || is_completed_now(node)
