@@ -137,9 +137,15 @@ fn rename_compartment(world: &mut World) {
     world.policy(json!({"default": default, "compartments": [all]}));
 }
 
+/// The node that the task patches, with the version that it must have.
+pub fn patched(task: &Task) -> Option<(String, u64)> {
+    if let Action::PatchNode(patch) = &task.action { Some((patch.name.clone(), patch.version)) } else { None }
+}
+
 /// A node patch that is on its way when the only record of its admission goes is one fault too many.
 fn lose_state(history: &mut History) {
-    history.stragglers.retain(|(task, _)| !matches!(task.action, Action::PatchNode(_)));
+    history.stragglers.retain(|(task, _)| patched(task).is_none());
+    history.unbacked.extend(history.world.in_flight.iter().filter_map(patched));
     safety::observe(&mut history.world, Event::StateLost);
 }
 

@@ -31,6 +31,8 @@ pub struct History {
     pub replies: Vec<(Task, Reply)>,
     /// Requests that nobody waits for any more, each with the time at which it arrives.
     pub stragglers: Vec<(Task, Timestamp)>,
+    /// The nodes' patches that were on their way when the ledger was lost, by name and version. None of them lands late.
+    pub unbacked: BTreeSet<(String, u64)>,
     /// A watch that delivers nothing, and until when.
     pub silence: Option<(Resource, Timestamp)>,
     pub ledger_backup: Option<Value>,
@@ -49,7 +51,7 @@ impl History {
         let mut faults = allowed.to_vec();
         faults.retain(|_| rng.u8(..8) < share || allowed.len() < 8);
         world.say(format_args!("{faults:?}"));
-        let (replies, stragglers, silence, ledger_backup, unfollowed, edits, one_offs) = Default::default();
+        let (replies, stragglers, unbacked, silence, ledger_backup, unfollowed, edits, one_offs) = Default::default();
         Self {
             world,
             rng,
@@ -58,6 +60,7 @@ impl History {
             faults,
             replies,
             stragglers,
+            unbacked,
             silence,
             ledger_backup,
             unfollowed,
@@ -160,7 +163,9 @@ impl History {
             let arrival = self.world.now + LATEST_ARRIVAL * 2;
             safety::observe(&mut self.world, Event::HeldUp(&order.node.name, arrival));
         }
-        self.stragglers.push((task, self.world.now + delay));
+        if faults::patched(&task).is_none_or(|patched| !self.unbacked.contains(&patched)) {
+            self.stragglers.push((task, self.world.now + delay));
+        }
     }
 
     /// Every request that the operator waits for is served and answered.
