@@ -41,8 +41,8 @@ struct Run {
     is_fresh: bool,
     started: BTreeSet<String>,
     canaries: Vec<Canary>,
-    /// A canary has soaked, and no approval is awaited.
-    is_proven: bool,
+    /// Some canary has.
+    has_soaked: bool,
     /// The machine that has each number.
     numbers: BTreeMap<u32, String>,
     finished: BTreeMap<String, Timestamp>,
@@ -94,14 +94,14 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
             }
             _ => false,
         };
-        // Ignored and skipped nodes may still be let in, so they count as left to start until a canary has soaked.
+        // Ignored and skipped nodes may still be let in, so they count as left to start until a canary has passed.
         let has_soaked = |canary: &Canary| gates.soak.is_some_and(|soak| canary.finished + soak <= world.now);
-        let awaits_approval = gates.needs_approval && run.permission == Permission::None;
-        run.is_proven |= !awaits_approval && run.canaries.iter().any(has_soaked);
+        run.has_soaked |= run.canaries.iter().any(has_soaked);
+        let is_proven = run.has_soaked && !(gates.needs_approval && run.permission == Permission::None);
         let is_done = |node: &str| {
             status_of(world, node, rollout) == Some("complete")
                 || is_completed_now(node)
-                || run.is_proven && (is_ignored(world, node) || is_skipped(world, node, rollout))
+                || is_proven && (is_ignored(world, node) || is_skipped(world, node, rollout))
         };
         if selected.all(|node| is_done(&node.name)) {
             run.canaries.clear();
