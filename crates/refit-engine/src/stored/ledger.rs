@@ -21,7 +21,7 @@ const MOST_BYTES: usize = 900 << 10;
 stored_structs! {
     pub struct Ledger {
         format: u32,
-        /// Counts the operator's writes, so that it can tell a ledger that is put back from a backup.
+        /// Counts the operator's writes and the resets, so that it can tell a ledger that is put back from a backup.
         pub(crate) writes: u64,
         /// The last ticket given out. Each admission gets a higher one.
         pub(crate) tickets: u64,
@@ -138,6 +138,8 @@ impl Ledger {
     /// Clears the batch state, and begins a new run with its own numbers and approvals.
     pub fn reset_at(&mut self, rollout: &str, now: Timestamp) {
         self.reset_batches(rollout);
+        // A backup from just before must not pass for this ledger. A count that was dropped stays so.
+        self.writes += u64::from(self.writes > 0);
         if let Some(account) = self.accounts.get_mut(rollout) {
             account.begin_run(Cause::Reset, &format!("{} {now}", self.tickets));
         }

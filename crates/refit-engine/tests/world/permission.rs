@@ -1,11 +1,12 @@
 //! What an approval, a waiver, a passed gate and the number 0 are good for.
 
 use jiff::SignedDuration;
+use refit_api::keys;
 use refit_engine::Resource;
 use refit_placement::{Effect, Taint};
 use serde_json::{Value, json};
 
-use crate::cluster::commands::{approve, forget_state, forget_state_of, reset, retry, roll_back};
+use crate::cluster::commands::{approve, change_ledger, forget_state, forget_state_of, reset, retry, roll_back};
 use crate::cluster::machines::delete_node;
 use crate::cluster::server::merge;
 use crate::cluster::{Fate, LEDGER, World, operator, package, rebooting};
@@ -324,4 +325,20 @@ fn a_canary_holds_its_soak_when_a_ledger_from_before_a_loss_is_put_back() {
         world.settle();
         assert_eq!(world.summary("r"), "waiting 1/2 Soak", "{is_edited_since}");
     }
+}
+
+#[test]
+fn a_ledger_from_just_before_a_reset_does_not_bring_its_approval_back() {
+    let mut world = gated(3, json!({"approveAfterBatches": [1]}));
+    world.apply("r", json!({"serial": "perhaps"}));
+    let run = world.status("r").run.unwrap().id;
+    world.annotate("r", keys::APPROVED, Some(&format!("{run}:1")));
+    world.settle();
+    let backup = world.server.get(Resource::ConfigMap, LEDGER).unwrap().clone();
+    change_ledger(&mut world, |ledger| ledger.reset("r"));
+    world.settle();
+    world.server.put(Resource::ConfigMap, LEDGER, backup);
+    world.apply("r", json!({"serial": null}));
+    world.settle();
+    assert!(world.status("r").awaiting_approval.is_some(), "{}", world.summary("r"));
 }
