@@ -27,6 +27,8 @@ struct LaneState {
     sent: Timestamp,
     /// The version of the node that one of them is a patch of.
     patches: Option<u64>,
+    /// The version of the node whose patch failed last.
+    failed_patch: Option<u64>,
     failures: u32,
     not_before: Timestamp,
     refusal: Option<String>,
@@ -158,6 +160,7 @@ impl Memory {
             state.failures += 1;
         }
         state.refusal = refusal;
+        state.failed_patch = state.patches.or(state.failed_patch);
     }
 
     pub fn expect_late_creates(&mut self, node: &str, now: Timestamp) {
@@ -197,6 +200,10 @@ impl Requests for Memory {
 
     fn is_being_patched(&self, node: &Node) -> bool {
         self.node_lanes.get(&node.name).is_some_and(|state| state.in_flight > 0 && state.patches == Some(node.version))
+    }
+
+    fn may_be_outdated(&self, node: &Node) -> bool {
+        self.node_lanes.get(&node.name).is_some_and(|state| state.failed_patch == Some(node.version))
     }
 
     fn can_run_checks(&self) -> bool {

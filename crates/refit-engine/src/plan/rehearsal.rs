@@ -35,6 +35,10 @@ impl Requests for Immediate {
         false
     }
 
+    fn may_be_outdated(&self, _: &Node) -> bool {
+        false
+    }
+
     fn can_run_checks(&self) -> bool {
         false
     }

@@ -24,6 +24,8 @@ pub(crate) trait Requests: Sync {
     fn recent_create(&self, attempt: &str) -> Option<Timestamp>;
     /// A patch of this version of the node is on its way.
     fn is_being_patched(&self, node: &Node) -> bool;
+    /// A patch of this version of the node has failed or was not answered, so the server may have a later one.
+    fn may_be_outdated(&self, node: &Node) -> bool;
     /// A plan cannot, and takes it that every first check fails.
     fn can_run_checks(&self) -> bool;
     fn refusal(&self, node: &str) -> Option<&str>;

@@ -98,7 +98,9 @@ fn launch<'a>(facts: &Facts<'a>, need: &Need<'a>, attempt: &Attempt) -> Option<E
     {
         return None;
     }
-    let send = match need.interrupt.is_some() && !facts.is_confirmed() {
+    // A later version of the node may say that this very step has passed.
+    let must_look = need.interrupt.is_some() || facts.requests.may_be_outdated(facts.node);
+    let send = match must_look && !facts.is_confirmed() {
         true => recheck(facts),
         false => create_pod(facts, &package.key, attempt, None)?,
     };

@@ -1,11 +1,11 @@
 //! One node's way through its packages.
 
 use refit_api::{Flavor, Progress};
-use refit_engine::{Resource, Settings};
+use refit_engine::{Reply, Resource, Settings};
 use serde_json::{Value, json};
 
 use crate::cluster::machines::boot;
-use crate::cluster::{Fate, Oracle, World, package, rebooting};
+use crate::cluster::{Fate, Oracle, World, operator, package, rebooting};
 use crate::safety::has_package;
 
 pub fn service(services: &[&str]) -> Value {
@@ -390,4 +390,26 @@ fn a_node_that_is_let_go_after_its_reboot_is_not_rebooted_again() {
     world.label(0, "pool", "gpu");
     world.settle();
     assert_eq!(world.take_done(0), ["kernel post-interrupt"]);
+}
+
+#[test]
+fn a_step_is_not_run_again_on_a_view_that_a_failed_patch_puts_in_doubt() {
+    let mut world = World::new(1);
+    world.fate = failing("tuning", Fate::Hang);
+    world.apply("r", json!({"packages": {"tuning": package(json!({}))}}));
+    world.settle();
+    world.fate = Box::new(|_, _| Fate::Succeed);
+    world.tick();
+    operator::deliver(&mut world, Resource::Pod, usize::MAX);
+    world.decide();
+    // The patch that ends the turn is stored, but neither its reply nor the watch says so.
+    for task in std::mem::take(&mut world.in_flight) {
+        operator::execute(&mut world, &task);
+        world.engine.settle(&task, Reply::Failed, world.now);
+    }
+    world.server.watches.remove(&Resource::Node);
+    let pod = world.orders.keys().next().unwrap().clone();
+    world.server.remove(Resource::Pod, &pod);
+    world.settle();
+    assert_eq!((world.summary("r").as_str(), world.take_done(0).len()), ("complete 1/1", 1));
 }
