@@ -39,6 +39,11 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
             check_eviction(drains, world, key, pod)
         }
         Event::Pulled(node) => _ = drains.pulled.insert(node.into()),
+        // A step may have read half of the edit, and a node in mid-change does not stop for its images.
+        Event::Edited(_) => {
+            let begun = safety.turns.iter().filter(|(_, turn)| turn.has_begun);
+            drains.pulled.extend(begun.map(|((node, _), _)| node.clone()));
+        }
         // An uninstall is not verified. What an earlier turn owed was judged under a cordon that stayed.
         Event::Ran(work) if work.order.stages.iter().any(|stage| stage.is_uninstall()) => {
             drains.had_daemon.insert(work.node.clone(), false);
