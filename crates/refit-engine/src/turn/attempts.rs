@@ -90,7 +90,13 @@ fn is_current(facts: &Facts, package: &Package, attempt: &Attempt) -> bool {
     };
     let is_open = entry.stage == *stage && entry.state != State::Complete && !is_edited(entry, attempt);
     // A change of files follows as a config stage, once the pod has finished.
-    is_open && (need.stage == *stage || need.stage == Stage::Config && has_other_files(facts, package))
+    let is_needed = need.stage == *stage || need.stage == Stage::Config && has_other_files(facts, package);
+    is_open && is_needed && was_started_last(facts, package)
+}
+
+/// A version that failed earlier keeps its open entry, so the entry does not tell which version a pod is for.
+fn was_started_last(facts: &Facts, package: &Package) -> bool {
+    facts.record.packages.get(&package.name).is_some_and(|record| record.version == package.spec.version)
 }
 
 /// Whether the attempt is to be dropped as soon as that is safe. Until then it gets no pod.
@@ -160,7 +166,8 @@ fn take_results<'a>(facts: &Facts<'a>, package: &'a Package, attempt: &Attempt, 
 
 /// Unless an edit or a reset has overtaken the install that it had begun.
 fn pass_rider<'a>(facts: &Facts<'a>, name: &str) -> Vec<Effect<'a>> {
-    let Some(package) = facts.rollout.package(name) else { return Vec::new() };
+    let package = facts.rollout.package(name).filter(|package| was_started_last(facts, package));
+    let Some(package) = package else { return Vec::new() };
     let has_begun =
         |entry: &&Entry| matches!(entry.stage, Stage::Apply | Stage::Upgrade) && entry.state != State::Complete;
     let stages = facts.state.0.get(&package.key).filter(has_begun).map(|entry| [entry.stage, Stage::Config]);

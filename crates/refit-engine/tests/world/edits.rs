@@ -227,3 +227,22 @@ fn a_reboot_that_was_called_off_counts_even_if_the_node_is_back_after_its_timeou
     assert_eq!(world.summary("r"), "in_progress 0/1 NodeNotReady");
     assert_eq!((go_on(&mut world, 600).as_str(), world.machines["n00"].boots), ("complete 1/1", 1));
 }
+
+#[test]
+fn a_step_that_passes_for_one_version_does_not_count_for_another_that_failed_before() {
+    let mut world = World::new(1);
+    let ask_for = |world: &mut World, version: &str| {
+        world.apply("r", json!({"packages": {"tuning": package(json!({"version": version}))}}));
+    };
+    for (version, fate) in [("1.0.0", Fate::Succeed), ("1.0.1", Fate::Fail), ("1.0.2", Fate::Hang)] {
+        world.fate = Box::new(move |_, _| fate);
+        ask_for(&mut world, version);
+        world.settle();
+    }
+    // The operator learns of the result and of the edit at once.
+    world.fate = Box::new(|_, _| Fate::Succeed);
+    world.tick();
+    ask_for(&mut world, "1.0.1");
+    assert_eq!(go_on(&mut world, 600), "complete 1/1");
+    assert_eq!(world.machines["n00"].installed[&("r".into(), "tuning".into())].0, "1.0.1");
+}
