@@ -235,7 +235,7 @@ pub fn note_finish(safety: &mut Safety, world: &World, pair: &Pair, is_canary: b
     if is_canary && run.started.contains(node) && has_content(world, pair) {
         run.canaries.push(Canary {
             node: node.clone(),
-            finished: world.now,
+            finished: world.now - safety.delay,
             is_gone: false,
             has_left: false,
             followers: BTreeSet::new(),

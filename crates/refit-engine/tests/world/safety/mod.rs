@@ -109,6 +109,8 @@ pub struct Safety {
     pub foreign_cordons: BTreeSet<String>,
     /// Each version of a package reboots a machine once; a test that runs one again turns this off.
     pub allows_reruns: bool,
+    /// How long the request at hand may have been held up.
+    pub delay: SignedDuration,
     /// A Node that is deleted before the ledger is rebuilt takes the last trace of its turn along.
     is_state_lost: bool,
     turns: BTreeMap<Pair, Turn>,

@@ -186,6 +186,7 @@ impl History {
 
     fn pass_time_to(&mut self, time: Timestamp) {
         self.world.now = time;
+        self.world.safety.delay = LATEST_ARRIVAL;
         for (task, _) in self.stragglers.extract_if(.., |(_, at)| *at <= time).collect::<Vec<_>>() {
             self.world.say(format_args!("a request lands late"));
             // Nobody gets the answer, so the checks must not take the node for read.
@@ -193,6 +194,7 @@ impl History {
                 operator::execute(&mut self.world, &task);
             }
         }
+        self.world.safety.delay = SignedDuration::ZERO;
         if let Some((resource, _)) = self.silence.take_if(|(_, until)| *until <= time)
             && self.rng.bool()
         {
