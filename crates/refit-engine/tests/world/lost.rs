@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::cluster::commands::{change_ledger, retry};
 use crate::cluster::machines::{self, boot, delete_node, register};
 use crate::cluster::server::merge;
-use crate::cluster::{Fate, LEDGER, World, rebooting};
+use crate::cluster::{Fate, LEDGER, World, operator, rebooting};
 use crate::safety::look_at_nodes;
 
 /// Two nodes and a budget of one. The first has gone down in its reboot, and its Node has been deleted.
@@ -33,6 +33,23 @@ fn a_node_deleted_in_its_reboot_is_lost_and_keeps_its_place() {
     retry(&mut world, "r");
     world.settle();
     assert_eq!(world.summary("r"), "complete 1/1");
+}
+
+#[test]
+fn a_machine_that_returns_while_it_is_being_given_up_is_not_cordoned() {
+    let mut world = deleted_in_its_reboot();
+    world.run(86_400);
+    retry(&mut world, "r");
+    operator::deliver(&mut world, Resource::ConfigMap, usize::MAX);
+    world.decide();
+    let giving_up = std::mem::take(&mut world.in_flight);
+    boot(&mut world, "n00");
+    register(&mut world, "n00");
+    world.operate();
+    assert_eq!(world.cordoned(), [""; 0]);
+    world.in_flight = giving_up;
+    world.settle();
+    assert_eq!(world.summary("r"), "complete 2/2");
 }
 
 #[test]
