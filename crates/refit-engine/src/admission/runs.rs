@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Context, Pool, recovery};
+use super::{Context, Member, Pool, recovery};
 use crate::Rollout;
 use crate::cluster::View;
 use crate::compat::{inherit, upstream_status};
@@ -139,8 +139,9 @@ fn begin_repair(run: &mut Run, pool: &Pool, now: Timestamp) {
     let batches = run.batches.clone();
     run.begin(Cause::Repair, &now.to_string());
     // A node that was skipped, or has joined, has yet to pass an approval. A first batch would let it through.
-    let has_skipped = pool.tallies.iter().any(|tally| tally.skipped > 0);
-    if has_skipped || pool.queued().any(|rank| !rank.is_repair) {
+    // One that is blocked does not say what it needs.
+    let asks_for_repair = |member: &Member| member.rank.as_ref().is_some_and(|rank| rank.is_repair);
+    if pool.nodes().any(|(_, member)| !member.is_finished() && !asks_for_repair(member)) {
         run.batches = batches;
     }
 }

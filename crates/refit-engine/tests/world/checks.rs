@@ -180,6 +180,19 @@ fn a_repair_takes_no_skipped_node_past_the_approval_and_needs_one_of_its_own() {
 }
 
 #[test]
+fn a_repair_gets_no_first_batch_beside_a_new_node_that_is_blocked() {
+    let mut world = World::new(1);
+    let (gates, drift) = (json!({"approveAfterBatches": [1]}), json!({"checkEvery": "1h", "repair": true}));
+    world.apply("r", json!({"gates": gates, "drift": drift, "packages": {"kernel": kernel()}}));
+    world.settle();
+    world.add_node(1);
+    world.set_condition("n01", "Ready", false);
+    world.drift("n00", "r", "kernel");
+    world.run(2 * HOUR);
+    assert_eq!((world.status("r").awaiting_approval, world.machines["n00"].boots), (Some(1), 1));
+}
+
+#[test]
 fn a_repair_that_another_reboot_has_made_needless_is_dropped() {
     let freeze = json!({"freezes": [{"from": "2027-03-01T00:00:00Z", "until": "2027-03-01T13:05:00Z"}]});
     let mut world = repairing(1, json!({"schedule": freeze}));
