@@ -8,7 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::{Event, Pair, START_LAG, Safety, WATCH_LAG, changes, has_claim, is_ignored, is_one_off, status_of};
+use super::{
+    Event, Pair, START_LAG, Safety, WATCH_LAG, changes, has_claim, is_claimed_by, is_ignored, is_one_off, status_of,
+};
 use crate::cluster::World;
 use crate::cluster::kubelet::Work;
 use crate::cluster::machines::content_of;
@@ -184,7 +186,8 @@ fn is_selected(world: &World, node: &str) -> bool {
 fn is_skipped(world: &World, node: &str, rollout: &str) -> bool {
     let skips = world.rollout(rollout).is_some_and(|stored| stored["spec"]["updateConfig"]["skipUnavailable"] == true);
     let stored = &world.server.nodes[node];
-    skips && (stored.unschedulable || !stored.is_ready()) && !has_claim(world, node)
+    let is_out_of_reach = !stored.is_ready() || stored.unschedulable && !has_claim(world, node);
+    skips && is_out_of_reach && !is_claimed_by(world, node, rollout)
 }
 
 /// A node that is ignored, or that has failed while it is down, may leave its batch before it shows that.

@@ -290,8 +290,7 @@ fn start(safety: &mut Safety, world: &World, pair: Pair) {
         return;
     }
     // A disabled rollout keeps its nodes cordoned.
-    let claim = format!("/cordon_{}", pair.1);
-    if world.server.nodes[&pair.0].annotations.keys().any(|key| key.ends_with(&claim)) {
+    if is_claimed_by(world, &pair.0, &pair.1) {
         safety.turns.insert(pair, Turn::default());
         return;
     }
@@ -346,6 +345,11 @@ fn is_ignored(world: &World, node: &str) -> bool {
         .nodes
         .get(node)
         .is_some_and(|node| node.labels.get("skyhook.nvidia.com/ignore").is_some_and(|v| v == "true"))
+}
+
+fn is_claimed_by(world: &World, node: &str, rollout: &str) -> bool {
+    let claim = format!("/cordon_{rollout}");
+    world.server.nodes[node].annotations.keys().any(|key| key.ends_with(&claim))
 }
 
 /// Whether some rollout says that the node's cordon is its own.

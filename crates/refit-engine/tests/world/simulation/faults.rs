@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 use refit_api::{Flavor, Kind, OneOff};
-use refit_engine::{Action, Lane, Resource, Task};
+use refit_engine::{Action, Lane, Resource};
 use serde_json::{Value, json};
 
 use super::history::History;
@@ -137,23 +137,15 @@ fn rename_compartment(world: &mut World) {
     world.policy(json!({"default": default, "compartments": [all]}));
 }
 
-/// The node that the task patches, with the version that it must have.
-pub fn patched(task: &Task) -> Option<(String, u64)> {
-    if let Action::PatchNode(patch) = &task.action { Some((patch.name.clone(), patch.version)) } else { None }
-}
-
 /// A node patch that is on its way when the only record of its admission goes is one fault too many.
 fn lose_state(history: &mut History) {
-    history.stragglers.retain(|(task, _)| patched(task).is_none());
-    history.unbacked.extend(history.world.in_flight.iter().filter_map(patched));
+    history.rule_out_late(|task| matches!(task.action, Action::PatchNode(_)));
     safety::observe(&mut history.world, Event::StateLost);
 }
 
 /// A late create is refused only because its pod exists, so it cannot be survived along with the pod's removal.
 fn drop_late_creates(history: &mut History, node: &str) {
-    let creates_here =
-        |task: &Task| matches!(task.action, Action::CreatePod(_)) && task.lane == Lane::Node(node.into());
-    history.stragglers.retain(|(task, _)| !creates_here(task));
+    history.rule_out_late(|task| matches!(task.action, Action::CreatePod(_)) && task.lane == Lane::Node(node.into()));
 }
 
 fn strike_node(history: &mut History, fault: Fault, node: &str) {

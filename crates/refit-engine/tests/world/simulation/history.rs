@@ -31,8 +31,8 @@ pub struct History {
     pub replies: Vec<(Task, Reply)>,
     /// Requests that nobody waits for any more, each with the time at which it arrives.
     pub stragglers: Vec<(Task, Timestamp)>,
-    /// The nodes' patches that were on their way when the ledger was lost, by name and version. None of them lands late.
-    pub unbacked: BTreeSet<(String, u64)>,
+    /// Requests that must not land late, as a fault has struck on their way. By [`write_id`].
+    never_late: BTreeSet<String>,
     /// A watch that delivers nothing, and until when.
     pub silence: Option<(Resource, Timestamp)>,
     pub ledger_backup: Option<Value>,
@@ -43,6 +43,14 @@ pub struct History {
     pub one_offs: Vec<String>,
 }
 
+fn write_id(task: &Task) -> Option<String> {
+    match &task.action {
+        Action::PatchNode(patch) => Some(format!("{} {}", patch.name, patch.version)),
+        Action::CreatePod(order) => Some(order.name()),
+        _ => None,
+    }
+}
+
 impl History {
     pub fn new(seed: u64, traces: bool, allowed: &[Fault]) -> Self {
         let mut rng = Rng::with_seed(seed);
@@ -51,7 +59,7 @@ impl History {
         let mut faults = allowed.to_vec();
         faults.retain(|_| rng.u8(..8) < share || allowed.len() < 8);
         world.say(format_args!("{faults:?}"));
-        let (replies, stragglers, unbacked, silence, ledger_backup, unfollowed, edits, one_offs) = Default::default();
+        let (replies, stragglers, never_late, silence, ledger_backup, unfollowed, edits, one_offs) = Default::default();
         Self {
             world,
             rng,
@@ -60,7 +68,7 @@ impl History {
             faults,
             replies,
             stragglers,
-            unbacked,
+            never_late,
             silence,
             ledger_backup,
             unfollowed,
@@ -163,9 +171,15 @@ impl History {
             let arrival = self.world.now + LATEST_ARRIVAL * 2;
             safety::observe(&mut self.world, Event::HeldUp(&order.node.name, arrival));
         }
-        if faults::patched(&task).is_none_or(|patched| !self.unbacked.contains(&patched)) {
+        if write_id(&task).is_none_or(|id| !self.never_late.contains(&id)) {
             self.stragglers.push((task, self.world.now + delay));
         }
+    }
+
+    /// None of these node patches or creates of pods lands late, of those that have been sent so far.
+    pub fn rule_out_late(&mut self, is_meant: impl Fn(&Task) -> bool) {
+        self.stragglers.retain(|(task, _)| !is_meant(task));
+        self.never_late.extend(self.world.in_flight.iter().filter(|task| is_meant(task)).filter_map(write_id));
     }
 
     /// Every request that the operator waits for is served and answered.
