@@ -342,3 +342,19 @@ fn a_ledger_from_just_before_a_reset_does_not_bring_its_approval_back() {
     world.settle();
     assert!(world.status("r").awaiting_approval.is_some(), "{}", world.summary("r"));
 }
+
+#[test]
+fn a_node_that_finished_just_before_an_edit_is_not_the_first_batch_of_the_new_packages() {
+    let mut world = World::new(3);
+    world.fate = Box::new(|_, work| if work.contains("post") { Fate::Hang } else { Fate::Succeed });
+    let gates = json!({"approveAfterBatches": [1]});
+    world.apply("r", json!({"interruptionBudget": {"count": 1}, "gates": gates, "packages": rebooting()}));
+    world.settle();
+    world.refused_name = Some("ledger".into());
+    world.fate = Box::new(|_, _| Fate::Succeed);
+    world.settle();
+    world.apply("r", json!({"packages": {"kernel": {"version": "2.0.0"}}}));
+    world.refused_name = None;
+    world.settle();
+    assert_eq!(world.summary("r"), "waiting 1/3 ApprovalRequired");
+}
