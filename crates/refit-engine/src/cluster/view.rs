@@ -201,6 +201,10 @@ impl View {
         self.config_maps.get(name).map(|map| &map.data)
     }
 
+    pub fn detached_pods(&self) -> impl Iterator<Item = &Pod> {
+        self.detached.iter().filter_map(|key| self.cluster.pod(key)).map(|pod| &**pod)
+    }
+
     /// The Deployment of a pod that a surge has detached.
     pub fn detached_from(&self, pod: &Pod) -> Option<&Deployment> {
         let uid = pod.identity.labels.get(keys::DETACHED_FROM)?;

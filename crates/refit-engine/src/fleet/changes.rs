@@ -43,7 +43,7 @@ impl Dirty {
                     self.mark_control_plane(view);
                 }
                 // The replacement that a detached pod waits for may be on it, and counts once its drain is over.
-                self.nodes.extend(detached_pods(view).map(|pod| pod.node.clone()));
+                self.nodes.extend(view.detached_pods().map(|pod| pod.node.clone()));
                 self.nodes.insert(name);
                 self.admission = true;
             }
@@ -54,7 +54,7 @@ impl Dirty {
                     }
                     // It may be the replacement that a detached pod waits for.
                     let namespace = &pod.identity.namespace;
-                    for waiting in detached_pods(view).filter(|waiting| waiting.identity.namespace == *namespace) {
+                    for waiting in view.detached_pods().filter(|waiting| waiting.identity.namespace == *namespace) {
                         self.nodes.insert(waiting.node.clone());
                         self.admission = true;
                     }
@@ -94,10 +94,6 @@ impl Dirty {
             }
         }
     }
-}
-
-fn detached_pods(view: &View) -> impl Iterator<Item = &Pod> {
-    view.detached.iter().filter_map(|key| view.cluster.pod(key)).map(|pod| &**pod)
 }
 
 /// Whether the pod concerns the pool although its node is not held.

@@ -8,8 +8,8 @@ use crate::fleet::Fleet;
 use crate::{Resource, Verb, Write, manifest};
 
 pub(super) fn writes(Fleet { view, unavailability, .. }: &Fleet) -> Vec<Write> {
-    let pods = view.detached.iter().filter_map(|key| view.cluster.pod(key));
-    let abandoned = pods.filter(|pod| !pod.terminating && !unavailability.holders.contains_key(&pod.node));
+    let abandoned =
+        view.detached_pods().filter(|pod| !pod.terminating && !unavailability.holders.contains_key(&pod.node));
     let writes = abandoned.map(|pod| {
         let replicas = view.detached_from(pod).map(|deployment| deployment.replicas_in(&view.cluster));
         // Its own ReplicaSet may be gone by now, and then nothing else would end it.

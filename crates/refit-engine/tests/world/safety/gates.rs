@@ -43,7 +43,7 @@ struct Run {
     is_fresh: bool,
     started: BTreeSet<String>,
     canaries: Vec<Canary>,
-    /// Some canary has.
+    /// One of its canaries has been through its soak.
     has_soaked: bool,
     /// The machine that has each number.
     numbers: BTreeMap<u32, String>,
