@@ -158,6 +158,9 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
                 // A machine that has come back, and has the packages, is judged as it is now.
                 run.canaries
                     .retain(|canary| !(canary.is_gone && canary.node == patch.name && status == Some("complete")));
+                // Without the ledger, a canary that is to run again cannot be told from a node that was reset.
+                run.canaries
+                    .retain(|canary| !(safety.is_state_lost && canary.node == patch.name && status == Some("waiting")));
                 for canary in run.canaries.iter_mut().filter(|canary| canary.node == patch.name) {
                     canary.has_left |= status.is_none();
                 }
