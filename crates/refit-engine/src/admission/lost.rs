@@ -10,7 +10,7 @@ use crate::Rollout;
 use crate::clock::{Clock, to_the_second};
 use crate::cluster::View;
 use crate::compat::ignore_label;
-use crate::stored::{Account, Change, Checkpoint, Handover, LostNode, Outcome, Slot, machine_ids};
+use crate::stored::{Account, Change, Checkpoint, Handover, LostNode, Outcome, Run, Slot, machine_ids};
 use crate::wait::Wait;
 
 pub(super) enum Deletion {
@@ -24,7 +24,7 @@ pub(super) enum Deletion {
     },
 }
 
-pub(super) fn judge_deletion(pool: &Pool, view: &View, name: &str, slot: &Slot) -> Deletion {
+pub(super) fn judge_deletion(run: &Run, pool: &Pool, view: &View, name: &str, slot: &Slot) -> Deletion {
     let rollout = &pool.rollout.name;
     let last_seen = view.deleted_nodes.iter().find(|node| node.name == name && digest(&node.uid) == slot.node);
     let Some(node) = last_seen else {
@@ -38,6 +38,9 @@ pub(super) fn judge_deletion(pool: &Pool, view: &View, name: &str, slot: &Slot) 
     let machine = machine_ids(node).next().unwrap_or(slot.machine.clone());
     if turn.is_none() && slot.checkpoint.is_some() {
         return Deletion::InMidChange { machine, checkpoint: slot.checkpoint.clone() };
+    }
+    if turn.is_some_and(|turn| run.has_overtaken(turn)) {
+        return Deletion::Harmless;
     }
     let success = turn.filter(|turn| turn.outcome == Some(Outcome::Succeeded) && slot.outcome != turn.outcome);
     if let Some(ended) = success.and_then(|turn| turn.ended) {

@@ -7,7 +7,7 @@ use super::lost::{self, Deletion};
 use super::{Activity, Member, Pool, probation};
 use crate::clock::{Clock, whole_seconds};
 use crate::cluster::View;
-use crate::stored::{Account, LostNode, Outcome, Run, Slot, Turn};
+use crate::stored::{Account, LostNode, Outcome, Run, Slot};
 
 /// How many nodes' times are kept, to tell whether one more fits into a window.
 const DURATIONS_KEPT: usize = 9;
@@ -46,7 +46,9 @@ pub(super) fn close_slots(account: &mut Account, pool: &Pool, view: &View, clock
             continue;
         }
         let is_present = view.nodes.get(&name).is_some_and(|node| digest(&node.uid) == slot.node);
-        match if is_present { Deletion::Harmless } else { lost::judge_deletion(pool, view, &name, &slot) } {
+        let deletion =
+            if is_present { Deletion::Harmless } else { lost::judge_deletion(&account.run, pool, view, &name, &slot) };
+        match deletion {
             Deletion::Harmless if slot.is_active() => {
                 account.run.take_back_number(slot.number);
                 count(&mut account.run, &mut slot, Outcome::Withdrawn);
@@ -85,11 +87,6 @@ fn is_forfeit(member: &Member, slot: &Slot, clock: &Clock) -> bool {
     is_untouched && (member.cannot_store_its_end || has_lapsed())
 }
 
-/// Whether the turn succeeded with the packages from before an edit. It proves nothing of the new ones.
-fn is_overtaken(turn: &Turn, run: &Run) -> bool {
-    turn.outcome == Some(Outcome::Succeeded) && turn.epoch < run.epoch && turn.work != run.work
-}
-
 /// Takes in what the node says of the slot's turn. Returns whether the slot is still needed.
 fn follow_turn(account: &mut Account, pool: &Pool, name: &str, member: &Member, slot: &mut Slot) -> bool {
     let turn = member.turn.as_ref().filter(|turn| turn.ticket >= slot.ticket);
@@ -99,7 +96,7 @@ fn follow_turn(account: &mut Account, pool: &Pool, name: &str, member: &Member, 
     slot.checkpoint = None;
     // The patch that took a later slot may have landed after that slot was dropped.
     slot.ticket = turn.map_or(slot.ticket, |turn| turn.ticket);
-    if slot.is_active() && turn.is_some_and(|turn| is_overtaken(turn, &account.run)) {
+    if slot.is_active() && turn.is_some_and(|turn| account.run.has_overtaken(turn)) {
         account.run.take_back_number(slot.number);
         count(&mut account.run, slot, Outcome::Withdrawn);
         return false;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use refit_api::{BatchState, digest};
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, is_default, stored_structs};
+use super::{Outcome, Turn, is_default, stored_structs};
 
 /// Why a run began.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -204,6 +204,11 @@ impl Run {
         }
         self.next_number += 1;
         self.next_number - 1
+    }
+
+    /// Whether the turn succeeded with the packages from before an edit. It proves nothing of this run's.
+    pub fn has_overtaken(&self, turn: &Turn) -> bool {
+        turn.outcome == Some(Outcome::Succeeded) && turn.epoch < self.epoch && turn.work != self.work
     }
 
     pub fn count(&self, outcome: Outcome) -> usize {

@@ -343,8 +343,8 @@ fn a_ledger_from_just_before_a_reset_does_not_bring_its_approval_back() {
     assert!(world.status("r").awaiting_approval.is_some(), "{}", world.summary("r"));
 }
 
-#[test]
-fn a_node_that_finished_just_before_an_edit_is_not_the_first_batch_of_the_new_packages() {
+/// `n00` has finished, and the ledger has yet to hear of it when the packages are edited.
+fn edited_just_after_a_finish() -> World {
     let mut world = World::new(3);
     world.fate = Box::new(|_, work| if work.contains("post") { Fate::Hang } else { Fate::Succeed });
     let gates = json!({"approveAfterBatches": [1]});
@@ -354,7 +354,22 @@ fn a_node_that_finished_just_before_an_edit_is_not_the_first_batch_of_the_new_pa
     world.fate = Box::new(|_, _| Fate::Succeed);
     world.settle();
     world.apply("r", json!({"packages": {"kernel": {"version": "2.0.0"}}}));
+    world
+}
+
+#[test]
+fn a_node_that_finished_just_before_an_edit_is_not_the_first_batch_of_the_new_packages() {
+    let mut world = edited_just_after_a_finish();
     world.refused_name = None;
     world.settle();
     assert_eq!(world.summary("r"), "waiting 1/3 ApprovalRequired");
+}
+
+#[test]
+fn a_node_that_finished_and_was_deleted_just_before_an_edit_is_not_the_first_batch_either() {
+    let mut world = edited_just_after_a_finish();
+    delete_node(&mut world, "n00");
+    world.refused_name = None;
+    world.settle();
+    assert_eq!(world.summary("r"), "waiting 1/2 ApprovalRequired");
 }
