@@ -17,6 +17,8 @@ pub(super) enum Deletion {
     Harmless,
     /// Its turn had ended at that time, and the ledger had yet to hear of it.
     AfterSuccess(Timestamp),
+    /// The same, with a turn of the run before.
+    AfterAnEarlierSuccess,
     /// Without a checkpoint it is not known how far it had come, and its turn is replayed.
     InMidChange {
         machine: String,
@@ -39,10 +41,10 @@ pub(super) fn judge_deletion(run: &Run, pool: &Pool, view: &View, name: &str, sl
     if turn.is_none() && slot.checkpoint.is_some() {
         return Deletion::InMidChange { machine, checkpoint: slot.checkpoint.clone() };
     }
-    if turn.is_some_and(|turn| run.has_overtaken(turn)) {
-        return Deletion::Harmless;
-    }
     let success = turn.filter(|turn| turn.outcome == Some(Outcome::Succeeded) && slot.outcome != turn.outcome);
+    if success.is_some_and(|turn| run.has_overtaken(turn)) {
+        return Deletion::AfterAnEarlierSuccess;
+    }
     if let Some(ended) = success.and_then(|turn| turn.ended) {
         return Deletion::AfterSuccess(ended);
     }

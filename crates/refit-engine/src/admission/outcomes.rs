@@ -32,14 +32,18 @@ pub(super) fn count(run: &mut Run, slot: &mut Slot, outcome: Outcome) {
     slot.outcome = Some(outcome);
 }
 
+fn withdraw(run: &mut Run, slot: &mut Slot) {
+    run.take_back_number(slot.number);
+    count(run, slot, Outcome::Withdrawn);
+}
+
 /// Frees the slots whose turns are over. `bytes_left` is what the ledger may still take.
 pub(super) fn close_slots(account: &mut Account, pool: &Pool, view: &View, clock: &Clock, bytes_left: &mut usize) {
     let now = clock.now;
     for (name, mut slot) in std::mem::take(&mut account.slots) {
         if let Some(member) = pool.members.get(&name).filter(|member| member.identity == slot.node) {
             if is_forfeit(member, &slot, clock) {
-                account.run.take_back_number(slot.number);
-                count(&mut account.run, &mut slot, Outcome::Withdrawn);
+                withdraw(&mut account.run, &mut slot);
             } else if follow_turn(account, pool, &name, member, &mut slot) {
                 account.slots.insert(name, slot);
             }
@@ -49,11 +53,9 @@ pub(super) fn close_slots(account: &mut Account, pool: &Pool, view: &View, clock
         let deletion =
             if is_present { Deletion::Harmless } else { lost::judge_deletion(&account.run, pool, view, &name, &slot) };
         match deletion {
-            Deletion::Harmless if slot.is_active() => {
-                account.run.take_back_number(slot.number);
-                count(&mut account.run, &mut slot, Outcome::Withdrawn);
-            }
+            Deletion::Harmless if slot.is_active() => withdraw(&mut account.run, &mut slot),
             Deletion::Harmless => {}
+            Deletion::AfterAnEarlierSuccess => close_overtaken(&mut account.run, &mut slot),
             Deletion::AfterSuccess(ended) => {
                 probation::begin(&mut account.run, pool, &name, &slot.node, ended);
                 count(&mut account.run, &mut slot, Outcome::Succeeded);
@@ -87,6 +89,16 @@ fn is_forfeit(member: &Member, slot: &Slot, clock: &Clock) -> bool {
     is_untouched && (member.cannot_store_its_end || has_lapsed())
 }
 
+/// The run has numbered the slot as that of a node at work, but its turn was over by then.
+fn close_overtaken(run: &mut Run, slot: &mut Slot) {
+    if std::mem::take(&mut slot.is_counted_early) || slot.is_active() {
+        run.take_back_unused_number(slot.number);
+    }
+    if slot.is_active() {
+        count(run, slot, Outcome::Withdrawn);
+    }
+}
+
 /// Takes in what the node says of the slot's turn. Returns whether the slot is still needed.
 fn follow_turn(account: &mut Account, pool: &Pool, name: &str, member: &Member, slot: &mut Slot) -> bool {
     let turn = member.turn.as_ref().filter(|turn| turn.ticket >= slot.ticket);
@@ -96,10 +108,9 @@ fn follow_turn(account: &mut Account, pool: &Pool, name: &str, member: &Member, 
     slot.checkpoint = None;
     // The patch that took a later slot may have landed after that slot was dropped.
     slot.ticket = turn.map_or(slot.ticket, |turn| turn.ticket);
-    if slot.is_active() && turn.is_some_and(|turn| account.run.has_overtaken(turn)) {
-        account.run.take_back_number(slot.number);
-        count(&mut account.run, slot, Outcome::Withdrawn);
-        return false;
+    if turn.is_some_and(|turn| account.run.has_overtaken(turn)) {
+        close_overtaken(&mut account.run, slot);
+        return member.custody.is_unverified;
     }
     let success = turn.filter(|turn| turn.outcome == Some(Outcome::Succeeded)).and_then(|turn| turn.ended);
     if let Some(outcome) = member.outcome.filter(|_| slot.is_active()) {
@@ -116,7 +127,7 @@ fn follow_turn(account: &mut Account, pool: &Pool, name: &str, member: &Member, 
         account.run.note_started(slot.compartment());
     }
     // It has been counted as failed or withdrawn, and has got through after all.
-    if turn.is_some_and(|turn| turn.epoch == account.run.epoch) && success.is_some() && slot.is_counted_early {
+    if success.is_some() && slot.is_counted_early {
         account.run.note_started(slot.compartment());
         count(&mut account.run, slot, Outcome::Succeeded);
     }

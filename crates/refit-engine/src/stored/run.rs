@@ -186,6 +186,14 @@ impl Run {
         }
     }
 
+    /// No node has used the number, or ever will. The next one gets it, unless a later one is taken.
+    pub fn take_back_unused_number(&mut self, number: u32) {
+        match number + 1 == self.next_number {
+            true => self.next_number = number,
+            false => self.take_back_number(number),
+        }
+    }
+
     /// Whether a node that comes back unchanged may have its earlier number again.
     pub fn keeps_number(&self, number: u32) -> bool {
         number > 0 || self.zero == Zero::FirstNode
@@ -206,9 +214,9 @@ impl Run {
         self.next_number - 1
     }
 
-    /// Whether the turn succeeded with the packages from before an edit. It proves nothing of this run's.
+    /// Whether the turn ended before its node had heard of this run. It proves nothing of it, for good or ill.
     pub fn has_overtaken(&self, turn: &Turn) -> bool {
-        turn.outcome == Some(Outcome::Succeeded) && turn.epoch < self.epoch && turn.work != self.work
+        turn.outcome.is_some() && turn.epoch < self.epoch
     }
 
     pub fn count(&self, outcome: Outcome) -> usize {

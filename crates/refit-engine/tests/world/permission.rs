@@ -343,8 +343,8 @@ fn a_ledger_from_just_before_a_reset_does_not_bring_its_approval_back() {
     assert!(world.status("r").awaiting_approval.is_some(), "{}", world.summary("r"));
 }
 
-/// `n00` has finished, and the ledger has yet to hear of it when the packages are edited.
-fn edited_just_after_a_finish() -> World {
+/// `n00` has finished, and the ledger has yet to hear of it.
+fn finished_unheard() -> World {
     let mut world = World::new(3);
     world.fate = Box::new(|_, work| if work.contains("post") { Fate::Hang } else { Fate::Succeed });
     let gates = json!({"approveAfterBatches": [1]});
@@ -353,13 +353,13 @@ fn edited_just_after_a_finish() -> World {
     world.refused_name = Some("ledger".into());
     world.fate = Box::new(|_, _| Fate::Succeed);
     world.settle();
-    world.apply("r", json!({"packages": {"kernel": {"version": "2.0.0"}}}));
     world
 }
 
 #[test]
 fn a_node_that_finished_just_before_an_edit_is_not_the_first_batch_of_the_new_packages() {
-    let mut world = edited_just_after_a_finish();
+    let mut world = finished_unheard();
+    world.apply("r", json!({"packages": {"kernel": {"version": "2.0.0"}}}));
     world.refused_name = None;
     world.settle();
     assert_eq!(world.summary("r"), "waiting 1/3 ApprovalRequired");
@@ -367,9 +367,41 @@ fn a_node_that_finished_just_before_an_edit_is_not_the_first_batch_of_the_new_pa
 
 #[test]
 fn a_node_that_finished_and_was_deleted_just_before_an_edit_is_not_the_first_batch_either() {
-    let mut world = edited_just_after_a_finish();
+    let mut world = finished_unheard();
+    world.apply("r", json!({"packages": {"kernel": {"version": "2.0.0"}}}));
     delete_node(&mut world, "n00");
     world.refused_name = None;
     world.settle();
     assert_eq!(world.summary("r"), "waiting 1/2 ApprovalRequired");
+}
+
+#[test]
+fn a_run_that_begins_just_after_a_finish_has_a_number_0() {
+    let edit = |world: &mut World| world.apply("r", json!({"packages": {"kernel": {"version": "2.0.0"}}}));
+    for begin_a_run in [edit, |world: &mut World| reset(world, "r")] {
+        let mut world = finished_unheard();
+        begin_a_run(&mut world);
+        world.refused_name = None;
+        world.orders.clear();
+        world.settle();
+        assert_eq!(world.summary("r"), "waiting 1/3 ApprovalRequired");
+        assert_eq!(world.orders.values().map(|order| order.order).max(), Some(0));
+    }
+}
+
+#[test]
+fn a_failure_just_before_an_edit_does_not_stop_the_packages_that_mend_it() {
+    let mut world = World::new(3);
+    world.policy(json!({"default": {"budget": {"count": 1}, "strategy": {"fixed": {"failureThreshold": 1}}}}));
+    world.fate = Box::new(|_, _| Fate::Hang);
+    world.apply("r", json!({"deploymentPolicy": "policy", "packages": {"tuning": package(json!({}))}}));
+    world.settle();
+    world.refused_name = Some("ledger".into());
+    world.fate = Box::new(|_, _| Fate::Fail);
+    world.run(600);
+    world.fate = Box::new(|_, _| Fate::Succeed);
+    world.apply("r", json!({"packages": {"tuning": {"version": "2.0.0"}}}));
+    world.refused_name = None;
+    world.run(600);
+    assert_eq!(world.summary("r"), "complete 3/3");
 }

@@ -47,9 +47,6 @@ struct Run {
     has_soaked: bool,
     /// The machine that has each number.
     numbers: BTreeMap<u32, String>,
-    finished: BTreeMap<String, Timestamp>,
-    /// They finished so shortly before it that they may count as its canaries, and so be run again in their soak.
-    carried_over: BTreeSet<String>,
 }
 
 impl Run {
@@ -113,10 +110,7 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         // The operator may see the rollback only after the reset.
         Event::Reset(rollout) if gates.runs.get(rollout).is_some_and(Run::is_unused_rollback) => {}
         Event::Edited(rollout) | Event::Recreated(rollout) | Event::Reset(rollout) => {
-            let finished = gates.runs.remove(rollout).unwrap_or_default().finished.into_iter();
-            let carried_over = finished.filter(|(_, at)| *at + WATCH_LAG > world.now).map(|(node, _)| node).collect();
-            let run = Run { is_fresh: is_at_rest(world, rollout), carried_over, ..Run::default() };
-            gates.runs.insert(rollout.into(), run);
+            gates.runs.insert(rollout.into(), Run { is_fresh: is_at_rest(world, rollout), ..Run::default() });
         }
         Event::RolledBack(rollout) => {
             gates.runs.insert(rollout.into(), Run { permission: Permission::Waived, ..Run::default() });
@@ -235,7 +229,6 @@ pub fn note_finish(safety: &mut Safety, world: &World, pair: &Pair, is_canary: b
     let (node, rollout) = pair;
     let run = safety.gates.runs.entry(rollout.clone()).or_default();
     run.is_fresh = false;
-    run.finished.insert(node.clone(), world.now);
     // A machine that has come back and finished again is judged as it is now.
     run.canaries.retain(|canary| canary.node != *node || !canary.is_gone);
     if is_canary && run.started.contains(node) && has_content(world, pair) {
@@ -277,8 +270,8 @@ pub fn check_start(safety: &mut Safety, world: &World, (node, rollout): &Pair) {
         let at_work = run.started.iter().filter(|other| is_at_work(world, other, rollout));
         assert!(at_work.filter(|other| *other != node).count() < first_batch, "the first batch is too large: {node}");
     }
-    // A finished node that is run again in its soak gets the same packages, which exposes no other node to them.
-    let may_be_rerun = run.carried_over.remove(node) || world.settings.reapply_on_reboot;
+    // A finished node that reboots in its soak gets the same packages again, which exposes no other node to them.
+    let may_be_rerun = world.settings.reapply_on_reboot;
     if may_be_rerun && gates.soak.is_some() && has_content(world, &(node.clone(), rollout.clone())) {
         return;
     }
