@@ -212,8 +212,7 @@ fn a_node_that_returns_is_not_rebooted_again_for_a_package_that_has_lost_its_fil
     assert_eq!((world.summary("r").as_str(), world.machines["n00"].boots), ("complete 1/1", 1));
 }
 
-#[test]
-fn a_reboot_that_was_called_off_counts_even_if_the_node_is_back_after_its_timeout() {
+fn down_in_a_reboot_that_was_called_off() -> World {
     let mut world = World::new(1);
     world.fate = Box::new(|_, what| if what == "reboot" { Fate::PullError } else { Fate::Succeed });
     world.apply("r", json!({"rebootTimeout": "5m", "packages": rebooting()}));
@@ -225,6 +224,22 @@ fn a_reboot_that_was_called_off_counts_even_if_the_node_is_back_after_its_timeou
     power_off(&mut world, "n00");
     world.run(600);
     assert_eq!(world.summary("r"), "in_progress 0/1 NodeNotReady");
+    world
+}
+
+#[test]
+fn a_reboot_that_was_called_off_counts_even_if_the_node_is_back_after_its_timeout() {
+    let mut world = down_in_a_reboot_that_was_called_off();
+    assert_eq!((go_on(&mut world, 600).as_str(), world.machines["n00"].boots), ("complete 1/1", 1));
+}
+
+#[test]
+fn a_reboot_that_was_called_off_counts_even_if_the_node_is_ignored_while_it_is_down() {
+    let mut world = down_in_a_reboot_that_was_called_off();
+    world.label(0, "skyhook.nvidia.com/ignore", "true");
+    world.run(600);
+    go_on(&mut world, 600);
+    world.label(0, "skyhook.nvidia.com/ignore", "false");
     assert_eq!((go_on(&mut world, 600).as_str(), world.machines["n00"].boots), ("complete 1/1", 1));
 }
 

@@ -113,6 +113,9 @@ impl Situation<'_> {
             Reason::TaintNotTolerated => edit("add to additionalTolerations, or leave the node out in nodeSelectors"),
             Reason::NodeIgnored => format!("refit node unignore {node}"),
             Reason::UnsupportedOS => edit("select kubernetes.io/os=linux"),
+            Reason::NodeNotReady if rollout.status.node_priority.contains_key(node) => {
+                format!("mend it: kubectl describe node {node}; or pass it over: refit node ignore {node}")
+            }
             Reason::NodeNotReady => {
                 format!("mend it: kubectl describe node {node}; or {}", edit("set updateConfig.skipUnavailable"))
             }
