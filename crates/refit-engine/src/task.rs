@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+use refit_api::keys;
 use refit_placement::{Condition, Labels, Node, Pod, Taint};
 use serde_json::{Value, json};
 
@@ -185,6 +187,14 @@ pub struct NodePatch {
     pub notices: Vec<Notice>,
     /// What the patch records the end of, and how many seconds that took.
     pub spans: Vec<(Span, f64)>,
+}
+
+impl NodePatch {
+    /// Changes nothing that matters, but makes a new version. The node's next patch removes its trace.
+    pub(crate) fn touching(node: &Node, now: Timestamp) -> Self {
+        let annotations = [(keys::WATCH_CHECK.to_owned(), Some(now.to_string()))].into();
+        Self { name: node.name.clone(), version: node.version, annotations, ..Self::default() }
+    }
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -27,8 +27,6 @@ struct LaneState {
     sent: Timestamp,
     /// The version of the node that one of them is a patch of.
     patches: Option<u64>,
-    /// The version of the node whose patch failed last.
-    failed_patch: Option<u64>,
     failures: u32,
     not_before: Timestamp,
     refusal: Option<String>,
@@ -51,6 +49,8 @@ pub(super) struct Memory {
     /// By fingerprint.
     sent: HashMap<String, Sent>,
     late_creates: HashMap<String, Timestamp>,
+    /// For each node, the version that a patch was for which has failed, and was not refused.
+    failed_patches: HashMap<String, u64>,
     /// Nodes whose view the server has just confirmed.
     pub confirmed: BTreeSet<String>,
     /// By rollout.
@@ -159,8 +159,16 @@ impl Memory {
             state.not_before = now + doubled(FIRST_BACKOFF, state.failures, LONGEST_BACKOFF);
             state.failures += 1;
         }
+        let patch_in_doubt = state.patches.filter(|_| refusal.is_none());
         state.refusal = refusal;
-        state.failed_patch = state.patches.or(state.failed_patch);
+        if let (Lane::Node(name), Some(version)) = (lane, patch_in_doubt) {
+            self.failed_patches.insert(name.clone(), version);
+        }
+    }
+
+    pub fn forget_node(&mut self, name: &str) {
+        self.failed_patches.remove(name);
+        self.currency.note_deleted(name);
     }
 
     pub fn expect_late_creates(&mut self, node: &str, now: Timestamp) {
@@ -203,7 +211,7 @@ impl Requests for Memory {
     }
 
     fn may_be_outdated(&self, node: &Node) -> bool {
-        self.node_lanes.get(&node.name).is_some_and(|state| state.failed_patch == Some(node.version))
+        self.failed_patches.get(&node.name) == Some(&node.version)
     }
 
     fn can_run_checks(&self) -> bool {

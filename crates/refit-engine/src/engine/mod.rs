@@ -68,7 +68,7 @@ impl Engine {
 
     pub fn forget(&mut self, resource: Resource, key: &str, _now: Timestamp) {
         if resource == Resource::Node {
-            self.memory.currency.note_deleted(key);
+            self.memory.forget_node(key);
         }
         self.fleet.forget(resource, key);
     }
@@ -216,8 +216,7 @@ impl Engine {
         let node = &self.fleet.view.nodes[nodes[self.memory.currency.checks % nodes.len()]];
         self.memory.currency.note_check(clock.now);
         clock.wake_at(self.memory.currency.next_check());
-        let annotations = [(keys::WATCH_CHECK.to_owned(), Some(clock.now.to_string()))].into();
-        let patch = NodePatch { name: node.name.clone(), version: node.version, annotations, ..NodePatch::default() };
+        let patch = NodePatch::touching(node, clock.now);
         self.memory.dispatch(&Lane::Node(node.name.clone()), vec![Action::PatchNode(patch)], clock)
     }
 

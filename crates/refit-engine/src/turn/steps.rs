@@ -11,7 +11,7 @@ use crate::need::Need;
 use crate::rollout::Package;
 use crate::stored::{Attempt, Outcome};
 use crate::wait::Wait;
-use crate::{Action, PodOrder};
+use crate::{Action, NodePatch, PodOrder};
 
 /// The node's version makes the ID unique: only one write can follow it.
 pub(crate) fn new_attempt(scene: &Scene, purpose: &str, stages: Vec<Stage>, fingerprint: String) -> Attempt {
@@ -98,11 +98,13 @@ fn launch<'a>(facts: &Facts<'a>, need: &Need<'a>, attempt: &Attempt) -> Option<E
     {
         return None;
     }
-    // A later version of the node may say that this very step has passed.
-    let must_look = need.interrupt.is_some() || facts.requests.may_be_outdated(facts.node);
-    let send = match must_look && !facts.is_confirmed() {
-        true => recheck(facts),
-        false => create_pod(facts, &package.key, attempt, None)?,
+    let send = if facts.requests.may_be_outdated(facts.node) {
+        // The patch in doubt may say that this very step has passed. Only another write rules it out.
+        Effect::Request(Action::PatchNode(NodePatch::touching(facts.node, facts.clock.now)))
+    } else if need.interrupt.is_some() && !facts.is_confirmed() {
+        recheck(facts)
+    } else {
+        create_pod(facts, &package.key, attempt, None)?
     };
     // Only a node that a policy has counted as failed goes on trying without a slot.
     let is_retrying = facts.phase == Phase::Ended(Outcome::Failed) && attempt.failure.is_some();

@@ -1,12 +1,12 @@
 //! One node's way through its packages.
 
 use refit_api::{Flavor, Progress};
-use refit_engine::{Reply, Resource, Settings};
+use refit_engine::{Action, Reply, Resource, Settings, Task};
 use serde_json::{Value, json};
 
 use crate::cluster::machines::boot;
 use crate::cluster::{Fate, Oracle, World, operator, package, rebooting};
-use crate::safety::has_package;
+use crate::safety::{has_package, status_of};
 
 pub fn service(services: &[&str]) -> Value {
     json!({"type": "service", "services": services})
@@ -392,8 +392,8 @@ fn a_node_that_is_let_go_after_its_reboot_is_not_rebooted_again() {
     assert_eq!(world.take_done(0), ["kernel post-interrupt"]);
 }
 
-#[test]
-fn a_step_is_not_run_again_on_a_view_that_a_failed_patch_puts_in_doubt() {
+/// The patch that ends the turn gets no answer, and someone deletes the finished pod. Returns that patch.
+fn end_a_turn_unanswered() -> (World, Task) {
     let mut world = World::new(1);
     world.fate = failing("tuning", Fate::Hang);
     world.apply("r", json!({"packages": {"tuning": package(json!({}))}}));
@@ -402,14 +402,30 @@ fn a_step_is_not_run_again_on_a_view_that_a_failed_patch_puts_in_doubt() {
     world.tick();
     operator::deliver(&mut world, Resource::Pod, usize::MAX);
     world.decide();
-    // The patch that ends the turn is stored, but neither its reply nor the watch says so.
-    for task in std::mem::take(&mut world.in_flight) {
-        operator::execute(&mut world, &task);
-        world.engine.settle(&task, Reply::Failed, world.now);
-    }
-    world.server.watches.remove(&Resource::Node);
+    let patch = world.in_flight.extract_if(.., |task| matches!(task.action, Action::PatchNode(_))).next().unwrap();
+    world.engine.settle(&patch, Reply::Failed, world.now);
     let pod = world.orders.keys().next().unwrap().clone();
     world.server.remove(Resource::Pod, &pod);
+    (world, patch)
+}
+
+#[test]
+fn a_step_is_not_run_again_on_a_view_that_a_failed_patch_puts_in_doubt() {
+    let (mut world, patch) = end_a_turn_unanswered();
+    operator::execute(&mut world, &patch);
+    let unwatched = world.server.watches.remove(&Resource::Node);
+    world.run(10);
+    world.server.watches.extend(unwatched.map(|events| (Resource::Node, events)));
     world.settle();
     assert_eq!((world.summary("r").as_str(), world.take_done(0).len()), ("complete 1/1", 1));
+}
+
+#[test]
+fn a_patch_that_lands_late_does_not_end_a_turn_whose_step_runs_again() {
+    let (mut world, patch) = end_a_turn_unanswered();
+    world.fate = failing("tuning", Fate::Hang);
+    world.run(10);
+    operator::execute(&mut world, &patch);
+    world.operate();
+    assert_eq!(status_of(&world, "n00", "r"), Some("in_progress"));
 }
