@@ -201,6 +201,10 @@ impl View {
         self.config_maps.get(name).map(|map| &map.data)
     }
 
+    pub fn is_being_drained(&self, node: &str) -> bool {
+        self.nodes.get(node).is_some_and(|node| node.annotations.contains_key(keys::MARKS))
+    }
+
     pub fn detached_pods(&self) -> impl Iterator<Item = &Pod> {
         self.detached.iter().filter_map(|key| self.cluster.pod(key)).map(|pod| &**pod)
     }

@@ -1,6 +1,7 @@
 //! Undoes a surge whose drain has ended without the eviction.
 
 use refit_api::keys;
+use refit_placement::Pod;
 use serde_json::json;
 
 use crate::cluster::View;
@@ -12,8 +13,9 @@ pub(super) fn writes(Fleet { view, unavailability, .. }: &Fleet) -> Vec<Write> {
         view.detached_pods().filter(|pod| !pod.terminating && !unavailability.holders.contains_key(&pod.node));
     let writes = abandoned.map(|pod| {
         let replicas = view.detached_from(pod).map(|deployment| deployment.replicas_in(&view.cluster));
+        let replaces = |replica: &Pod| replica.ready && !view.is_being_drained(&replica.node);
         // Its own ReplicaSet may be gone by now, and then nothing else would end it.
-        match replicas.is_some_and(|replicas| replicas.iter().any(|replica| replica.ready)) {
+        match replicas.is_some_and(|replicas| replicas.iter().any(|replica| replaces(replica))) {
             true => Write::pod_deletion(pod, None),
             false => manifest::reattach(pod),
         }

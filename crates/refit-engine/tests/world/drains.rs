@@ -5,6 +5,7 @@ use refit_engine::Resource;
 use serde_json::{Value, json};
 
 use crate::cluster::commands::retry;
+use crate::cluster::server::is_terminating;
 use crate::cluster::server::merge;
 use crate::cluster::tenants::{self, Tenant};
 use crate::cluster::{Fate, World, name, package, rebooting};
@@ -29,7 +30,7 @@ fn add_budget(world: &mut World, app: &str, status: Value) {
     world.server.put(Resource::Budget, &format!("shop/{app}"), json!({"spec": spec, "status": status}));
 }
 
-fn stubborn() -> Value {
+pub fn stubborn() -> Value {
     json!({"metadata": {"labels": {"refuse": ""}}})
 }
 
@@ -250,8 +251,7 @@ fn a_replacement_that_lands_on_the_same_node_replaces_nothing() {
     assert_eq!((world.summary("r").as_str(), world.evictions.len()), ("in_progress 0/1 Surge", 0));
 }
 
-#[test]
-fn a_replacement_that_lands_on_another_drained_node_replaces_nothing() {
+fn replaced_on_another_drained_node() -> World {
     let mut world = World::new(2);
     tenants::add(&mut world, Tenant::Solo);
     let (_, only) = tenants::pods(&world, Tenant::Solo).next().unwrap();
@@ -262,8 +262,27 @@ fn a_replacement_that_lands_on_another_drained_node_replaces_nothing() {
     world.settle();
     assert_eq!(world.cordoned(), ["n00", "n01"]);
     world.server.put(Resource::Pod, "shop/solo-2", replacement);
+    world
+}
+
+#[test]
+fn a_replacement_that_lands_on_another_drained_node_replaces_nothing() {
+    let mut world = replaced_on_another_drained_node();
     world.settle();
     assert!(world.evictions.iter().all(|key| key == "shop/stubborn"), "{:?}", world.evictions);
+}
+
+#[test]
+fn a_surge_that_is_called_off_keeps_its_pod_if_the_replacement_is_on_a_drained_node() {
+    let mut world = replaced_on_another_drained_node();
+    let is_there = |world: &World| {
+        let mut pods = tenants::pods(world, Tenant::Solo);
+        pods.any(|(_, pod)| pod["spec"]["nodeName"] == "n00" && !is_terminating(pod))
+    };
+    assert!(is_there(&world));
+    world.label(0, "skyhook.nvidia.com/ignore", "true");
+    world.operate();
+    assert!(is_there(&world));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 //! The pod is detached from its ReplicaSet, which then starts a replacement. Its Services and its
 //! PodDisruptionBudget still select it, and the Deployment is never written to, so GitOps has nothing to undo.
 
-use refit_api::{Reason, keys};
+use refit_api::Reason;
 use refit_placement::Pod;
 
 use super::budgets::ailment;
@@ -22,8 +22,8 @@ pub(super) fn hold(facts: &Facts, pod: &Pod) -> Option<(Option<Action>, Wait)> {
         let replicas = deployment.replicas_in(&view.cluster);
         let is_replaced =
             deployment.replicas == 0 || replicas.iter().any(|replica| replica.ready && stays(facts, replica));
-        return (!is_replaced)
-            .then(|| (None, wait(pod, replicas.iter().find(|replica| replica.trouble().is_some()).map(|r| &***r))));
+        let telling = replicas.iter().find(|replica| replica.ready || replica.trouble().is_some());
+        return (!is_replaced).then(|| (None, wait(pod, telling.map(|replica| &***replica))));
     }
     // An earlier release has raised its replicas, and they are about to be put back.
     if deployment_of(view, pod)?.old_surge_mark.is_some() {
@@ -34,9 +34,9 @@ pub(super) fn hold(facts: &Facts, pod: &Pod) -> Option<(Option<Action>, Wait)> {
 
 /// A replacement that has landed on a node which is drained is evicted too, perhaps just before it became Ready.
 fn stays(facts: &Facts, replica: &Pod) -> bool {
-    let is_in_the_way = match facts.view.nodes.get(&replica.node).filter(|node| node.name != facts.node.name) {
-        Some(other) => other.annotations.contains_key(keys::MARKS),
-        None => facts.occupants().in_the_way.iter().any(|(pod, _)| pod.uid == replica.uid),
+    let is_in_the_way = match replica.node == facts.node.name {
+        false => facts.view.is_being_drained(&replica.node),
+        true => facts.occupants().in_the_way.iter().any(|(pod, _)| pod.uid == replica.uid),
     };
     let is_evicted = facts.requests.last_removal(&replica.uid).is_some_and(|removal| removal.refusal.is_none());
     !is_in_the_way && !is_evicted
@@ -53,7 +53,11 @@ fn deployment_of<'a>(view: &'a View, pod: &Pod) -> Option<&'a Deployment> {
     view.deployments.get(&format!("{}/{}", pod.identity.namespace, deployment_name(pod)?))
 }
 
-fn wait(pod: &Pod, ill_replacement: Option<&Pod>) -> Wait {
-    let state = ill_replacement.map_or("has yet to be Ready".into(), ailment);
+fn wait(pod: &Pod, replacement: Option<&Pod>) -> Wait {
+    let state = match replacement {
+        Some(replacement) if replacement.ready => format!("is on node {}, which is being drained", replacement.node),
+        Some(replacement) => ailment(replacement),
+        None => "has yet to be Ready".into(),
+    };
     Wait::new(Reason::Surge, format!("the replacement for pod {} {state}", pod.key))
 }
