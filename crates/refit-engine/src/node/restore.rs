@@ -18,7 +18,8 @@ pub(super) fn restore(cx: &Context, identity: &str, draft: &mut Draft) {
         let is_over = |lost: &LostNode| (cx.is_ledger_behind || lost.is_doubtful) && is_in_service(node, rollout);
         let late = account.lost.iter().filter(|lost| lost.has_failed && lost.returned([&**node]).is_some());
         // A write that gives it up, and its place to another node, may be on its way.
-        let mut late = late.filter(|lost| !is_over(lost) && !account.retries.contains(&lost.name));
+        let is_given_up = |lost: &LostNode| rollout.deleting || account.retries.contains(&lost.name);
+        let mut late = late.filter(|lost| !is_over(lost) && !is_given_up(lost));
         let late = late.find_map(|lost| lost.slot.checkpoint.as_ref()).filter(|_| ignore_label(node).is_none());
         // It is put back once. What another rollout removes afterwards stays away.
         let is_restored = || has_turn(Record::of(node, &rollout.name));

@@ -1,5 +1,6 @@
 //! Nodes that are deleted in their turn.
 
+use refit_api::{Flavor, Kind};
 use refit_engine::{Resource, RetryScope};
 use serde_json::{Value, json};
 
@@ -7,6 +8,7 @@ use crate::cluster::commands::{change_ledger, retry};
 use crate::cluster::machines::{self, boot, delete_node, register};
 use crate::cluster::server::merge;
 use crate::cluster::{Fate, LEDGER, World, operator, rebooting};
+use crate::drains::stubborn;
 use crate::safety::look_at_nodes;
 
 /// Two nodes and a budget of one. The first has gone down in its reboot, and its Node has been deleted.
@@ -35,21 +37,35 @@ fn a_node_deleted_in_its_reboot_is_lost_and_keeps_its_place() {
     assert_eq!(world.summary("r"), "complete 1/1");
 }
 
+/// Brings the machine back while the ledger's write that gives it up is on its way. Returns the cordons meanwhile.
+fn return_while_given_up(world: &mut World, news: Resource) -> Vec<String> {
+    operator::deliver(world, news, usize::MAX);
+    world.decide();
+    let giving_up = std::mem::take(&mut world.in_flight);
+    boot(world, "n00");
+    register(world, "n00");
+    world.operate();
+    let cordoned = world.cordoned().iter().map(|node| node.to_string()).collect();
+    world.in_flight = giving_up;
+    world.settle();
+    cordoned
+}
+
 #[test]
 fn a_machine_that_returns_while_it_is_being_given_up_is_not_cordoned() {
     let mut world = deleted_in_its_reboot();
     world.run(86_400);
     retry(&mut world, "r");
-    operator::deliver(&mut world, Resource::ConfigMap, usize::MAX);
-    world.decide();
-    let giving_up = std::mem::take(&mut world.in_flight);
-    boot(&mut world, "n00");
-    register(&mut world, "n00");
-    world.operate();
-    assert_eq!(world.cordoned(), [""; 0]);
-    world.in_flight = giving_up;
-    world.settle();
+    assert_eq!(return_while_given_up(&mut world, Resource::ConfigMap), [""; 0]);
     assert_eq!(world.summary("r"), "complete 2/2");
+}
+
+#[test]
+fn a_machine_that_returns_while_its_rollout_is_being_deleted_is_not_cordoned() {
+    let mut world = deleted_in_its_reboot();
+    world.run(86_400);
+    world.delete("r");
+    assert_eq!(return_while_given_up(&mut world, Resource::Custom(Kind::Rollout(Flavor::Skyhook))), [""; 0]);
 }
 
 #[test]
@@ -131,6 +147,20 @@ fn with_no_trace_of_how_far_it_had_come_its_steps_run_again_and_the_host_skips_t
     world.restart();
     world.run(300);
     assert_eq!(world.take_done(0), ["kernel apply+config", "kernel post-interrupt"]);
+}
+
+#[test]
+fn with_no_trace_of_how_far_it_had_come_it_is_not_released_when_its_drain_times_out() {
+    let mut world = deleted_in_its_reboot();
+    world.orders.clone().keys().for_each(|key| world.server.remove(Resource::Pod, key));
+    world.apply("r", json!({"drainConfig": {"timeout": "1m", "onTimeout": "Release"}}));
+    boot(&mut world, "n00");
+    register(&mut world, "n00");
+    world.add_pod("db", "n00", stubborn());
+    world.restart();
+    world.run(100);
+    assert_eq!(world.summary("r"), "erroring 0/2 DrainTimeout");
+    assert_eq!(world.cordoned(), ["n00"]);
 }
 
 #[test]

@@ -27,7 +27,7 @@ pub struct Care {
     unread: BTreeSet<String>,
     /// Until when the create of an interrupt's pod may still land.
     held_up: BTreeMap<String, Timestamp>,
-    /// Unverified, and uncordoned by someone else or by the deletion of their Node.
+    /// Unverified, and uncordoned by someone else.
     lifted: BTreeSet<Pair>,
     /// A person has had Refit forget or retry them since their last install. A rollback with no steps for one lets it go.
     excused: BTreeSet<Pair>,
@@ -155,7 +155,7 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
             care.give_up_lost(|(_, name)| name == rollout);
             care.excuse(world, rollout);
         }
-        // It may find no trace of what a lost node had, its cordon included, and install all of it.
+        // It may find no trace of what a lost node had, and install all of it.
         Event::OperatorRestarted => {
             let has_trace = |node: &str| {
                 world.server.pods_on(node).any(|(_, pod)| pod["metadata"]["annotations"][keys::CHECKPOINT].is_string())
@@ -163,7 +163,6 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
             let untraced: Vec<_> =
                 care.lost.iter().map(|(node, _)| node.clone()).filter(|node| !has_trace(node)).collect();
             care.forget(|(node, _)| untraced.contains(node));
-            care.lifted.extend(care.unverified.keys().filter(|(node, _)| untraced.contains(node)).cloned());
         }
         Event::StateStored => care.unwatched.clear(),
         Event::StateLost => care.give_up_lost(|_| true),
@@ -212,6 +211,9 @@ fn check_patch(safety: &mut Safety, world: &World, patch: &NodePatch) {
     });
     for (rollout, _) in changes(patch, "status").filter(|(_, status)| status.is_none() && is_ignored(world, node)) {
         care.forget(|pair| pair.0 == *node && pair.1 == rollout);
+    }
+    for (rollout, _) in changes(patch, "status").filter(|(_, status)| *status == Some("complete")) {
+        care.lost.remove(&(node.clone(), rollout.to_owned()));
     }
     care.unwatched.extend(care.ignored.take(node));
     care.ignored.extend(is_ignored(world, node).then(|| node.clone()));
