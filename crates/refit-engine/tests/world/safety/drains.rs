@@ -40,8 +40,8 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         }
         Event::Pulled(node) => _ = drains.pulled.insert(node.into()),
         // A step may have read half of the edit, and a node in mid-change does not stop for its images.
-        Event::Edited(_) => {
-            let begun = safety.turns.iter().filter(|(_, turn)| turn.has_begun);
+        Event::Edited(rollout) => {
+            let begun = safety.turns.iter().filter(|((_, name), turn)| name == rollout && turn.has_begun);
             drains.pulled.extend(begun.map(|((node, _), _)| node.clone()));
         }
         // An uninstall is not verified. What an earlier turn owed was judged under a cordon that stayed.

@@ -231,9 +231,10 @@ fn follow_turns(safety: &mut Safety, world: &World, event: Event) {
             }
         }
         // A rollout that has never seen the node among its own does not count it.
-        Event::Unselected(node) if rollouts(world).any(|(name, _)| is_stranger(world, node, name)) => {
-            let turns = safety.turns.iter_mut().filter(|((name, _), _)| name == node);
-            turns.for_each(|(_, turn)| turn.has_no_place = true);
+        Event::Unselected(node) if world.settings.max_unavailable.is_none() => {
+            for ((_, holder), turn) in safety.turns.iter_mut().filter(|((name, _), _)| name == node) {
+                turn.has_no_place |= rollouts(world).any(|(name, _)| name != holder && is_stranger(world, node, name));
+            }
         }
         Event::MachineAdded(node) => safety.turns.retain(|(name, _), _| name != node),
         _ => {}
@@ -243,8 +244,9 @@ fn follow_turns(safety: &mut Safety, world: &World, event: Event) {
 fn note_unclaimed_drains(safety: &mut Safety, world: &World, patch: &NodePatch) {
     let Some(marks) = patch.annotations.get(keys::MARKS) else {
         // The drain goes on although its claim is dropped, as someone lifted the cordon while the spec was invalid.
-        let is_marked = world.server.nodes[&patch.name].annotations.contains_key(keys::MARKS);
-        let dropped = changes(patch, "cordon").filter(|(_, claim)| is_marked && claim.is_none());
+        let node = &world.server.nodes[&patch.name];
+        let is_lifted = node.annotations.contains_key(keys::MARKS) && !node.unschedulable;
+        let dropped = changes(patch, "cordon").filter(|(_, claim)| is_lifted && claim.is_none());
         return safety.unclaimed_drains.extend(dropped.map(|(rollout, _)| (patch.name.clone(), rollout.to_owned())));
     };
     if marks.is_none() {

@@ -3,13 +3,13 @@
 use fastrand::Rng;
 use jiff::SignedDuration;
 use refit_api::Flavor;
-use refit_engine::Settings;
+use refit_engine::{Resource, Settings};
 use serde_json::{Value, json};
 use strum::IntoEnumIterator;
 
 use crate::cluster::server::merge;
 use crate::cluster::tenants::{self, Tenant};
-use crate::cluster::{World, machines, name, package, workloads};
+use crate::cluster::{World, machines, name, operator, package, workloads};
 use crate::safety::{self, Event};
 
 const ROLES: [&str; 3] = ["control-plane", "master", "etcd"];
@@ -184,6 +184,8 @@ fn drains(world: &mut World, rng: &mut Rng) -> Value {
     }
     if rng.u8(..6) == 0 {
         tenants::add(world, Tenant::Daemon);
+        // A baseline has only the pods that the operator has seen.
+        operator::deliver(world, Resource::Pod, usize::MAX);
         world.safety.drains.verifies_daemons = true;
         spec["verify"] = json!({"daemonSets": true, "allocatable": ["cpu"], "timeout": "2m"});
     }
