@@ -161,8 +161,9 @@ fn take_slot(scene: &Scene, phase: &Phase, record: &mut Record) -> Permit {
         unknown: record.turn.take().map(|turn| turn.unknown).unwrap_or_default(),
     });
     if is_new && slot.replays.is_some() {
-        // Any package may have been left half done.
-        let disruptive = scene.rollout.packages.iter().filter(|package| package.spec.interrupt.is_some());
+        // Any install may have been left half done. A package that is to be taken off may have been gone for long.
+        let installs = scene.rollout.packages.iter().filter(|package| !package.uninstall);
+        let disruptive = installs.filter(|package| package.spec.interrupt.is_some());
         record.unchecked.extend(disruptive.map(|package| package.name.clone()));
         record.change = record.change.max(Change::Begun);
     }

@@ -98,11 +98,12 @@ fn launch<'a>(facts: &Facts<'a>, need: &Need<'a>, attempt: &Attempt) -> Option<E
     {
         return None;
     }
-    let send = if facts.requests.may_be_outdated(facts.node) {
-        // The patch in doubt may say that this very step has passed. Only another write rules it out.
-        Effect::Request(Action::PatchNode(NodePatch::touching(facts.node, facts.clock.now)))
-    } else if need.interrupt.is_some() && !facts.is_confirmed() {
+    // A patch in doubt may say that this very step has passed. A read shows it, or a write keeps it from landing.
+    let is_in_doubt = facts.requests.may_be_outdated(facts.node);
+    let send = if (is_in_doubt || need.interrupt.is_some()) && !facts.is_confirmed() {
         recheck(facts)
+    } else if is_in_doubt {
+        Effect::Request(Action::PatchNode(NodePatch::touching(facts.node, facts.clock.now)))
     } else {
         create_pod(facts, &package.key, attempt, None)?
     };
@@ -171,6 +172,7 @@ pub(super) fn create_pod<'a>(
             .package(&entry.name)
             .is_some_and(|package| facts.record.pulled.contains(&digest(&package.image()))),
         is_repair: facts.record.repairs.contains_key(&entry.name),
+        is_replay: facts.slot().is_some_and(|slot| slot.replays.is_some()),
         riders: attempt.riders.clone(),
         entry,
     })))

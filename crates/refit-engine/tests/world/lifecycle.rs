@@ -413,9 +413,7 @@ fn end_a_turn_unanswered() -> (World, Task) {
 fn a_step_is_not_run_again_on_a_view_that_a_failed_patch_puts_in_doubt() {
     let (mut world, patch) = end_a_turn_unanswered();
     operator::execute(&mut world, &patch);
-    let unwatched = world.server.watches.remove(&Resource::Node);
-    world.run(10);
-    world.server.watches.extend(unwatched.map(|events| (Resource::Node, events)));
+    world.server.watches.remove(&Resource::Node);
     world.settle();
     assert_eq!((world.summary("r").as_str(), world.take_done(0).len()), ("complete 1/1", 1));
 }

@@ -1,6 +1,6 @@
 //! Nodes that are deleted in their turn.
 
-use refit_api::{Flavor, Kind};
+use refit_api::{Flavor, Kind, agent};
 use refit_engine::{Resource, RetryScope};
 use serde_json::{Value, json};
 
@@ -146,6 +146,26 @@ fn with_no_trace_of_how_far_it_had_come_its_steps_run_again_and_the_host_skips_t
     register(&mut world, "n00");
     world.restart();
     world.run(300);
+    assert_eq!(world.take_done(0), ["kernel apply+config", "kernel post-interrupt"]);
+}
+
+#[test]
+fn a_turn_that_starts_over_says_so_to_the_agent_and_takes_no_package_off() {
+    let mut world = deleted_in_its_reboot();
+    let mut gone = rebooting()["kernel"].clone();
+    gone["uninstall"] = json!({"enabled": true, "apply": true});
+    world.apply("r", json!({"packages": {"driver": gone}}));
+    let is_told = |world: &World| {
+        let orders = world.orders.values().filter(|order| order.node.name == "n00");
+        orders.map(|order| order.manifests().1.to_string()).any(|pod| pod.contains(agent::REPLAY))
+    };
+    assert!(!is_told(&world));
+    world.orders.clone().keys().for_each(|key| world.server.remove(Resource::Pod, key));
+    boot(&mut world, "n00");
+    register(&mut world, "n00");
+    world.restart();
+    world.run(300);
+    assert!(is_told(&world));
     assert_eq!(world.take_done(0), ["kernel apply+config", "kernel post-interrupt"]);
 }
 

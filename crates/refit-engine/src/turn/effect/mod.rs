@@ -3,6 +3,7 @@
 mod packages;
 
 use std::collections::BTreeSet;
+use std::mem::discriminant;
 
 use refit_api::{NodeKey, Stage, State};
 
@@ -114,7 +115,9 @@ pub(super) fn apply<'a>(effects: Vec<Effect<'a>>, facts: &mut Facts<'a>, draft: 
     let mut is_changed = false;
     for effect in effects {
         match effect {
-            Effect::Request(Action::Recheck(_)) if output.actions.iter().any(|a| matches!(a, Action::Recheck(_))) => {}
+            // One serves all of the node's steps.
+            Effect::Request(action @ (Action::Recheck(_) | Action::PatchNode(_)))
+                if output.actions.iter().any(|known| discriminant(known) == discriminant(&action)) => {}
             Effect::Request(action) => output.actions.push(action),
             Effect::Wait(wait) if output.wait.as_ref().is_some_and(|known| known.reason <= wait.reason) => {}
             Effect::Wait(wait) => output.wait = Some(wait),
