@@ -154,7 +154,8 @@ fn last_chance(facts: &Facts, order: &InterruptOrder, called_off: Timestamp) -> 
 
 /// However late it is back, its boot ID must be compared, or it would be rebooted again.
 fn is_down_in_its_reboot(facts: &Facts, order: &InterruptOrder) -> bool {
-    order.is_reboot() && !facts.is_usable() && !facts.is_leaving
+    let is_let_go = facts.is_leaving || facts.needs.is_empty() && blocker::is_ignored_and_down(facts);
+    order.is_reboot() && !facts.is_usable() && !is_let_go
 }
 
 /// Whether all that is missing for [`can_abandon`] is a fresh look at the node's pods.

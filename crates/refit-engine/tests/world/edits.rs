@@ -212,12 +212,12 @@ fn a_node_that_returns_is_not_rebooted_again_for_a_package_that_has_lost_its_fil
     assert_eq!((world.summary("r").as_str(), world.machines["n00"].boots), ("complete 1/1", 1));
 }
 
-fn down_in_a_reboot_that_was_called_off() -> World {
+fn down_in_a_reboot_that_was_called_off(kernel: Value) -> World {
     let mut world = World::new(1);
     world.fate = Box::new(|_, what| if what == "reboot" { Fate::PullError } else { Fate::Succeed });
     world.apply("r", json!({"rebootTimeout": "5m", "packages": rebooting()}));
     world.settle();
-    world.apply("r", json!({"packages": {"kernel": {"configMap": {"a": "1"}}}}));
+    world.apply("r", json!({"packages": {"kernel": kernel}}));
     world.operate();
     // Its last try has worked after all.
     world.fate = hanging("boot");
@@ -229,13 +229,13 @@ fn down_in_a_reboot_that_was_called_off() -> World {
 
 #[test]
 fn a_reboot_that_was_called_off_counts_even_if_the_node_is_back_after_its_timeout() {
-    let mut world = down_in_a_reboot_that_was_called_off();
+    let mut world = down_in_a_reboot_that_was_called_off(json!({"configMap": {"a": "1"}}));
     assert_eq!((go_on(&mut world, 600).as_str(), world.machines["n00"].boots), ("complete 1/1", 1));
 }
 
 #[test]
 fn a_reboot_that_was_called_off_counts_even_if_the_node_is_ignored_while_it_is_down() {
-    let mut world = down_in_a_reboot_that_was_called_off();
+    let mut world = down_in_a_reboot_that_was_called_off(json!({"configMap": {"a": "1"}}));
     world.label(0, "skyhook.nvidia.com/ignore", "true");
     world.run(600);
     go_on(&mut world, 600);
@@ -260,4 +260,12 @@ fn a_step_that_passes_for_one_version_does_not_count_for_another_that_failed_bef
     ask_for(&mut world, "1.0.1");
     assert_eq!(go_on(&mut world, 600), "complete 1/1");
     assert_eq!(world.machines["n00"].installed[&("r".into(), "tuning".into())].0, "1.0.1");
+}
+
+#[test]
+fn a_node_that_is_down_and_needs_nothing_is_let_go_once_it_is_ignored() {
+    let mut world = down_in_a_reboot_that_was_called_off(Value::Null);
+    world.label(0, "skyhook.nvidia.com/ignore", "true");
+    world.run(600);
+    assert_eq!(world.summary("r"), "complete 1/1");
 }

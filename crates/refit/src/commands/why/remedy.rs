@@ -98,6 +98,7 @@ impl Situation<'_> {
                     "mend node {finished}, or have the gates pass it over: refit node ignore {finished}{or_roll_back}"
                 )
             }
+            Reason::Surge if message.ends_with("is being drained") => edit("add room, or turn drainConfig.surge off"),
             Reason::Surge if !message.ends_with("has yet to be Ready") => {
                 edit("mend the replacement, or turn drainConfig.surge off")
             }
@@ -114,7 +115,7 @@ impl Situation<'_> {
             Reason::NodeIgnored => format!("refit node unignore {node}"),
             Reason::UnsupportedOS => edit("select kubernetes.io/os=linux"),
             Reason::NodeNotReady if rollout.status.node_priority.contains_key(node) => {
-                format!("mend it: kubectl describe node {node}; or pass it over: refit node ignore {node}")
+                format!("mend it: kubectl describe node {node}; or give it up: refit node ignore {node}, and delete it")
             }
             Reason::NodeNotReady => {
                 format!("mend it: kubectl describe node {node}; or {}", edit("set updateConfig.skipUnavailable"))
