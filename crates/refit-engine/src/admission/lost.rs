@@ -17,8 +17,8 @@ pub(super) enum Deletion {
     Harmless,
     /// Its turn had ended at that time, and the ledger had yet to hear of it.
     AfterSuccess(Timestamp),
-    /// The same, with a turn of the run before.
-    AfterAnEarlierSuccess,
+    /// It is harmless, and its turn had ended before the run began.
+    Overtaken,
     /// Without a checkpoint it is not known how far it had come, and its turn is replayed.
     InMidChange {
         machine: String,
@@ -42,11 +42,9 @@ pub(super) fn judge_deletion(run: &Run, pool: &Pool, view: &View, name: &str, sl
         return Deletion::InMidChange { machine, checkpoint: slot.checkpoint.clone() };
     }
     let success = turn.filter(|turn| turn.outcome == Some(Outcome::Succeeded) && slot.outcome != turn.outcome);
-    if success.is_some_and(|turn| run.has_overtaken(turn)) {
-        return Deletion::AfterAnEarlierSuccess;
-    }
+    let is_overtaken = turn.is_some_and(|turn| run.has_overtaken(turn));
     if let Some(ended) = success.and_then(|turn| turn.ended) {
-        return Deletion::AfterSuccess(ended);
+        return if is_overtaken { Deletion::Overtaken } else { Deletion::AfterSuccess(ended) };
     }
     let is_in_mid_change = match record.change {
         Change::Interrupted => true,
@@ -55,6 +53,7 @@ pub(super) fn judge_deletion(run: &Run, pool: &Pool, view: &View, name: &str, sl
     };
     match is_in_mid_change && ignore_label(node).is_none() {
         true => Deletion::InMidChange { machine, checkpoint: Some(checkpoint) },
+        false if is_overtaken => Deletion::Overtaken,
         false => Deletion::Harmless,
     }
 }

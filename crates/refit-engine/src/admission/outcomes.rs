@@ -1,5 +1,7 @@
 //! Counts the turns that have ended, and frees their slots.
 
+use std::cmp::Reverse;
+
 use jiff::{SignedDuration, Timestamp};
 use refit_api::digest;
 
@@ -7,7 +9,7 @@ use super::lost::{self, Deletion};
 use super::{Activity, Member, Pool, probation};
 use crate::clock::{Clock, whole_seconds};
 use crate::cluster::View;
-use crate::stored::{Account, LostNode, Outcome, Run, Slot};
+use crate::stored::{Account, Cause, LostNode, Outcome, Run, Slot};
 
 /// How many nodes' times are kept, to tell whether one more fits into a window.
 const DURATIONS_KEPT: usize = 9;
@@ -40,7 +42,10 @@ fn withdraw(run: &mut Run, slot: &mut Slot) {
 /// Frees the slots whose turns are over. `bytes_left` is what the ledger may still take.
 pub(super) fn close_slots(account: &mut Account, pool: &Pool, view: &View, clock: &Clock, bytes_left: &mut usize) {
     let now = clock.now;
-    for (name, mut slot) in std::mem::take(&mut account.slots) {
+    let mut slots = Vec::from_iter(std::mem::take(&mut account.slots));
+    // Only the last number can be given out again.
+    slots.sort_by_key(|(_, slot)| Reverse(slot.number));
+    for (name, mut slot) in slots {
         if let Some(member) = pool.members.get(&name).filter(|member| member.identity == slot.node) {
             if is_forfeit(member, &slot, clock) {
                 withdraw(&mut account.run, &mut slot);
@@ -55,7 +60,7 @@ pub(super) fn close_slots(account: &mut Account, pool: &Pool, view: &View, clock
         match deletion {
             Deletion::Harmless if slot.is_active() => withdraw(&mut account.run, &mut slot),
             Deletion::Harmless => {}
-            Deletion::AfterAnEarlierSuccess => close_overtaken(&mut account.run, &mut slot),
+            Deletion::Overtaken => close_overtaken(&mut account.run, &mut slot),
             Deletion::AfterSuccess(ended) => {
                 probation::begin(&mut account.run, pool, &name, &slot.node, ended);
                 count(&mut account.run, &mut slot, Outcome::Succeeded);
@@ -108,11 +113,16 @@ fn follow_turn(account: &mut Account, pool: &Pool, name: &str, member: &Member, 
     slot.checkpoint = None;
     // The patch that took a later slot may have landed after that slot was dropped.
     slot.ticket = turn.map_or(slot.ticket, |turn| turn.ticket);
+    let success = turn.filter(|turn| turn.outcome == Some(Outcome::Succeeded)).and_then(|turn| turn.ended);
     if turn.is_some_and(|turn| account.run.has_overtaken(turn)) {
+        // A failed node goes on trying in its old turn. If that gives it this run's packages, the gates judge it.
+        let is_judged = !slot.is_active() && member.is_finished() && account.run.cause != Some(Cause::Reset);
+        if let Some(ended) = success.filter(|_| is_judged) {
+            probation::begin(&mut account.run, pool, name, &slot.node, ended);
+        }
         close_overtaken(&mut account.run, slot);
         return member.custody.is_unverified;
     }
-    let success = turn.filter(|turn| turn.outcome == Some(Outcome::Succeeded)).and_then(|turn| turn.ended);
     if let Some(outcome) = member.outcome.filter(|_| slot.is_active()) {
         let took = success.filter(|_| slot.batch.is_some()).map(|ended| ended.duration_since(slot.since));
         account.durations.extend(took.map(|took| took.as_secs().max(0) + 1));

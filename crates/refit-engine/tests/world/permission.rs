@@ -10,6 +10,7 @@ use crate::cluster::commands::{approve, change_ledger, forget_state, forget_stat
 use crate::cluster::machines::delete_node;
 use crate::cluster::server::merge;
 use crate::cluster::{Fate, LEDGER, World, operator, package, rebooting};
+use crate::safety::status_of;
 
 const IGNORE: &str = "skyhook.nvidia.com/ignore";
 
@@ -343,12 +344,12 @@ fn a_ledger_from_just_before_a_reset_does_not_bring_its_approval_back() {
     assert!(world.status("r").awaiting_approval.is_some(), "{}", world.summary("r"));
 }
 
-/// `n00` has finished, and the ledger has yet to hear of it.
-fn finished_unheard() -> World {
+/// A first batch of that size has finished, and the ledger has yet to hear of it.
+fn finished_unheard(batch: usize) -> World {
     let mut world = World::new(3);
     world.fate = Box::new(|_, work| if work.contains("post") { Fate::Hang } else { Fate::Succeed });
     let gates = json!({"approveAfterBatches": [1]});
-    world.apply("r", json!({"interruptionBudget": {"count": 1}, "gates": gates, "packages": rebooting()}));
+    world.apply("r", json!({"interruptionBudget": {"count": batch}, "gates": gates, "packages": rebooting()}));
     world.settle();
     world.refused_name = Some("ledger".into());
     world.fate = Box::new(|_, _| Fate::Succeed);
@@ -358,7 +359,7 @@ fn finished_unheard() -> World {
 
 #[test]
 fn a_node_that_finished_just_before_an_edit_is_not_the_first_batch_of_the_new_packages() {
-    let mut world = finished_unheard();
+    let mut world = finished_unheard(1);
     world.apply("r", json!({"packages": {"kernel": {"version": "2.0.0"}}}));
     world.refused_name = None;
     world.settle();
@@ -367,7 +368,7 @@ fn a_node_that_finished_just_before_an_edit_is_not_the_first_batch_of_the_new_pa
 
 #[test]
 fn a_node_that_finished_and_was_deleted_just_before_an_edit_is_not_the_first_batch_either() {
-    let mut world = finished_unheard();
+    let mut world = finished_unheard(1);
     world.apply("r", json!({"packages": {"kernel": {"version": "2.0.0"}}}));
     delete_node(&mut world, "n00");
     world.refused_name = None;
@@ -379,13 +380,13 @@ fn a_node_that_finished_and_was_deleted_just_before_an_edit_is_not_the_first_bat
 fn a_run_that_begins_just_after_a_finish_has_a_number_0() {
     let edit = |world: &mut World| world.apply("r", json!({"packages": {"kernel": {"version": "2.0.0"}}}));
     for begin_a_run in [edit, |world: &mut World| reset(world, "r")] {
-        let mut world = finished_unheard();
+        let mut world = finished_unheard(2);
         begin_a_run(&mut world);
         world.refused_name = None;
         world.orders.clear();
         world.settle();
-        assert_eq!(world.summary("r"), "waiting 1/3 ApprovalRequired");
-        assert_eq!(world.orders.values().map(|order| order.order).max(), Some(0));
+        assert_eq!(world.summary("r"), "waiting 2/3 ApprovalRequired");
+        assert_eq!(world.orders.values().map(|order| order.order).min(), Some(0));
     }
 }
 
@@ -404,4 +405,24 @@ fn a_failure_just_before_an_edit_does_not_stop_the_packages_that_mend_it() {
     world.refused_name = None;
     world.run(600);
     assert_eq!(world.summary("r"), "complete 3/3");
+}
+
+#[test]
+fn a_failed_node_that_gets_through_after_an_edit_is_judged_by_the_gates() {
+    let mut world = World::new(3);
+    world.policy(json!({"default": {"budget": {"count": 1}, "strategy": {"fixed": {}}}}));
+    world.fate = Box::new(|_, work| if work.contains("tuning") { Fate::Fail } else { Fate::Succeed });
+    let packages = json!({"tuning": package(json!({})), "other": package(json!({}))});
+    (1..3).for_each(|node| world.label(node, IGNORE, "true"));
+    world.apply("r", json!({"deploymentPolicy": "policy", "gates": {"soak": "1h"}, "packages": packages}));
+    world.run(600);
+    world.apply("r", json!({"packages": {"other": null}}));
+    world.operate();
+    world.fate = Box::new(|_, _| Fate::Succeed);
+    world.run(600);
+    assert_eq!(status_of(&world, "n00", "r"), Some("complete"));
+    delete_node(&mut world, "n00");
+    (1..3).for_each(|node| world.label(node, IGNORE, "false"));
+    world.run(86_400);
+    assert_eq!(world.summary("r"), "waiting 1/2 Soak");
 }
