@@ -213,7 +213,8 @@ fn pass_control_plane_turn(cx: &Context, ledger: &mut Ledger, held: &Held) {
         let account = &ledger.accounts[&pool.rollout.name];
         pool.control_plane.iter().filter(move |node| {
             let member = &pool.members[*node];
-            let is_in_hand = account.has_active_slot(node) || member.custody.is_held();
+            let is_being_taken = held.get(*node).is_some_and(|holder| *holder == pool.rollout.name);
+            let is_in_hand = account.has_active_slot(node) || member.custody.is_held() || is_being_taken;
             is_in_hand && (member.is_disruptive() || is_down(node))
         })
     });

@@ -1,7 +1,7 @@
 //! Nodes that are deleted in their turn.
 
 use refit_api::{Flavor, Kind, agent};
-use refit_engine::{Resource, RetryScope};
+use refit_engine::{Action, Resource, RetryScope, Task};
 use serde_json::{Value, json};
 
 use crate::cluster::commands::{change_ledger, retry};
@@ -423,4 +423,26 @@ fn a_machine_that_a_backup_calls_lost_starts_over_within_the_limits() {
     assert!(
         world.take_done(0).ends_with(&["kernel apply+config", "reboot", "kernel post-interrupt"].map(String::from))
     );
+}
+
+#[test]
+fn a_control_plane_node_keeps_its_turn_if_the_ledger_is_lost_while_its_cordon_is_on_its_way() {
+    let mut world = World::new(2);
+    (0..2).for_each(|node| world.label(node, "node-role.kubernetes.io/control-plane", ""));
+    world.fate = Box::new(|_, _| Fate::Hang);
+    world.label(0, "skyhook.nvidia.com/ignore", "true");
+    world.apply("r", json!({"packages": rebooting()}));
+    let is_cordon = |task: &Task| matches!(&task.action, Action::PatchNode(patch) if patch.unschedulable == Some(true));
+    while !world.in_flight.iter().any(is_cordon) {
+        world.serve();
+        world.look();
+        assert!(!world.in_flight.is_empty());
+    }
+    let on_its_way = std::mem::take(&mut world.in_flight);
+    world.label(0, "skyhook.nvidia.com/ignore", "false");
+    world.server.remove(Resource::ConfigMap, LEDGER);
+    world.run(10);
+    world.in_flight = on_its_way;
+    world.settle();
+    assert_eq!(world.cordoned(), ["n01"]);
 }

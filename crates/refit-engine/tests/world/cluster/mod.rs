@@ -293,18 +293,28 @@ impl World {
     /// Lets the operator and the server work until nothing is left to do.
     pub fn operate(&mut self) {
         for _ in 0..1000 {
-            let waiting: Vec<_> = self.server.watches.keys().copied().collect();
-            waiting.into_iter().for_each(|resource| operator::deliver(self, resource, usize::MAX));
-            self.decide();
+            self.look();
             if self.in_flight.is_empty() {
                 return;
             }
-            for task in std::mem::take(&mut self.in_flight) {
-                let outcome = operator::execute(self, &task);
-                self.engine.settle(&task, outcome, self.now);
-            }
+            self.serve();
         }
         panic!("the operator never comes to rest");
+    }
+
+    /// The operator sees all that has happened, and decides.
+    pub fn look(&mut self) {
+        let waiting: Vec<_> = self.server.watches.keys().copied().collect();
+        waiting.into_iter().for_each(|resource| operator::deliver(self, resource, usize::MAX));
+        self.decide();
+    }
+
+    /// The server answers every request that is on its way.
+    pub fn serve(&mut self) {
+        for task in std::mem::take(&mut self.in_flight) {
+            let outcome = operator::execute(self, &task);
+            self.engine.settle(&task, outcome, self.now);
+        }
     }
 
     /// Moves every machine, pod and controller on by one step. Returns whether any of them moved.
