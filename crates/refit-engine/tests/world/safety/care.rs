@@ -242,6 +242,9 @@ fn check_patch(safety: &mut Safety, world: &World, patch: &NodePatch) {
     if patch.unschedulable == Some(true) && is_unclaimed && care.cordoned_when_deleted.contains(node) {
         safety.foreign_cordons.insert(node.clone());
     }
+    let lets_go = patch.unschedulable == Some(false) || changes(patch, "status").any(|(_, status)| status.is_none());
+    let is_excused = |pair: &Pair| pair.0 == *node && care.excused.contains(pair) && has_no_way_back(world, &pair.1);
+    care.unverified.retain(|pair, _| !(lets_go && is_excused(pair)));
     if patch.unschedulable != Some(false) {
         return;
     }
@@ -249,8 +252,6 @@ fn check_patch(safety: &mut Safety, world: &World, patch: &NodePatch) {
     let is_awaited = care.rebooting.get(node).is_some_and(|deadline| *deadline > world.now);
     let is_rebooting = world.machines[node].power != Power::Up;
     assert!(!(is_awaited && is_rebooting) || is_ignored(world, node), "uncordoned before its reboot: {node}");
-    care.unverified
-        .retain(|pair, _| pair.0 != *node || !care.excused.contains(pair) || !has_no_way_back(world, &pair.1));
     let is_owed_checks = care.unverified.keys().any(|pair| pair.0 == *node && !care.lifted.contains(pair));
     assert!(!is_owed_checks, "uncordoned before its checks: {node}");
 }

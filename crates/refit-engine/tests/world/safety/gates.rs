@@ -187,9 +187,17 @@ fn is_skipped(world: &World, node: &str, rollout: &str) -> bool {
     skips && is_out_of_reach && !is_claimed_by(world, node, rollout)
 }
 
-/// A node that is ignored, or that has failed while it is down, may leave its batch before it shows that.
+fn has_drained_too_long(world: &World, node: &str, rollout: &str) -> Option<bool> {
+    let timeout: SignedDuration = world.rollout(rollout)?["spec"]["drainConfig"]["timeout"].as_str()?.parse().ok()?;
+    let key = format!("/drainStart_{rollout}");
+    let (_, began) = world.server.nodes[node].annotations.iter().find(|(other, _)| other.ends_with(&key))?;
+    Some(began.parse::<Timestamp>().unwrap() + timeout <= world.now)
+}
+
+/// A node that is ignored, has failed while it is down, or has run out of time may leave its batch before it shows that.
 fn is_at_work(world: &World, node: &str, rollout: &str) -> bool {
-    let may_have_left = || is_ignored(world, node) || !world.server.nodes[node].is_ready();
+    let is_late = || has_drained_too_long(world, node, rollout) == Some(true);
+    let may_have_left = || is_ignored(world, node) || !world.server.nodes[node].is_ready() || is_late();
     is_selected(world, node) && status_of(world, node, rollout) == Some("in_progress") && !may_have_left()
 }
 
