@@ -20,6 +20,9 @@ const FORFEIT: SignedDuration = SignedDuration::from_secs(90);
 /// Counts the outcome in the run and in the slot's batch, which the node leaves.
 pub(super) fn count(run: &mut Run, slot: &mut Slot, outcome: Outcome) {
     *run.outcomes.entry(outcome).or_default() += 1;
+    if outcome == Outcome::Succeeded && slot.control_plane {
+        run.spend_number(slot.number);
+    }
     let mut is_in_a_batch = false;
     for (_, batches) in run.batches.iter_mut().filter(|(name, _)| slot.is_in_batch_of(name)) {
         match outcome {

@@ -5,7 +5,7 @@
 use refit_api::{Progress, Status, digest};
 
 use super::slots::new_slot;
-use super::{Context, Pool, probation};
+use super::{Context, Pool, Role, probation};
 use crate::Rollout;
 use crate::clock::whole_seconds;
 use crate::cluster::View;
@@ -42,7 +42,7 @@ pub(super) fn recover(cx: &Context, account: &mut Account, pool: &Pool, view: &V
     let newest = turns(pool).max_by_key(|turn| (turn.epoch, turn.ticket));
     let run = &mut account.run;
     if let Some(newest) = newest.filter(|newest| is_of_a_later_run(newest, run, tickets) || pool.is_past(run)) {
-        (run.epoch, run.next_number) = (newest.epoch, 0);
+        (run.epoch, run.next_number, run.is_zero_spent) = (newest.epoch, 0, false);
         run.work.clone_from(&newest.work);
         run.batches.clear();
         run.probation.clear();
@@ -84,6 +84,9 @@ fn count_turns(account: &mut Account, pool: &Pool) {
         // Those that have passed are struck off again at once.
         if let Some(ended) = turn.ended.filter(|_| turn.outcome == Some(Outcome::Succeeded)) {
             probation::begin(run, pool, name, &member.identity, ended);
+            if member.role == Role::ControlPlane {
+                run.spend_number(turn.number);
+            }
         }
     }
     run.probation.values_mut().for_each(|probation| probation.is_recovered = true);

@@ -60,6 +60,9 @@ pub(crate) struct Run {
     pub next_number: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub zero: Zero,
+    /// A control-plane node has finished as number 0. No other gets that number, even if this one is run again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_zero_spent: bool,
     /// How many nodes have left their batch, which upstream's status shows.
     pub order_offset: u32,
 
@@ -162,6 +165,7 @@ impl Run {
 
     pub fn restart_numbering(&mut self) {
         (self.epoch, self.next_number, self.order_offset) = (self.epoch + 1, 0, 0);
+        self.is_zero_spent = false;
         self.forget_skipped_zero();
     }
 
@@ -179,9 +183,14 @@ impl Run {
         }
     }
 
+    /// A control-plane node has finished with this number.
+    pub fn spend_number(&mut self, number: u32) {
+        self.is_zero_spent |= number == 0 && self.zero == Zero::FirstControlPlaneNode;
+    }
+
     /// The node that had this number has left without finishing, and without a change that is still to be verified.
     pub fn take_back_number(&mut self, number: u32) {
-        if number == 0 && self.zero == Zero::FirstControlPlaneNode {
+        if number == 0 && self.zero == Zero::FirstControlPlaneNode && !self.is_zero_spent {
             self.zero = Zero::Skipped;
         }
     }

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use refit_api::keys;
 use refit_engine::Resource;
-use refit_placement::{Effect, Taint};
+use refit_placement::{Effect, Node, Taint};
 use serde_json::{Value, json};
 
 use crate::cluster::commands::{approve, change_ledger, forget_state, forget_state_of, reset, retry, roll_back};
@@ -148,6 +148,25 @@ fn number_0_goes_to_the_first_control_plane_node_that_runs() {
     let numbers: std::collections::BTreeSet<_> =
         world.orders.values().map(|pod| (pod.order, &*pod.node.name)).collect();
     assert_eq!(Vec::from_iter(numbers), [(0, "n01"), (1, "n00")]);
+}
+
+#[test]
+fn number_0_is_not_given_out_again_once_its_node_has_finished() {
+    let mut world = World::new(2);
+    let busy = |node: &mut Node| node.taints.push(Taint::new("busy", "", Effect::NoSchedule));
+    (0..2).for_each(|index| world.label(index, "node-role.kubernetes.io/control-plane", ""));
+    world.change(1, busy);
+    let (order, drain) = (json!({"controlPlaneFirst": true}), json!({"loadBalancerWait": "1m"}));
+    world.apply("r", json!({"updateConfig": order, "drainConfig": drain, "packages": rebooting()}));
+    world.settle();
+    forget_state_of(&mut world, "r", "n00");
+    world.run(10);
+    world.change(0, busy);
+    world.change(1, |node| node.taints.clear());
+    world.settle();
+    let numbers: std::collections::BTreeSet<_> =
+        world.orders.values().map(|pod| (pod.order, &*pod.node.name)).collect();
+    assert_eq!(Vec::from_iter(numbers), [(0, "n00"), (1, "n01")]);
 }
 
 #[test]
