@@ -35,7 +35,9 @@ pub struct Care {
     ignored: BTreeSet<String>,
     /// The operator has seen that they are no longer ignored, and has yet to write the ledger.
     unwatched: BTreeSet<String>,
-    /// By someone else, whose cordon Refit may put back.
+    /// Someone has lifted their own cordon, and the operator has not written to the node since.
+    unseen_uncordons: BTreeSet<String>,
+    /// By someone else, as far as the operator may know. Refit may put that cordon back.
     cordoned_when_deleted: BTreeSet<String>,
     /// Someone has undone the package that reboots, and a check has seen that.
     found_to_differ: BTreeSet<Pair>,
@@ -121,6 +123,7 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         }
         Event::HeldUp(node, until) => _ = care.held_up.insert(node.into(), until),
         Event::Uncordoned(node) => {
+            care.unseen_uncordons.extend((!has_claim(world, node)).then(|| node.into()));
             care.intruded.insert(node.into(), world.now);
             care.lifted.extend(care.unverified.keys().filter(|(name, _)| name == node).cloned());
         }
@@ -202,6 +205,7 @@ fn check_handover(care: &Care, world: &World, patch: &NodePatch) {
 fn check_patch(safety: &mut Safety, world: &World, patch: &NodePatch) {
     check_handover(&safety.care, world, patch);
     let (care, node) = (&mut safety.care, &patch.name);
+    care.unseen_uncordons.remove(node);
     care.give_up_lost(|(_, rollout)| is_being_deleted(world, rollout));
     care.unverified.retain(|(name, rollout), (uid, package)| {
         let is_released = name == node && is_ignored(world, node) || is_being_deleted(world, rollout);
@@ -374,7 +378,7 @@ fn note_deletion(safety: &mut Safety, world: &World, node: &str) {
     }
     // A Node that registers again is schedulable.
     care.intruded.insert(node.into(), world.now);
-    if safety.foreign_cordons.remove(node) {
+    if safety.foreign_cordons.remove(node) | care.unseen_uncordons.remove(node) {
         care.cordoned_when_deleted.insert(node.into());
     }
 }
