@@ -24,7 +24,7 @@ pub(super) fn restore(cx: &Context, identity: &str, draft: &mut Draft) {
         // It is put back once. What another rollout removes afterwards stays away.
         let is_restored = || has_turn(Record::of(node, &rollout.name));
         match (in_time, late) {
-            (Some(checkpoint), _) if !is_restored() => put_back(cx, checkpoint, draft),
+            (Some(checkpoint), _) if !is_restored() => put_back(cx, rollout, checkpoint, draft),
             // It waits for `refit retry`, and is no more fit for workloads than it was.
             (None, Some(checkpoint)) if !is_restored() && rollout.is_running() => {
                 cordon_again(checkpoint, rollout, draft)
@@ -45,11 +45,14 @@ fn has_turn(record: Result<Record, String>) -> bool {
     record.is_ok_and(|record| record.turn.is_some())
 }
 
-fn put_back(cx: &Context, checkpoint: &Checkpoint, draft: &mut Draft) {
+/// `holder` is the rollout whose slot has the checkpoint.
+fn put_back(cx: &Context, holder: &Rollout, checkpoint: &Checkpoint, draft: &mut Draft) {
     let rollouts = cx.pools.iter().map(|pool| &pool.rollout);
     for rollout in rollouts.filter(|rollout| checkpoint.rollouts().any(|name| name == rollout.name)) {
         let has_state = |flavor| draft.annotation(rollout.keys.of(flavor, NodeKey::NodeState)).is_some();
-        if has_turn(cx.record(draft, rollout)) || Flavor::ALL.into_iter().any(has_state) {
+        // Checks that have passed since it registered give it a state, which knows nothing of the turn or its reboot.
+        let goes_on = rollout.name == holder.name && checkpoint.record(&rollout.name).is_some_and(|r| r.turn.is_some());
+        if has_turn(cx.record(draft, rollout)) || !goes_on && Flavor::ALL.into_iter().any(has_state) {
             continue;
         }
         checkpoint.annotations(&rollout.name).for_each(|(key, value)| draft.annotate(key, Some(value)));

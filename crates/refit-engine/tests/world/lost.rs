@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::cluster::commands::{change_ledger, retry};
 use crate::cluster::machines::{self, boot, delete_node, register};
 use crate::cluster::server::merge;
-use crate::cluster::{Fate, LEDGER, World, operator, rebooting};
+use crate::cluster::{Fate, LEDGER, World, operator, package, rebooting};
 use crate::drains::stubborn;
 use crate::safety::look_at_nodes;
 
@@ -445,4 +445,24 @@ fn a_control_plane_node_keeps_its_turn_if_the_ledger_is_lost_while_its_cordon_is
     world.in_flight = on_its_way;
     world.settle();
     assert_eq!(world.cordoned(), ["n01"]);
+}
+
+#[test]
+fn a_machine_whose_checks_pass_on_its_return_still_goes_on_with_its_turn() {
+    let mut world = World::new(1);
+    let tuning = json!({"host": {"apply": "install", "check": "test"}, "skipIfChecksPass": true});
+    let kernel = package(json!({"interrupt": {"type": "reboot"}, "dependsOn": {"tuning": ""}}));
+    world.fate = Box::new(|_, work| if work == "boot" { Fate::Hang } else { Fate::Succeed });
+    world.apply("r", json!({"packages": {"tuning": tuning, "kernel": kernel}}));
+    world.settle();
+    delete_node(&mut world, "n00");
+    world.settle();
+    world.refused_name = Some("ledger".into());
+    world.fate = Box::new(|_, _| Fate::Succeed);
+    boot(&mut world, "n00");
+    register(&mut world, "n00");
+    world.run(30);
+    world.refused_name = None;
+    world.run(600);
+    assert_eq!((world.summary("r").as_str(), world.machines["n00"].boots), ("complete 1/1", 1));
 }

@@ -52,6 +52,8 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         Event::Booted(node) => _ = drains.had_daemon.entry(node.into()).or_insert(false),
         Event::NodeDeleted(node) => {
             drains.has_lost_a_node = true;
+            // If it returns with no trace of its turn, it is taken to be in mid-change.
+            drains.pulled.insert(node.into());
             drains.had_daemon.insert(node.into(), false);
         }
         Event::Recreated(_) => drains.had_daemon.extend(world.machines.keys().map(|node| (node.clone(), false))),
