@@ -47,7 +47,7 @@ pub(super) fn recover(cx: &Context, account: &mut Account, pool: &Pool, view: &V
         run.batches.clear();
         run.probation.clear();
     }
-    if run.work.is_empty() || pool.is_past(run) {
+    if run.work.is_empty() && rollout.fault.is_none() || pool.is_past(run) {
         run.work.clone_from(&rollout.work);
     }
     run.epoch = run.epoch.max(pool.newest_epoch).max(1);

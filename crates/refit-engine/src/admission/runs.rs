@@ -78,6 +78,10 @@ pub(super) fn follow_spec(account: &mut Account, pool: &Pool, now: Timestamp) {
     }
     account.run.keep_zero_for_control_plane(rollout.takes_control_plane_first() && !pool.control_plane.is_empty());
     take_zero_from_workers(account, pool);
+    // It was recovered while the spec could not be read. A new run would have a first batch that no gate holds.
+    if account.run.work.is_empty() && account.run.cause == Some(Cause::Recovery) {
+        account.run.work.clone_from(&rollout.work);
+    }
     let is_rollback = rollout.is_rolled_back() && account.spent_rollback != rollout.restored;
     if account.run.work != rollout.work || is_rollback && account.run.revision != rollout.revision {
         if rollout.resets_batches || is_rollback {

@@ -445,3 +445,16 @@ fn a_failed_node_that_gets_through_after_an_edit_is_judged_by_the_gates() {
     world.run(86_400);
     assert_eq!(world.summary("r"), "waiting 1/2 Soak");
 }
+
+#[test]
+fn a_ledger_that_is_lost_under_an_invalid_spec_still_holds_the_approval() {
+    let mut world = gated(3, json!({"approveAfterBatches": [1]}));
+    delete_node(&mut world, "n00");
+    world.apply("r", json!({"autoTaintNewNodes": "perhaps"}));
+    world.settle();
+    world.server.remove(Resource::ConfigMap, LEDGER);
+    world.settle();
+    world.apply("r", json!({"autoTaintNewNodes": null}));
+    world.settle();
+    assert_eq!(world.summary("r"), "waiting 0/2 ApprovalRequired");
+}
