@@ -77,11 +77,16 @@ fn check_patch(drains: &mut Drains, world: &World, patch: &NodePatch) {
     if changes(patch, "status").any(|(_, status)| status == Some("in_progress")) {
         drains.pinned_pods.clear();
     }
+    // A rollout that is being deleted verifies nothing, also if another one's claim keeps the cordon.
+    if claims.iter().any(|(rollout, claim)| claim.is_none() && world.rollout(rollout).is_none_or(is_terminating)) {
+        drains.had_daemon.insert(node.clone(), false);
+    }
     if patch.unschedulable == Some(false) {
-        let is_going = |(rollout, _): &(&str, _)| world.rollout(rollout).is_none_or(is_terminating);
         let is_owed = drains.had_daemon.insert(node.clone(), false) == Some(true) && drains.verifies_daemons;
-        let is_let_go = is_ignored(world, node) || claims.iter().any(is_going);
-        assert!(!is_owed || is_let_go || has_daemon(world, node), "uncordoned without its DaemonSet: {node}");
+        assert!(
+            !is_owed || is_ignored(world, node) || has_daemon(world, node),
+            "uncordoned without its DaemonSet: {node}"
+        );
     }
 }
 
