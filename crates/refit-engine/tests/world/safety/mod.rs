@@ -94,6 +94,8 @@ struct Turn {
     was_down: bool,
     /// Its Node or its label went while a rollout could not count it, so others may have its place.
     has_no_place: bool,
+    /// Its Node was deleted, and it has not gone on since.
+    is_cut_off: bool,
 }
 
 /// A node and a rollout.
@@ -118,7 +120,8 @@ pub struct Safety {
     shown_as_lost: BTreeSet<Pair>,
     /// With no claim, as under someone else's cordon. One that waits for protected pods shows only by its marks.
     unclaimed_drains: BTreeSet<Pair>,
-    /// The turns under way when their rollout was created again, and when. The new one may go on with them.
+    /// The turns that have seemed to end and may go on, and since when: under a rollout that is created again, or on
+    /// a machine that has returned.
     handed_down: BTreeMap<Pair, Timestamp>,
     care: care::Care,
     /// By the UID of each Node that there has been.
@@ -236,6 +239,10 @@ fn follow_turns(safety: &mut Safety, world: &World, event: Event) {
                 turn.has_no_place |= rollouts(world).any(|(name, _)| name != holder && is_stranger(world, node, name));
             }
         }
+        Event::NodeDeleted(node) => {
+            let turns = safety.turns.iter_mut().filter(|((name, _), _)| name == node);
+            turns.for_each(|(_, turn)| turn.is_cut_off = true);
+        }
         Event::MachineAdded(node) => safety.turns.retain(|(name, _), _| name != node),
         _ => {}
     }
@@ -288,7 +295,11 @@ fn start(safety: &mut Safety, world: &World, pair: Pair) {
     let may_be_undone = world.machines[&pair.0].undone.contains(&pair.1) || safety.is_in_a_turn(&pair.0);
     let has_finished = world.machines[&pair.0].installed.keys().any(|(rollout, _)| *rollout == pair.1);
     let reapplies = world.settings.reapply_on_reboot && may_be_undone && has_finished;
-    if safety.turns.contains_key(&pair) || reapplies {
+    if let Some(turn) = safety.turns.get_mut(&pair) {
+        turn.is_cut_off = false;
+        return;
+    }
+    if reapplies {
         return;
     }
     // A disabled rollout keeps its nodes cordoned.
@@ -321,6 +332,8 @@ fn shown_as_lost(world: &World) -> BTreeSet<Pair> {
 
 fn finish(safety: &mut Safety, world: &World, pair: Pair) {
     if let Some(turn) = safety.turns.remove(&pair) {
+        // A machine that returns and needs nothing shows that, before the ledger has given it its turn back.
+        safety.handed_down.extend(turn.is_cut_off.then(|| (pair.clone(), world.now)));
         let is_of_this_rollout =
             world.rollout(&pair.1).is_some_and(|stored| stored["metadata"]["uid"].as_str() == turn.ran_for.as_deref());
         // A pause hides when it finished.
