@@ -59,16 +59,10 @@ fn commands(payload: &Payload) -> Vec<Vec<&str>> {
     }
 }
 
-/// A turn that starts over installs all packages, so its reboot may be named for another one than it was.
-fn flags_of_the_first_time(settings: &Settings) -> Option<PathBuf> {
-    let request = format!("{}_", settings.id.request);
-    files::list(&flags_dir(settings), |name| settings.is_replay && name.starts_with(&request)).pop()
-}
-
 pub fn run(settings: &Settings, payload: &Payload) -> Result<()> {
     let (id, action) = (&settings.id, payload.action);
     let own = id.to_string();
-    let dir = flags_of_the_first_time(settings).unwrap_or_else(|| flags_dir(settings).join(&own));
+    let dir = flags_dir(settings).join(&own);
     files::prune(&flags_dir(settings), KEPT_REQUESTS - 1, |name| {
         name != own && name.split('_').nth(1) == Some(&id.package)
     });

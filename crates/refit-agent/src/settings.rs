@@ -19,7 +19,6 @@ pub struct Settings {
     pub write_logs: bool,
     pub buffer_limit: usize,
     pub ordered_in_boot: Option<String>,
-    pub is_replay: bool,
     terminated: Arc<AtomicBool>,
 }
 
@@ -47,7 +46,6 @@ impl Settings {
                 .unwrap_or(8192)
                 .clamp(1, 1 << 24),
             ordered_in_boot: env::var(agent::BOOT_ID).ok().filter(|id| !id.is_empty()),
-            is_replay: env::var_os(agent::REPLAY).is_some(),
             terminated,
         })
     }

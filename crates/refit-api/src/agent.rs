@@ -13,9 +13,6 @@ pub const COPY_RESOLV: &str = "COPY_RESOLV";
 pub const NODE_ORDER: &str = "SKYHOOK_NODE_ORDER";
 /// Given to a reboot: the boot that it is to end.
 pub const BOOT_ID: &str = "REFIT_BOOT_ID";
-/// Given to a reboot that the host may have had already, with the same request but another package in its ID.
-#[doc(hidden)]
-pub const REPLAY: &str = "REFIT_REPLAY";
 /// The file to write a [`Report`](crate::Report) to.
 pub const REPORT: &str = "REFIT_REPORT";
 /// The file in the copy dir that holds a `host` package, as JSON.

@@ -183,26 +183,6 @@ fn a_copy_on_a_noexec_mount_names_the_setting_that_moves_it() {
 }
 
 #[test]
-fn a_reboot_under_another_package_s_name_counts_only_for_a_turn_that_starts_over() {
-    let mut host = host!();
-    let payload = Payload { action: PayloadAction::NodeRestart, services: Vec::new() }.encode();
-    let replay = [(refit_api::agent::REPLAY, "true")];
-    let cases = [
-        ("sh-uid-1_kernel_2", "first", &[][..], 1),
-        ("sh-uid-1_driver_1", "second", &replay, 1),
-        ("sh-uid-1_driver_1", "second", &[], 2),
-        ("sh-uid-2_driver_1", "third", &replay, 3),
-    ];
-    for (id, boot, env, reboots) in cases {
-        host.id = id.into();
-        host.write("/proc/sys/kernel/random/boot_id", boot);
-        let output = host.command("interrupt", Path::new(COPY)).arg(&payload).envs(env.iter().copied()).output();
-        assert!(output.unwrap().status.success());
-        assert_eq!(host.read("/calls").lines().count(), reboots, "{id} {env:?}");
-    }
-}
-
-#[test]
 fn a_boot_since_the_order_stands_in_for_the_reboot() {
     let host = host!();
     host.write("/proc/sys/kernel/random/boot_id", "second");

@@ -48,7 +48,6 @@ fn interrupt_container(order: &PodOrder, package: Option<&Package>, interrupt: &
         order.site().env(&ResourceId { request: serial.into(), package: name.clone(), version: version.clone() });
     if interrupt.is_reboot() {
         env.push(variable(agent::BOOT_ID, order.node.boot_id.clone()));
-        env.extend(order.is_replay.then(|| variable(agent::REPLAY, "true".to_owned())));
     }
     Container {
         name: "interrupt".into(),

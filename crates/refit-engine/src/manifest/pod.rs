@@ -39,8 +39,6 @@ pub struct PodOrder {
     /// `prePull` has just fetched the package's image, so the registry need not be asked again.
     pub(crate) is_pulled: bool,
     pub(crate) is_repair: bool,
-    /// Its turn starts a lost one over.
-    pub(crate) is_replay: bool,
     /// The other `host` packages that it installs first.
     pub(crate) riders: Vec<String>,
 }

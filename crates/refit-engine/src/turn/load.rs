@@ -8,6 +8,7 @@ use crate::admission::Activity;
 use crate::compat::{self, Origin};
 use crate::need::needs;
 use crate::node::{Draft, cordon};
+use crate::rollout::{Package, Rollout};
 use crate::stored::{Change, InterruptOrder, Outcome, Record, Turn, is_later_format, stored_compartment};
 use crate::wait::Wait;
 
@@ -161,10 +162,8 @@ fn take_slot(scene: &Scene, phase: &Phase, record: &mut Record) -> Permit {
         unknown: record.turn.take().map(|turn| turn.unknown).unwrap_or_default(),
     });
     if is_new && slot.replays.is_some() {
-        // Any install may have been left half done. A package that is to be taken off may have been gone for long.
-        let installs = scene.rollout.packages.iter().filter(|package| !package.uninstall);
-        let disruptive = installs.filter(|package| package.spec.interrupt.is_some());
-        record.unchecked.extend(disruptive.map(|package| package.name.clone()));
+        let in_doubt = scene.rollout.packages.iter().filter(|package| may_be_half_done(scene.rollout, package));
+        record.unchecked.extend(in_doubt.map(|package| package.name.clone()));
         record.change = record.change.max(Change::Begun);
     }
     let is_late = scene.rollout.paused || slot.since + timing::SLOT < scene.clock.now;
@@ -174,6 +173,12 @@ fn take_slot(scene: &Scene, phase: &Phase, record: &mut Record) -> Permit {
         () if run.work != scene.rollout.work => Permit::Pending,
         () => Permit::Granted,
     }
+}
+
+/// Whether a turn that has left no trace is taken to have been at work on the package. One that the spec takes off may
+/// have been gone for long, but one that a rollback takes off is new.
+fn may_be_half_done(rollout: &Rollout, package: &Package) -> bool {
+    if package.uninstall { rollout.is_rolled_back() } else { package.spec.interrupt.is_some() }
 }
 
 /// How far the host has been changed, as far as can be told without `Record::change`: in what upstream

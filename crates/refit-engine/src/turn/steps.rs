@@ -172,7 +172,6 @@ pub(super) fn create_pod<'a>(
             .package(&entry.name)
             .is_some_and(|package| facts.record.pulled.contains(&digest(&package.image()))),
         is_repair: facts.record.repairs.contains_key(&entry.name),
-        is_replay: facts.slot().is_some_and(|slot| slot.replays.is_some()),
         riders: attempt.riders.clone(),
         entry,
     })))

@@ -58,6 +58,11 @@ impl Work {
         &self.order.rollout.name
     }
 
+    /// Of an interrupt.
+    pub fn resource_id(&self) -> String {
+        format!("{}_{}_{}", self.order.interrupt.as_ref().unwrap().1, self.package, self.version)
+    }
+
     pub fn reboots(&self) -> bool {
         self.order.interrupt.as_ref().is_some_and(|(interrupt, _)| interrupt.is_reboot())
     }
@@ -218,10 +223,9 @@ fn run_steps(world: &mut World, work: &Work, files: Value) {
 
 /// Like the agent, it interrupts once for each resource ID. Returns what becomes of the machine.
 fn interrupt(world: &mut World, work: &Work, fate: Fate) -> Power {
-    let (_, serial) = work.order.interrupt.as_ref().unwrap();
     let machine = world.machines.get_mut(&work.node).unwrap();
     let has_booted_since = work.reboots() && machine.boot_id() != work.order.node.boot_id;
-    if !machine.flags.insert(serial.clone()) || has_booted_since {
+    if !machine.flags.insert(work.resource_id()) || has_booted_since {
         return Power::Up;
     }
     safety::observe(world, Event::Ran(work));

@@ -64,10 +64,9 @@ fn is_wanted(world: &World, patch: &NodePatch) -> bool {
 }
 
 /// The agent interrupts once for each resource ID, and not on a machine that has booted since the order.
-fn will_do_nothing(world: &World, order: &PodOrder) -> bool {
-    let Some((interrupt, serial)) = &order.interrupt else { return false };
-    let machine = &world.machines[&order.node.name];
-    machine.flags.contains(serial) || interrupt.is_reboot() && order.node.boot_id != machine.boot_id()
+fn will_do_nothing(world: &World, work: &Work) -> bool {
+    let machine = &world.machines[&work.node];
+    machine.flags.contains(&work.resource_id()) || work.reboots() && work.order.node.boot_id != machine.boot_id()
 }
 
 pub fn observe(safety: &mut Safety, world: &World, event: Event) {
@@ -80,7 +79,7 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         Event::Patching(patch) if gives_back(patch) && is_wanted(world, patch) => {
             safety.limits.recoveries.insert(patch.name.clone(), world.now);
         }
-        Event::Creating(work) if will_do_nothing(world, &work.order) => {}
+        Event::Creating(work) if work.order.interrupt.is_some() && will_do_nothing(world, work) => {}
         Event::Creating(work) if work.order.interrupt.is_some() => {
             check_taking(safety, world, &work.node);
             check_one_control_plane_node(safety, world, &work.node);
@@ -108,7 +107,8 @@ fn interrupted<'a>(safety: &'a Safety, world: &'a World) -> BTreeSet<&'a str> {
 /// The nodes that have a package pod which has not failed.
 fn at_work(world: &World) -> impl Iterator<Item = &str> {
     world.server.all(Resource::Pod).filter_map(|(key, pod)| {
-        let order = world.orders.get(key).filter(|order| !will_do_nothing(world, order))?;
+        let is_idle = |order: &PodOrder| order.interrupt.is_some() && will_do_nothing(world, &Work::of(order, pod));
+        let order = world.orders.get(key).filter(|order| !is_idle(order))?;
         let container = &pod["status"]["containerStatuses"][0];
         let is_healthy =
             container.is_null() || container["restartCount"] == 0 && container["state"]["running"].is_object();
