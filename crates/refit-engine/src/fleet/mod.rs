@@ -308,7 +308,8 @@ impl Fleet {
             let mut slots = ledger.accounts.values().filter_map(|account| account.slots.get(&node.name));
             slots.any(|slot| slot.node == digest(&node.uid))
         };
-        view.deleted_nodes.retain(|node| has_slot(node));
+        // A ledger that is being rebuilt may have slots that this one lacks.
+        view.deleted_nodes.retain(|node| has_slot(node) || ledger.writes < self.ledger_writes);
         let cx = admission::Context { clock, settings, pools, unavailability, is_ledger_behind, rules, probes };
         let mut proposal = admission::propose(&cx, ledger, view);
         proposal.ledger.writes = self.ledger_writes;

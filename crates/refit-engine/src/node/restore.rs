@@ -47,11 +47,11 @@ fn has_turn(record: Result<Record, String>) -> bool {
 
 /// `holder` is the rollout whose slot has the checkpoint.
 fn put_back(cx: &Context, holder: &Rollout, checkpoint: &Checkpoint, draft: &mut Draft) {
+    // Checks that have passed since it registered give it a state, which knows nothing of its reboots.
+    let goes_on = checkpoint.record(&holder.name).is_some_and(|record| record.turn.is_some());
     let rollouts = cx.pools.iter().map(|pool| &pool.rollout);
     for rollout in rollouts.filter(|rollout| checkpoint.rollouts().any(|name| name == rollout.name)) {
         let has_state = |flavor| draft.annotation(rollout.keys.of(flavor, NodeKey::NodeState)).is_some();
-        // Checks that have passed since it registered give it a state, which knows nothing of the turn or its reboot.
-        let goes_on = rollout.name == holder.name && checkpoint.record(&rollout.name).is_some_and(|r| r.turn.is_some());
         if has_turn(cx.record(draft, rollout)) || !goes_on && Flavor::ALL.into_iter().any(has_state) {
             continue;
         }

@@ -1,26 +1,31 @@
 //! Nodes that are deleted in their turn.
 
-use refit_api::{Flavor, Kind, agent};
+use refit_api::{Flavor, Kind};
 use refit_engine::{Action, Resource, RetryScope, Task};
 use serde_json::{Value, json};
 
-use crate::cluster::commands::{change_ledger, retry};
+use crate::cluster::commands::{change_ledger, retry, roll_back};
 use crate::cluster::machines::{self, boot, delete_node, register};
 use crate::cluster::server::merge;
 use crate::cluster::{Fate, LEDGER, World, operator, package, rebooting};
 use crate::drains::stubborn;
 use crate::safety::look_at_nodes;
 
-/// Two nodes and a budget of one. The first has gone down in its reboot, and its Node has been deleted.
-fn deleted_in_its_reboot() -> World {
+/// Two nodes and a budget of one. The first has gone down in its reboot.
+fn down_in_its_reboot() -> World {
     let mut world = World::new(2);
     world.safety.budget = Some(1);
     world.fate = Box::new(|_, work| if work == "boot" { Fate::Hang } else { Fate::Succeed });
     world.apply("r", json!({"interruptionBudget": {"count": 1}, "rebootTimeout": "10m", "packages": rebooting()}));
     world.settle();
+    world.done.clear();
+    world
+}
+
+fn deleted_in_its_reboot() -> World {
+    let mut world = down_in_its_reboot();
     delete_node(&mut world, "n00");
     world.fate = Box::new(|_, _| Fate::Succeed);
-    world.done.clear();
     world
 }
 
@@ -146,26 +151,6 @@ fn with_no_trace_of_how_far_it_had_come_its_steps_run_again_and_the_host_skips_t
     register(&mut world, "n00");
     world.restart();
     world.run(300);
-    assert_eq!(world.take_done(0), ["kernel apply+config", "kernel post-interrupt"]);
-}
-
-#[test]
-fn a_turn_that_starts_over_says_so_to_the_agent_and_takes_no_package_off() {
-    let mut world = deleted_in_its_reboot();
-    let mut gone = rebooting()["kernel"].clone();
-    gone["uninstall"] = json!({"enabled": true, "apply": true});
-    world.apply("r", json!({"packages": {"driver": gone}}));
-    let is_told = |world: &World| {
-        let orders = world.orders.values().filter(|order| order.node.name == "n00");
-        orders.map(|order| order.manifests().1.to_string()).any(|pod| pod.contains(agent::REPLAY))
-    };
-    assert!(!is_told(&world));
-    world.orders.clone().keys().for_each(|key| world.server.remove(Resource::Pod, key));
-    boot(&mut world, "n00");
-    register(&mut world, "n00");
-    world.restart();
-    world.run(300);
-    assert!(is_told(&world));
     assert_eq!(world.take_done(0), ["kernel apply+config", "kernel post-interrupt"]);
 }
 
@@ -465,4 +450,47 @@ fn a_machine_whose_checks_pass_on_its_return_still_goes_on_with_its_turn() {
     world.refused_name = None;
     world.run(600);
     assert_eq!((world.summary("r").as_str(), world.machines["n00"].boots), ("complete 1/1", 1));
+}
+
+#[test]
+fn a_node_that_is_deleted_while_the_ledger_is_being_rebuilt_keeps_its_checkpoint() {
+    let mut world = down_in_its_reboot();
+    world.server.remove(Resource::ConfigMap, LEDGER);
+    world.look();
+    world.serve();
+    delete_node(&mut world, "n00");
+    world.orders.clone().keys().for_each(|key| world.server.remove(Resource::Pod, key));
+    [Resource::Node, Resource::Pod].into_iter().for_each(|news| operator::deliver(&mut world, news, usize::MAX));
+    world.decide();
+    world.settle();
+    world.fate = Box::new(|_, _| Fate::Succeed);
+    boot(&mut world, "n00");
+    register(&mut world, "n00");
+    world.run(300);
+    assert_eq!(world.take_done(0), ["kernel post-interrupt"]);
+}
+
+#[test]
+fn a_turn_that_starts_over_takes_off_only_what_a_rollback_does() {
+    for is_rolled_back in [false, true] {
+        let mut world = World::new(1);
+        let uninstall = |apply: bool| json!({"enabled": true, "apply": apply});
+        let driver = package(json!({"interrupt": {"type": "reboot"}, "uninstall": uninstall(!is_rolled_back)}));
+        world.apply("r", json!({"packages": {"tuning": package(json!({}))}}));
+        world.settle();
+        world.fate = Box::new(|_, work| if work == "boot" { Fate::Hang } else { Fate::Succeed });
+        world.apply("r", json!({"packages": {"driver": driver, "kernel": rebooting()["kernel"]}}));
+        world.settle();
+        delete_node(&mut world, "n00");
+        world.orders.clone().keys().for_each(|key| world.server.remove(Resource::Pod, key));
+        world.restart();
+        if is_rolled_back {
+            roll_back(&mut world, "r");
+        }
+        world.fate = Box::new(|_, _| Fate::Succeed);
+        boot(&mut world, "n00");
+        register(&mut world, "n00");
+        world.run(600);
+        assert_eq!(world.take_done(0).contains(&"driver uninstall".into()), is_rolled_back);
+    }
 }
