@@ -14,7 +14,8 @@ use crate::wait::Wait;
 pub(super) fn outcome_when_done(facts: &Facts) -> Outcome {
     let has_uninstalled = facts.rollout.deleting && facts.rollout.packages.iter().any(|package| package.uninstall);
     let has_lost_its_package = facts.record.turn.as_ref().is_some_and(|turn| turn.is_cut_short);
-    let was_cut_short = facts.is_leaving && !has_uninstalled || has_lost_its_package;
+    let is_let_go = facts.is_leaving && !has_uninstalled || blocker::is_ignored_and_down(facts);
+    let was_cut_short = is_let_go || has_lost_its_package;
     if facts.record.is_unverified() && !was_cut_short {
         Outcome::Succeeded
     } else if facts.record.turn.is_some() || was_cut_short {

@@ -268,4 +268,5 @@ fn a_node_that_is_down_and_needs_nothing_is_let_go_once_it_is_ignored() {
     world.label(0, "skyhook.nvidia.com/ignore", "true");
     world.run(600);
     assert_eq!(world.summary("r"), "complete 1/1");
+    assert_eq!(json!(world.status("r").run.unwrap().outcomes), json!({"withdrawn": 1}));
 }
