@@ -20,9 +20,6 @@ const FORFEIT: SignedDuration = SignedDuration::from_secs(90);
 /// Counts the outcome in the run and in the slot's batch, which the node leaves.
 pub(super) fn count(run: &mut Run, slot: &mut Slot, outcome: Outcome) {
     *run.outcomes.entry(outcome).or_default() += 1;
-    if outcome == Outcome::Succeeded && slot.control_plane {
-        run.spend_number(slot.number);
-    }
     let mut is_in_a_batch = false;
     for (_, batches) in run.batches.iter_mut().filter(|(name, _)| slot.is_in_batch_of(name)) {
         match outcome {
@@ -35,6 +32,13 @@ pub(super) fn count(run: &mut Run, slot: &mut Slot, outcome: Outcome) {
     run.order_offset += u32::from(is_in_a_batch);
     slot.leave_batch();
     slot.outcome = Some(outcome);
+}
+
+fn note_success(run: &mut Run, pool: &Pool, name: &str, slot: &Slot, ended: Timestamp) {
+    probation::begin(run, pool, name, &slot.node, ended);
+    if slot.control_plane {
+        run.spend_number(slot.number);
+    }
 }
 
 fn withdraw(run: &mut Run, slot: &mut Slot) {
@@ -65,7 +69,7 @@ pub(super) fn close_slots(account: &mut Account, pool: &Pool, view: &View, clock
             Deletion::Harmless => {}
             Deletion::Overtaken => close_overtaken(&mut account.run, &mut slot),
             Deletion::AfterSuccess(ended) => {
-                probation::begin(&mut account.run, pool, &name, &slot.node, ended);
+                note_success(&mut account.run, pool, &name, &slot, ended);
                 count(&mut account.run, &mut slot, Outcome::Succeeded);
             }
             Deletion::InMidChange { machine, checkpoint } => {
@@ -147,7 +151,7 @@ fn follow_turn(account: &mut Account, pool: &Pool, name: &str, member: &Member, 
     slot.is_counted_early = !slot.is_active() && member.has_open_turn();
     let is_needed = slot.is_active() || slot.is_counted_early || member.custody.is_unverified;
     if let Some(ended) = success.filter(|_| !is_needed || slot.outcome == Some(Outcome::Succeeded)) {
-        probation::begin(&mut account.run, pool, name, &slot.node, ended);
+        note_success(&mut account.run, pool, name, slot, ended);
     }
     if !is_needed && !member.is_changed && success.is_none() && turn.is_some_and(|turn| turn.epoch == account.run.epoch)
     {

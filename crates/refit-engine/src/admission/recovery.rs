@@ -42,15 +42,19 @@ pub(super) fn recover(cx: &Context, account: &mut Account, pool: &Pool, view: &V
     let newest = turns(pool).max_by_key(|turn| (turn.epoch, turn.ticket));
     let run = &mut account.run;
     if let Some(newest) = newest.filter(|newest| is_of_a_later_run(newest, run, tickets) || pool.is_past(run)) {
-        (run.epoch, run.next_number, run.is_zero_spent) = (newest.epoch, 0, false);
-        run.work.clone_from(&newest.work);
-        run.batches.clear();
-        run.probation.clear();
+        skip_to(run, newest.epoch, &newest.work);
     }
-    if run.work.is_empty() && rollout.fault.is_none() || pool.is_past(run) {
+    let is_unreadable = rollout.fault.is_some() && rollout.packages.is_empty();
+    if run.work.is_empty() && !is_unreadable || pool.is_past(run) {
         run.work.clone_from(&rollout.work);
     }
     run.epoch = run.epoch.max(pool.newest_epoch).max(1);
+    // The nodes of the newest run may all be gone. It must not begin again, with a first batch that no gate holds.
+    let status = own_status(view, rollout);
+    let is_under_way = status.is_some_and(|status| status.revision == rollout.revision && has_finished_any(status));
+    if run.work != rollout.work && is_under_way && rollout.fault.is_none() {
+        skip_to(run, run.epoch + 1, &rollout.work);
+    }
     (run.cause, run.waives_gates, run.is_complete) = (Some(Cause::Recovery), false, false);
     run.revision.clone_from(&rollout.revision);
     run.change_id(&cx.clock.now.to_string());
@@ -58,10 +62,22 @@ pub(super) fn recover(cx: &Context, account: &mut Account, pool: &Pool, view: &V
     count_turns(account, pool);
     doubt_deleted_nodes(cx, account, view);
     rebuild_slots(cx, account, pool, view);
-    if let Some(status) = own_status(view, rollout) {
+    if let Some(status) = status {
         read_status(cx, account, pool, status, view);
         add_lost_nodes(cx, account, pool, status, view);
     }
+}
+
+/// Forgets the run for a later one.
+fn skip_to(run: &mut Run, epoch: u32, work: &str) {
+    (run.epoch, run.work) = (epoch, work.into());
+    (run.next_number, run.is_zero_spent) = (0, false);
+    run.batches.clear();
+    run.probation.clear();
+}
+
+fn has_finished_any(status: &Status) -> bool {
+    status.run.as_ref().is_some_and(|run| !run.outcomes.is_empty()) || status.node_order_offset > 0
 }
 
 fn count_turns(account: &mut Account, pool: &Pool) {
@@ -126,9 +142,7 @@ fn read_status(cx: &Context, account: &mut Account, pool: &Pool, status: &Status
         run.next_number = run.next_number.max(status.node_order_offset);
     }
     // The nodes that showed how far the run had come may be gone.
-    let has_finished_any =
-        status.run.as_ref().is_some_and(|run| !run.outcomes.is_empty()) || status.node_order_offset > 0;
-    if let Some(started) = status.awaiting_approval.or(has_finished_any.then_some(1)) {
+    if let Some(started) = status.awaiting_approval.or(has_finished_any(status).then_some(1)) {
         for compartment in &rollout.compartments {
             let batches = run.batches.entry(compartment.name.clone()).or_default();
             batches.started = batches.started.max(started);

@@ -185,7 +185,7 @@ impl Run {
 
     /// A control-plane node has finished with this number.
     pub fn spend_number(&mut self, number: u32) {
-        self.is_zero_spent |= number == 0 && self.zero == Zero::FirstControlPlaneNode;
+        self.is_zero_spent |= number == 0;
     }
 
     /// The node that had this number has left without finishing, and without a change that is still to be verified.

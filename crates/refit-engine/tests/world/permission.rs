@@ -159,6 +159,8 @@ fn number_0_is_not_given_out_again_once_its_node_has_finished() {
     let (order, drain) = (json!({"controlPlaneFirst": true}), json!({"loadBalancerWait": "1m"}));
     world.apply("r", json!({"updateConfig": order, "drainConfig": drain, "packages": rebooting()}));
     world.settle();
+    world.server.remove(Resource::ConfigMap, LEDGER);
+    world.settle();
     forget_state_of(&mut world, "r", "n00");
     world.run(10);
     world.change(0, busy);
@@ -455,6 +457,20 @@ fn a_ledger_that_is_lost_under_an_invalid_spec_still_holds_the_approval() {
     world.server.remove(Resource::ConfigMap, LEDGER);
     world.settle();
     world.apply("r", json!({"autoTaintNewNodes": null}));
+    world.settle();
+    assert_eq!(world.summary("r"), "waiting 0/2 ApprovalRequired");
+}
+
+#[test]
+fn a_ledger_that_is_lost_with_the_only_node_of_a_later_run_still_holds_the_approval() {
+    let mut world = gated(3, json!({}));
+    let edit = json!({"gates": {"approveAfterBatches": [1]}, "packages": {"kernel": {"version": "2.0.0"}}});
+    world.apply("r", edit);
+    world.settle();
+    delete_node(&mut world, "n00");
+    world.settle();
+    world.server.remove(Resource::ConfigMap, LEDGER);
+    world.restart();
     world.settle();
     assert_eq!(world.summary("r"), "waiting 0/2 ApprovalRequired");
 }
