@@ -23,7 +23,7 @@ use crate::node::{self, FindVanished};
 use crate::rollout::served;
 use crate::stored::{History, history_name};
 use crate::turn::Requests;
-use crate::{Action, LEDGER_KEY, LEDGER_NAME, Ledger, Object, Resource, Rollout, Settings};
+use crate::{Action, LEDGER_KEY, LEDGER_NAME, Ledger, NodePatch, Object, Resource, Rollout, Settings};
 
 /// How often the nodes' decisions may change each other at one instant. They settle in a few rounds, unless there is a bug.
 const MOST_ECHOES: usize = 100;
@@ -253,14 +253,15 @@ impl Fleet {
     }
 
     fn take_in(&mut self, name: &str, decided: Decided, requests: &dyn Requests, now: Timestamp) -> Vec<Action> {
-        let node::Decision { actions, members, checks, holder } = decided.decision;
+        let node::Decision { mut actions, members, checks, holder } = decided.decision;
         for (pool, checking) in self.pools.iter_mut().zip(checks) {
             pool.checks.put(name, checking, now);
         }
         for (pool, member) in self.pools.iter_mut().zip(members) {
             self.dirty.admission |= pool.put(name, member, now);
         }
-        let holders = &mut self.unavailability.holders;
+        let (holders, node) = (&mut self.unavailability.holders, self.view.nodes.get(name));
+        let in_doubt = node.filter(|node| holders.contains_key(name) && requests.may_be_outdated(node));
         self.dirty.admission |= match holder {
             Some(rollout) if holders.get(name) == Some(&rollout) => false,
             Some(rollout) => {
@@ -268,7 +269,14 @@ impl Fleet {
                 true
             }
             // The patch that takes the node may still be on its way, whatever has become of its slot.
-            None if self.view.nodes.get(name).is_some_and(|node| requests.is_being_patched(node)) => false,
+            None if node.is_some_and(|node| requests.is_being_patched(node)) => false,
+            // Or it got no answer, and only another write tells whether it has landed or can land.
+            None if let Some(node) = in_doubt => {
+                if !actions.iter().any(|action| matches!(action, Action::PatchNode(_))) {
+                    actions = vec![Action::PatchNode(NodePatch::touching(node, now))];
+                }
+                false
+            }
             None => holders.remove(name).is_some(),
         };
         self.alarms.set(name, decided.alarm);

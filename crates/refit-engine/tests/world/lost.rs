@@ -1,7 +1,7 @@
 //! Nodes that are deleted in their turn.
 
 use refit_api::{Flavor, Kind};
-use refit_engine::{Action, Resource, RetryScope, Task};
+use refit_engine::{Action, Reply, Resource, RetryScope, Task};
 use serde_json::{Value, json};
 
 use crate::cluster::commands::{change_ledger, retry, roll_back};
@@ -410,21 +410,27 @@ fn a_machine_that_a_backup_calls_lost_starts_over_within_the_limits() {
     );
 }
 
-#[test]
-fn a_control_plane_node_keeps_its_turn_if_the_ledger_is_lost_while_its_cordon_is_on_its_way() {
-    let mut world = World::new(2);
-    (0..2).for_each(|node| world.label(node, "node-role.kubernetes.io/control-plane", ""));
+/// Admits `n01`, and leaves `n00` first in the queue. Returns the requests on their way, with the cordon.
+fn cordon_the_second_first(world: &mut World, mut spec: Value) -> Vec<Task> {
     world.fate = Box::new(|_, _| Fate::Hang);
     world.label(0, "skyhook.nvidia.com/ignore", "true");
-    world.apply("r", json!({"packages": rebooting()}));
+    spec["packages"] = rebooting();
+    world.apply("r", spec);
     let is_cordon = |task: &Task| matches!(&task.action, Action::PatchNode(patch) if patch.unschedulable == Some(true));
     while !world.in_flight.iter().any(is_cordon) {
         world.serve();
         world.look();
         assert!(!world.in_flight.is_empty());
     }
-    let on_its_way = std::mem::take(&mut world.in_flight);
     world.label(0, "skyhook.nvidia.com/ignore", "false");
+    std::mem::take(&mut world.in_flight)
+}
+
+#[test]
+fn a_control_plane_node_keeps_its_turn_if_the_ledger_is_lost_while_its_cordon_is_on_its_way() {
+    let mut world = World::new(2);
+    (0..2).for_each(|node| world.label(node, "node-role.kubernetes.io/control-plane", ""));
+    let on_its_way = cordon_the_second_first(&mut world, json!({}));
     world.server.remove(Resource::ConfigMap, LEDGER);
     world.run(10);
     world.in_flight = on_its_way;
@@ -493,4 +499,17 @@ fn a_turn_that_starts_over_takes_off_only_what_a_rollback_does() {
         world.run(600);
         assert_eq!(world.take_done(0).contains(&"driver uninstall".into()), is_rolled_back);
     }
+}
+
+#[test]
+fn a_cordon_that_got_no_answer_keeps_its_place_when_its_slot_is_gone() {
+    let mut world = World::new(2);
+    world.safety.budget = Some(1);
+    let cordon = cordon_the_second_first(&mut world, json!({"interruptionBudget": {"count": 1}}));
+    world.server.remove(Resource::ConfigMap, LEDGER);
+    cordon.iter().for_each(|task| world.engine.settle(task, Reply::Failed, world.now));
+    world.run(10);
+    cordon.iter().for_each(|task| _ = operator::execute(&mut world, task));
+    world.settle();
+    assert_eq!(world.cordoned().len(), 1);
 }
