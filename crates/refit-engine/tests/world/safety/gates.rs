@@ -97,10 +97,14 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         let has_soaked = |canary: &Canary| gates.soak.is_some_and(|soak| canary.finished + soak <= world.now);
         run.has_soaked |= run.canaries.iter().any(has_soaked);
         let is_proven = run.has_soaked && !(gates.needs_approval && run.permission == Permission::None);
+        // A pause hides that a node has finished.
+        let is_done_unshown = |node: &str| {
+            status_of(world, node, rollout) == Some("paused") && has_content(world, &(node.into(), rollout.clone()))
+        };
         let is_done = |node: &str| {
             status_of(world, node, rollout) == Some("complete")
                 || is_completed_now(node)
-                || is_proven && (is_ignored(world, node) || is_skipped(world, node, rollout))
+                || is_proven && (is_ignored(world, node) || is_skipped(world, node, rollout) || is_done_unshown(node))
         };
         if selected.all(|node| is_done(&node.name)) {
             run.canaries.clear();
@@ -233,7 +237,7 @@ pub fn has_package(world: &World, node: &str, rollout: &str, package: &str, spec
     installed == Some(&content_of(spec))
 }
 
-pub fn note_finish(safety: &mut Safety, world: &World, pair: &Pair, is_canary: bool) {
+pub fn note_finish(safety: &mut Safety, world: &World, pair: &Pair, at: Timestamp, is_canary: bool) {
     let (node, rollout) = pair;
     let run = safety.gates.runs.entry(rollout.clone()).or_default();
     run.is_fresh = false;
@@ -242,7 +246,7 @@ pub fn note_finish(safety: &mut Safety, world: &World, pair: &Pair, is_canary: b
     if is_canary && run.started.contains(node) && has_content(world, pair) {
         run.canaries.push(Canary {
             node: node.clone(),
-            finished: world.now - safety.delay,
+            finished: at.min(world.now - safety.delay),
             is_gone: false,
             has_left: false,
             followers: BTreeSet::new(),

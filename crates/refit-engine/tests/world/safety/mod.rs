@@ -185,7 +185,7 @@ fn follow_turns(safety: &mut Safety, world: &World, event: Event) {
             for (rollout, status) in changes(patch, "status") {
                 match status {
                     Some("in_progress") => start(safety, world, pair(rollout)),
-                    Some("complete") => finish(safety, world, pair(rollout)),
+                    Some("complete") => finish(safety, world, pair(rollout), sent(world, patch)),
                     None => {
                         safety.turns.remove(&pair(rollout));
                         gates::forget_start(safety, &patch.name);
@@ -330,7 +330,15 @@ fn shown_as_lost(world: &World) -> BTreeSet<Pair> {
     lost
 }
 
-fn finish(safety: &mut Safety, world: &World, pair: Pair) {
+/// When the patch was made, if the node's history tells. It may have been on its way for some time.
+fn sent(world: &World, patch: &NodePatch) -> Timestamp {
+    let Some(Some(history)) = patch.annotations.get(keys::HISTORY) else { return world.now };
+    let entries: Vec<Value> = serde_json::from_str(history).unwrap();
+    let latest: Timestamp = entries.last().unwrap()["time"].as_str().unwrap().parse().unwrap();
+    latest.max(world.now - LONGEST_REQUEST)
+}
+
+fn finish(safety: &mut Safety, world: &World, pair: Pair, at: Timestamp) {
     if let Some(turn) = safety.turns.remove(&pair) {
         // A machine that returns and needs nothing shows that, before the ledger has given it its turn back.
         safety.handed_down.extend(turn.is_cut_off.then(|| (pair.clone(), world.now)));
@@ -338,7 +346,7 @@ fn finish(safety: &mut Safety, world: &World, pair: Pair) {
             world.rollout(&pair.1).is_some_and(|stored| stored["metadata"]["uid"].as_str() == turn.ran_for.as_deref());
         // A pause hides when it finished.
         let is_prompt = matches!(status_of(world, &pair.0, &pair.1), Some("in_progress" | "erroring"));
-        gates::note_finish(safety, world, &pair, is_of_this_rollout && is_prompt);
+        gates::note_finish(safety, world, &pair, at, is_of_this_rollout && is_prompt);
     }
 }
 
