@@ -114,7 +114,7 @@ impl Situation<'_> {
             Reason::TaintNotTolerated => edit("add to additionalTolerations, or leave the node out in nodeSelectors"),
             Reason::NodeIgnored => format!("refit node unignore {node}"),
             Reason::UnsupportedOS => edit("select kubernetes.io/os=linux"),
-            Reason::NodeNotReady if rollout.status.node_priority.contains_key(node) => {
+            Reason::NodeNotReady if rollout.status.node_priority.contains_key(*node) => {
                 format!("mend it: kubectl describe node {node}; or give it up: refit node ignore {node}, and delete it")
             }
             Reason::NodeNotReady => {
