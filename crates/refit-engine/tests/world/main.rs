@@ -15,6 +15,7 @@ mod one_offs;
 mod order;
 mod permission;
 mod plans;
+mod recovery;
 mod rollback;
 mod safety;
 mod simulation;
