@@ -9,6 +9,17 @@ use crate::cluster::{Fate, LEDGER, World, operator, rebooting};
 use crate::lost::{deleted_in_its_reboot, down_in_its_reboot, lose_the_first};
 use crate::safety::look_at_nodes;
 
+/// `n00` returns, a ledger that calls it lost is put back, and someone retries the rollout.
+fn return_and_retry_under(world: &mut World, backup: Value, rollout: &str) {
+    boot(world, "n00");
+    register(world, "n00");
+    world.settle();
+    world.server.put(Resource::ConfigMap, LEDGER, backup);
+    world.settle();
+    retry(world, rollout);
+    world.settle();
+}
+
 #[test]
 fn a_ledger_from_a_backup_does_not_cordon_a_machine_that_was_given_up_and_is_back() {
     let mut world = deleted_in_its_reboot();
@@ -98,13 +109,7 @@ fn a_control_plane_node_that_a_backup_calls_lost_gets_no_slot_while_another_has_
     retry(&mut world, "a");
     world.apply("b", of("n01"));
     world.settle();
-    boot(&mut world, "n00");
-    register(&mut world, "n00");
-    world.settle();
-    world.server.put(Resource::ConfigMap, LEDGER, backup);
-    world.settle();
-    retry(&mut world, "a");
-    world.settle();
+    return_and_retry_under(&mut world, backup, "a");
     assert_eq!(world.summary("a"), "waiting 0/1 ControlPlane");
     world.fate = Box::new(|_, _| Fate::Succeed);
     world.settle();
@@ -167,13 +172,7 @@ fn a_machine_that_a_backup_calls_lost_starts_over_within_the_limits() {
     world.fate = Box::new(|_, _| Fate::Fail);
     retry(&mut world, "r");
     world.settle();
-    boot(&mut world, "n00");
-    register(&mut world, "n00");
-    world.settle();
-    world.server.put(Resource::ConfigMap, LEDGER, backup);
-    world.settle();
-    retry(&mut world, "r");
-    world.settle();
+    return_and_retry_under(&mut world, backup, "r");
     assert_eq!(world.cordoned(), ["n01"]);
     world.fate = Box::new(|_, _| Fate::Succeed);
     world.run(600);

@@ -1,5 +1,6 @@
 //! What a kubelet and the agent make of the pods on a machine.
 
+use refit_api::agent::ResourceId;
 use refit_api::{Flavor, Stage, keys};
 use refit_engine::{PodOrder, Resource};
 use serde_json::{Value, json};
@@ -60,7 +61,8 @@ impl Work {
 
     /// Of an interrupt.
     pub fn resource_id(&self) -> String {
-        format!("{}_{}_{}", self.order.interrupt.as_ref().unwrap().1, self.package, self.version)
+        let request = self.order.interrupt.as_ref().unwrap().1.clone();
+        ResourceId { request, package: self.package.clone(), version: self.version.clone() }.to_string()
     }
 
     pub fn reboots(&self) -> bool {
