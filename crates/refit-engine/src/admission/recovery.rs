@@ -44,15 +44,17 @@ pub(super) fn recover(cx: &Context, account: &mut Account, pool: &Pool, view: &V
     if let Some(newest) = newest.filter(|newest| is_of_a_later_run(newest, run, tickets) || pool.is_past(run)) {
         skip_to(run, newest.epoch, &newest.work);
     }
-    let is_unreadable = rollout.fault.is_some() && rollout.packages.is_empty();
-    if run.work.is_empty() && !is_unreadable || pool.is_past(run) {
+    // The packages of an invalid spec are not the run's. `follow_spec` fills them in once it is mended.
+    let can_tell_work = run.work.is_empty() && !rollout.is_invalid();
+    if can_tell_work || pool.is_past(run) {
         run.work.clone_from(&rollout.work);
     }
     run.epoch = run.epoch.max(pool.newest_epoch).max(1);
     // The nodes of the newest run may all be gone. It must not begin again, with a first batch that no gate holds.
+    // A deletion has no gates, and the revision of the run before it.
     let status = own_status(view, rollout);
     let is_under_way = status.is_some_and(|status| status.revision == rollout.revision && has_finished_any(status));
-    if run.work != rollout.work && is_under_way && rollout.fault.is_none() {
+    if run.work != rollout.work && is_under_way && rollout.fault.is_none() && !rollout.deleting {
         skip_to(run, run.epoch + 1, &rollout.work);
     }
     (run.cause, run.waives_gates, run.is_complete) = (Some(Cause::Recovery), false, false);

@@ -261,22 +261,22 @@ impl Fleet {
             self.dirty.admission |= pool.put(name, member, now);
         }
         let (holders, node) = (&mut self.unavailability.holders, self.view.nodes.get(name));
-        let in_doubt = node.filter(|node| holders.contains_key(name) && requests.may_be_outdated(node));
+        // The patch that takes the node may still be on its way, whatever has become of its slot.
+        let is_being_patched = node.is_some_and(|node| requests.is_being_patched(node));
+        // Or it got no answer, and only another write tells whether it has landed or can land.
+        let is_let_go = holder.is_none() && holders.contains_key(name) && !is_being_patched;
+        let in_doubt = node.filter(|node| is_let_go && requests.may_be_outdated(node));
+        if let Some(node) = in_doubt.filter(|_| !actions.iter().any(|action| matches!(action, Action::PatchNode(_)))) {
+            // The other actions rest on a version that may be outdated. They are decided again on the next.
+            actions = vec![Action::PatchNode(NodePatch::touching(node, now))];
+        }
         self.dirty.admission |= match holder {
             Some(rollout) if holders.get(name) == Some(&rollout) => false,
             Some(rollout) => {
                 holders.insert(name.into(), rollout);
                 true
             }
-            // The patch that takes the node may still be on its way, whatever has become of its slot.
-            None if node.is_some_and(|node| requests.is_being_patched(node)) => false,
-            // Or it got no answer, and only another write tells whether it has landed or can land.
-            None if let Some(node) = in_doubt => {
-                if !actions.iter().any(|action| matches!(action, Action::PatchNode(_))) {
-                    actions = vec![Action::PatchNode(NodePatch::touching(node, now))];
-                }
-                false
-            }
+            None if is_being_patched || in_doubt.is_some() => false,
             None => holders.remove(name).is_some(),
         };
         self.alarms.set(name, decided.alarm);
@@ -317,7 +317,8 @@ impl Fleet {
             slots.any(|slot| slot.node == digest(&node.uid))
         };
         // A ledger that is being rebuilt may have slots that this one lacks.
-        view.deleted_nodes.retain(|node| has_slot(node) || ledger.writes < self.ledger_writes);
+        let is_being_rebuilt = ledger.writes < self.ledger_writes || ledger.accounts.is_empty() && !pools.is_empty();
+        view.deleted_nodes.retain(|node| has_slot(node) || is_being_rebuilt);
         let cx = admission::Context { clock, settings, pools, unavailability, is_ledger_behind, rules, probes };
         let mut proposal = admission::propose(&cx, ledger, view);
         proposal.ledger.writes = self.ledger_writes;

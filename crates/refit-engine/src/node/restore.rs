@@ -48,6 +48,7 @@ fn has_turn(record: Result<Record, String>) -> bool {
 /// `holder` is the rollout whose slot has the checkpoint.
 fn put_back(cx: &Context, holder: &Rollout, checkpoint: &Checkpoint, draft: &mut Draft) {
     // Checks that have passed since it registered give it a state, which knows nothing of its reboots.
+    // So where the holder's turn goes on, the checkpoint replaces such a state, of other rollouts too.
     let goes_on = checkpoint.record(&holder.name).is_some_and(|record| record.turn.is_some());
     let rollouts = cx.pools.iter().map(|pool| &pool.rollout);
     for rollout in rollouts.filter(|rollout| checkpoint.rollouts().any(|name| name == rollout.name)) {

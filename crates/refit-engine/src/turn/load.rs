@@ -176,7 +176,7 @@ fn take_slot(scene: &Scene, phase: &Phase, record: &mut Record) -> Permit {
 }
 
 /// Whether a turn that has left no trace is taken to have been at work on the package. One that the spec takes off may
-/// have been gone for long, but one that a rollback takes off is new.
+/// have been gone for long. One that a rollback takes off may have just been installed.
 fn may_be_half_done(rollout: &Rollout, package: &Package) -> bool {
     if package.uninstall { rollout.is_rolled_back() } else { package.spec.interrupt.is_some() }
 }

@@ -277,5 +277,7 @@ fn a_turn_that_starts_over_takes_off_only_what_a_rollback_does() {
         register(&mut world, "n00");
         world.run(600);
         assert_eq!(world.take_done(0).contains(&"driver uninstall".into()), is_rolled_back);
+        // The reboot that loaded the driver does not stand in for the one that unloads it.
+        assert_eq!(world.machines["n00"].boots, 1 + u32::from(is_rolled_back));
     }
 }

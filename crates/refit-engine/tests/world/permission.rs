@@ -256,6 +256,22 @@ fn a_gate_that_has_timed_out_stays_failed_when_the_ledger_is_lost_in_a_pause() {
 }
 
 #[test]
+fn a_gate_that_has_timed_out_holds_no_deletion_when_the_ledger_is_lost() {
+    let mut world = World::new(2);
+    world.alert = Some("firing".into());
+    let gates = json!({"prometheus": [{"url": "http://p", "query": "q"}], "timeout": "5m"});
+    world.apply("r", json!({"interruptionBudget": {"count": 1}, "gates": gates, "packages": rebooting()}));
+    world.apply("r", json!({"packages": {"kernel": {"uninstall": {"enabled": true}}}}));
+    world.run(600);
+    world.done.clear();
+    world.server.remove(Resource::ConfigMap, LEDGER);
+    world.delete("r");
+    world.restart();
+    world.run(600);
+    assert_eq!(world.take_done(0), ["kernel uninstall", "reboot"]);
+}
+
+#[test]
 fn a_canary_that_was_deleted_in_its_soak_holds_the_gate_when_the_ledger_is_lost() {
     let mut world = gated(2, json!({"soak": "1h"}));
     delete_node(&mut world, "n00");
@@ -450,15 +466,21 @@ fn a_failed_node_that_gets_through_after_an_edit_is_judged_by_the_gates() {
 
 #[test]
 fn a_ledger_that_is_lost_under_an_invalid_spec_still_holds_the_approval() {
-    let mut world = gated(3, json!({"approveAfterBatches": [1]}));
-    delete_node(&mut world, "n00");
-    world.apply("r", json!({"autoTaintNewNodes": "perhaps"}));
-    world.settle();
-    world.server.remove(Resource::ConfigMap, LEDGER);
-    world.settle();
-    world.apply("r", json!({"autoTaintNewNodes": null}));
-    world.settle();
-    assert_eq!(world.summary("r"), "waiting 0/2 ApprovalRequired");
+    let version = |version| json!({"packages": {"kernel": {"version": version}}});
+    for (invalid, mended) in [
+        (json!({"autoTaintNewNodes": "perhaps"}), json!({"autoTaintNewNodes": null})),
+        (version("newest"), version("1.0.0")),
+    ] {
+        let mut world = gated(3, json!({"approveAfterBatches": [1]}));
+        delete_node(&mut world, "n00");
+        world.apply("r", invalid);
+        world.settle();
+        world.server.remove(Resource::ConfigMap, LEDGER);
+        world.settle();
+        world.apply("r", mended);
+        world.settle();
+        assert_eq!(world.summary("r"), "waiting 0/2 ApprovalRequired");
+    }
 }
 
 #[test]

@@ -212,20 +212,25 @@ fn a_control_plane_node_keeps_its_turn_if_the_ledger_is_lost_while_its_cordon_is
 
 #[test]
 fn a_node_that_is_deleted_while_the_ledger_is_being_rebuilt_keeps_its_checkpoint() {
-    let mut world = down_in_its_reboot();
-    world.server.remove(Resource::ConfigMap, LEDGER);
-    world.look();
-    world.serve();
-    delete_node(&mut world, "n00");
-    world.orders.clone().keys().for_each(|key| world.server.remove(Resource::Pod, key));
-    [Resource::Node, Resource::Pod].into_iter().for_each(|news| operator::deliver(&mut world, news, usize::MAX));
-    world.decide();
-    world.settle();
-    world.fate = Box::new(|_, _| Fate::Succeed);
-    boot(&mut world, "n00");
-    register(&mut world, "n00");
-    world.run(300);
-    assert_eq!(world.take_done(0), ["kernel post-interrupt"]);
+    for is_restarted in [false, true] {
+        let mut world = down_in_its_reboot();
+        world.server.remove(Resource::ConfigMap, LEDGER);
+        if is_restarted {
+            world.restart();
+        }
+        world.look();
+        world.serve();
+        delete_node(&mut world, "n00");
+        world.orders.clone().keys().for_each(|key| world.server.remove(Resource::Pod, key));
+        [Resource::Node, Resource::Pod].into_iter().for_each(|news| operator::deliver(&mut world, news, usize::MAX));
+        world.decide();
+        world.settle();
+        world.fate = Box::new(|_, _| Fate::Succeed);
+        boot(&mut world, "n00");
+        register(&mut world, "n00");
+        world.run(300);
+        assert_eq!(world.take_done(0), ["kernel post-interrupt"]);
+    }
 }
 
 #[test]
