@@ -166,6 +166,8 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
             let untraced: Vec<_> =
                 care.lost.iter().map(|(node, _)| node.clone()).filter(|node| !has_trace(node)).collect();
             care.forget(|(node, _)| untraced.contains(node));
+            // Its cordon has gone with the Node, and each rollout sets its own again only at its drain.
+            care.lifted.extend(care.unverified.keys().filter(|(node, _)| untraced.contains(node)).cloned());
         }
         Event::StateStored => care.unwatched.clear(),
         Event::StateLost => care.give_up_lost(|_| true),

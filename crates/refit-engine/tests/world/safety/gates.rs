@@ -167,6 +167,10 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
                 }
             }
         }
+        // The same holds for one whose reboot makes it run again, although it may never show `waiting`.
+        Event::Booted(node) if safety.is_state_lost && world.settings.reapply_on_reboot => {
+            gates.runs.values_mut().for_each(|run| run.canaries.retain(|canary| canary.node != node));
+        }
         Event::NodeDeleted(node) => {
             note_deletion(gates, world, node);
             // Until the ledger is rebuilt, only the Node tells that it was a canary.
