@@ -51,10 +51,9 @@ pub(super) fn recover(cx: &Context, account: &mut Account, pool: &Pool, view: &V
     }
     run.epoch = run.epoch.max(pool.newest_epoch).max(1);
     // The nodes of the newest run may all be gone. It must not begin again, with a first batch that no gate holds.
-    // A deletion has no gates, and the revision of the run before it.
     let status = own_status(view, rollout);
     let is_under_way = status.is_some_and(|status| status.revision == rollout.revision && has_finished_any(status));
-    if run.work != rollout.work && is_under_way && rollout.fault.is_none() && !rollout.deleting {
+    if run.work != rollout.work && is_under_way && rollout.fault.is_none() {
         skip_to(run, run.epoch + 1, &rollout.work);
     }
     (run.cause, run.waives_gates, run.is_complete) = (Some(Cause::Recovery), false, false);
@@ -155,7 +154,8 @@ fn read_status(cx: &Context, account: &mut Account, pool: &Pool, status: &Status
         run.batches.entry(name.clone()).or_default().state = state.clone();
     }
     let of_this_run = status.run.as_ref().filter(|_| status.revision == run.revision);
-    run.failed_gate = of_this_run.and_then(|run| run.failed_gate.clone());
+    // A deletion has no gates, and the revision of the run before it.
+    run.failed_gate = of_this_run.and_then(|run| run.failed_gate.clone()).filter(|_| !rollout.deleting);
     let finished = status.node_status.iter().filter(|(_, progress)| **progress == Progress::Complete);
     let deleted = finished.map(|(name, _)| name).chain(of_this_run.into_iter().flat_map(|run| &run.deleted_nodes));
     for name in deleted.filter(|name| !view.nodes.contains_key(*name)) {

@@ -255,6 +255,35 @@ fn a_machine_whose_checks_pass_on_its_return_still_goes_on_with_its_turn() {
     assert_eq!((world.summary("r").as_str(), world.machines["n00"].boots), ("complete 1/1", 1));
 }
 
+/// Deletes `n00` while no operator runs, and its pods too.
+fn lose_without_a_trace(world: &mut World) {
+    delete_node(world, "n00");
+    world.orders.clone().keys().for_each(|key| world.server.remove(Resource::Pod, key));
+    world.restart();
+}
+
+#[test]
+fn a_turn_that_starts_over_reboots_for_an_uninstall_that_shares_the_reboot() {
+    let mut world = World::new(2);
+    let reboot = json!({"type": "reboot"});
+    let kernel =
+        |text| package(json!({"interrupt": reboot, "configMap": {"a": text}, "configInterrupts": {"a": reboot}}));
+    world.apply("r", json!({"interruptionBudget": {"count": 1}, "packages": {"kernel": kernel("old")}}));
+    world.settle();
+    world.safety.allows_reruns = true;
+    world.fate = Box::new(|_, work| if work == "boot" { Fate::Hang } else { Fate::Succeed });
+    let nvidia = package(json!({"interrupt": reboot, "uninstall": {"enabled": true}}));
+    world.apply("r", json!({"packages": {"kernel": kernel("new"), "nvidia": nvidia}}));
+    world.settle();
+    lose_without_a_trace(&mut world);
+    roll_back(&mut world, "r");
+    world.fate = Box::new(|_, _| Fate::Succeed);
+    boot(&mut world, "n00");
+    register(&mut world, "n00");
+    world.run(600);
+    assert_eq!((world.summary("r").as_str(), world.machines["n00"].boots), ("complete 2/2", 3));
+}
+
 #[test]
 fn a_turn_that_starts_over_takes_off_only_what_a_rollback_does() {
     for is_rolled_back in [false, true] {
@@ -266,9 +295,7 @@ fn a_turn_that_starts_over_takes_off_only_what_a_rollback_does() {
         world.fate = Box::new(|_, work| if work == "boot" { Fate::Hang } else { Fate::Succeed });
         world.apply("r", json!({"packages": {"driver": driver, "kernel": rebooting()["kernel"]}}));
         world.settle();
-        delete_node(&mut world, "n00");
-        world.orders.clone().keys().for_each(|key| world.server.remove(Resource::Pod, key));
-        world.restart();
+        lose_without_a_trace(&mut world);
         if is_rolled_back {
             roll_back(&mut world, "r");
         }

@@ -1,6 +1,7 @@
 //! What an approval, a waiver, a passed gate and the number 0 are good for.
 
 use jiff::SignedDuration;
+use refit_api::Stage;
 use refit_api::keys;
 use refit_engine::Resource;
 use refit_placement::{Effect, Node, Taint};
@@ -269,6 +270,24 @@ fn a_gate_that_has_timed_out_holds_no_deletion_when_the_ledger_is_lost() {
     world.restart();
     world.run(600);
     assert_eq!(world.take_done(0), ["kernel uninstall", "reboot"]);
+}
+
+#[test]
+fn a_deletion_gives_out_number_0_once_although_the_ledger_is_lost() {
+    let mut world = gated(2, json!({}));
+    world.apply("r", json!({"packages": {"kernel": {"uninstall": {"enabled": true}}}}));
+    world.settle();
+    world.label(1, "skyhook.nvidia.com/ignore", "true");
+    world.delete("r");
+    world.settle();
+    world.server.remove(Resource::ConfigMap, LEDGER);
+    world.restart();
+    world.settle();
+    world.label(1, "skyhook.nvidia.com/ignore", "false");
+    world.is_kubelet_idle = true;
+    world.run(10);
+    let numbers = world.orders.values().filter(|pod| pod.node.name == "n01" && pod.stages[0] == Stage::Uninstall);
+    assert_eq!(Vec::from_iter(numbers.map(|pod| pod.order > 0)), [true]);
 }
 
 #[test]

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
+use refit_engine::Resource;
 use serde_json::Value;
 
 use super::{
@@ -41,6 +42,8 @@ struct Run {
     permission: Permission,
     /// It began while no node was admitted, so it starts with a first batch.
     is_fresh: bool,
+    /// A reset has begun it in the ledger, which the operator has not written since.
+    is_just_reset: bool,
     started: BTreeSet<String>,
     canaries: Vec<Canary>,
     /// One of its canaries has been through its soak.
@@ -114,8 +117,10 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         // The operator may see the rollback only after the reset.
         Event::Reset(rollout) if gates.runs.get(rollout).is_some_and(Run::is_unused_rollback) => {}
         Event::Edited(rollout) | Event::Recreated(rollout) | Event::Reset(rollout) => {
-            gates.runs.insert(rollout.into(), Run { is_fresh: is_at_rest(world, rollout), ..Run::default() });
+            let (is_fresh, is_just_reset) = (is_at_rest(world, rollout), matches!(event, Event::Reset(_)));
+            gates.runs.insert(rollout.into(), Run { is_fresh, is_just_reset, ..Run::default() });
         }
+        Event::StateStored => gates.runs.values_mut().for_each(|run| run.is_just_reset = false),
         Event::RolledBack(rollout) => {
             gates.runs.insert(rollout.into(), Run { permission: Permission::Waived, ..Run::default() });
         }
@@ -247,7 +252,9 @@ pub fn note_finish(safety: &mut Safety, world: &World, pair: &Pair, at: Timestam
     run.is_fresh = false;
     // A machine that has come back and finished again is judged as it is now.
     run.canaries.retain(|canary| canary.node != *node || !canary.is_gone);
-    if is_canary && run.started.contains(node) && has_content(world, pair) {
+    // A node that finishes before the operator has heard of a reset is of the run before.
+    let is_overtaken = run.is_just_reset && world.server.watches.contains_key(&Resource::ConfigMap);
+    if is_canary && !is_overtaken && run.started.contains(node) && has_content(world, pair) {
         run.canaries.push(Canary {
             node: node.clone(),
             finished: at.min(world.now - safety.delay),
