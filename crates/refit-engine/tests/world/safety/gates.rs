@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
+use refit_api::keys;
 use refit_engine::Resource;
 use serde_json::Value;
 
@@ -149,7 +150,13 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
             }
             // A pause hides that a node has finished, but not its uncordon.
             for (rollout, _) in changes(patch, "cordon").filter(|(_, claim)| claim.is_none()) {
-                gates.runs.entry(rollout.into()).or_default().is_fresh = false;
+                let run = gates.runs.entry(rollout.into()).or_default();
+                run.is_fresh = false;
+                // An earlier rollout hides that a drain's timeout has released it.
+                let record = patch.annotations.get(&keys::record(rollout)).and_then(Option::as_ref);
+                if record.is_some_and(|record| record.contains(r#""release":"#)) {
+                    run.give_back_zero(&world.machines[&patch.name].id);
+                }
             }
             for (rollout, state) in changes(patch, "nodeState") {
                 gates.runs.entry(rollout.into()).or_default().is_fresh &=
