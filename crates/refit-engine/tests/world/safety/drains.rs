@@ -78,7 +78,10 @@ fn check_patch(drains: &mut Drains, world: &World, patch: &NodePatch) {
         drains.pinned_pods.clear();
     }
     // A rollout that is being deleted verifies nothing, also if another one's claim keeps the cordon.
-    if claims.iter().any(|(rollout, claim)| claim.is_none() && world.rollout(rollout).is_none_or(is_terminating)) {
+    // Nor does one that yields to a person's uncordon, although another cordons the node again.
+    let is_lifted = !world.server.nodes[node].unschedulable;
+    let gives_up = |rollout: &str| is_lifted || world.rollout(rollout).is_none_or(is_terminating);
+    if claims.iter().any(|(rollout, claim)| claim.is_none() && gives_up(rollout)) {
         drains.had_daemon.insert(node.clone(), false);
     }
     if patch.unschedulable == Some(false) {
