@@ -14,7 +14,8 @@ pub(super) fn restore(cx: &Context, identity: &str, draft: &mut Draft) {
     for rollout in cx.pools.iter().map(|pool| &pool.rollout) {
         let Some(account) = cx.ledger.accounts.get(&rollout.name) else { continue };
         let slot = account.slots.get(&node.name).filter(|slot| slot.node == identity);
-        let in_time = slot.and_then(|slot| slot.checkpoint.as_ref());
+        let is_outdated = || cx.is_ledger_behind && is_in_service(node, rollout);
+        let in_time = slot.and_then(|slot| slot.checkpoint.as_ref()).filter(|_| !is_outdated());
         let is_over = |lost: &LostNode| (cx.is_ledger_behind || lost.is_doubtful) && is_in_service(node, rollout);
         let late = account.lost.iter().filter(|lost| lost.has_failed && lost.returned([&**node]).is_some());
         // A write that gives it up, and its place to another node, may be on its way.
@@ -35,7 +36,7 @@ pub(super) fn restore(cx: &Context, identity: &str, draft: &mut Draft) {
 }
 
 /// Whether the rollout has not cordoned the node since it registered, although it has seen it or has let it go.
-/// A ledger from a backup may still call such a node lost, although `refit retry` has given it up.
+/// A ledger from a backup may still have its checkpoint, although it has finished or `refit retry` has given it up.
 fn is_in_service(node: &Node, rollout: &Rollout) -> bool {
     let has = |key| node.annotations.contains_key(rollout.key(key));
     !has(NodeKey::Cordon) && (has(NodeKey::Status) || !rollout.spec.selects(node))

@@ -55,6 +55,27 @@ fn a_ledger_from_a_backup_does_not_cordon_a_machine_that_the_rollout_has_let_go_
 }
 
 #[test]
+fn a_ledger_from_a_backup_does_not_put_a_finished_turn_back_on_a_machine() {
+    let mut world = deleted_in_its_reboot();
+    world.settle();
+    world.refused_name = Some("n00".into());
+    boot(&mut world, "n00");
+    register(&mut world, "n00");
+    world.run(10);
+    let backup = world.server.get(Resource::ConfigMap, LEDGER).unwrap().clone();
+    world.refused_name = None;
+    world.run(600);
+    world.delete("r");
+    world.settle();
+    world.apply("r", json!({"packages": rebooting()}));
+    world.settle();
+    world.done.clear();
+    world.server.put(Resource::ConfigMap, LEDGER, backup);
+    world.settle();
+    assert_eq!((world.summary("r").as_str(), world.done.len()), ("complete 2/2", 0));
+}
+
+#[test]
 fn a_ledger_from_before_its_loss_starts_no_node_with_a_ticket_that_another_has_had() {
     let mut world = World::new(2);
     world.safety.budget = Some(1);
