@@ -69,12 +69,12 @@ fn attached_volumes(facts: &Facts) -> Option<Wait> {
 }
 
 /// A reboot's serial follows from the slot, so that a turn which is replayed finds the host's flag of the first time.
-/// That of an install must not stand in for the reboot that takes the package off again.
-fn serial(facts: &Facts, interrupt: &Interrupt, sharers: &[&Need]) -> String {
+/// The flag of an install must not stand in for the reboot that undoes it.
+fn serial(facts: &Facts, interrupt: &Interrupt, stage: Stage) -> String {
     let (rollout, turn) = (facts.rollout, facts.record.turn.as_ref());
     let number = match facts.slot().zip(turn).filter(|_| interrupt.is_reboot()) {
         Some((slot, turn)) => {
-            let kind = if sharers.iter().any(|need| need.stage == Stage::UninstallInterrupt) { 'u' } else { 'r' };
+            let kind = if stage == Stage::UninstallInterrupt || rollout.is_rolled_back() { 'u' } else { 'r' };
             format!("{}t{}{kind}{}", slot.since.as_second(), slot.replays.unwrap_or(slot.ticket), turn.reboots)
         }
         None => format!("{}{}", facts.clock.now.as_second(), facts.node.version),
@@ -89,7 +89,7 @@ fn order(facts: &Facts, interrupt: Interrupt) -> InterruptOrder {
     sharers.sort_by_key(|need| need.interrupt.as_ref().is_none_or(|own| own.kind != interrupt.kind));
     InterruptOrder {
         attempt: new_attempt(facts, "the interrupt", vec![sharers[0].stage], rollout.revision.clone()),
-        serial: serial(facts, &interrupt, &sharers),
+        serial: serial(facts, &interrupt, sharers[0].stage),
         // The host may have had this reboot already, and then the agent lets it pass.
         inherited: interrupt.is_reboot() && facts.slot().is_some_and(|slot| slot.replays.is_some()),
         interrupt: Some(interrupt.normalized()),

@@ -263,25 +263,27 @@ fn lose_without_a_trace(world: &mut World) {
 }
 
 #[test]
-fn a_turn_that_starts_over_reboots_for_an_uninstall_that_shares_the_reboot() {
-    let mut world = World::new(2);
-    let reboot = json!({"type": "reboot"});
-    let kernel =
-        |text| package(json!({"interrupt": reboot, "configMap": {"a": text}, "configInterrupts": {"a": reboot}}));
-    world.apply("r", json!({"interruptionBudget": {"count": 1}, "packages": {"kernel": kernel("old")}}));
-    world.settle();
-    world.safety.allows_reruns = true;
-    world.fate = Box::new(|_, work| if work == "boot" { Fate::Hang } else { Fate::Succeed });
-    let nvidia = package(json!({"interrupt": reboot, "uninstall": {"enabled": true}}));
-    world.apply("r", json!({"packages": {"kernel": kernel("new"), "nvidia": nvidia}}));
-    world.settle();
-    lose_without_a_trace(&mut world);
-    roll_back(&mut world, "r");
-    world.fate = Box::new(|_, _| Fate::Succeed);
-    boot(&mut world, "n00");
-    register(&mut world, "n00");
-    world.run(600);
-    assert_eq!((world.summary("r").as_str(), world.machines["n00"].boots), ("complete 2/2", 3));
+fn a_turn_that_starts_over_reboots_for_a_rollback() {
+    let nvidia = package(json!({"interrupt": {"type": "reboot"}, "uninstall": {"enabled": true}}));
+    for added in [nvidia, Value::Null] {
+        let mut world = World::new(2);
+        let reboot = json!({"type": "reboot"});
+        let kernel =
+            |text| package(json!({"interrupt": reboot, "configMap": {"a": text}, "configInterrupts": {"a": reboot}}));
+        world.apply("r", json!({"interruptionBudget": {"count": 1}, "packages": {"kernel": kernel("old")}}));
+        world.settle();
+        world.safety.allows_reruns = true;
+        world.fate = Box::new(|_, work| if work == "boot" { Fate::Hang } else { Fate::Succeed });
+        world.apply("r", json!({"packages": {"kernel": kernel("new"), "nvidia": added}}));
+        world.settle();
+        lose_without_a_trace(&mut world);
+        roll_back(&mut world, "r");
+        world.fate = Box::new(|_, _| Fate::Succeed);
+        boot(&mut world, "n00");
+        register(&mut world, "n00");
+        world.run(600);
+        assert_eq!((world.summary("r").as_str(), world.machines["n00"].boots), ("complete 2/2", 3));
+    }
 }
 
 #[test]

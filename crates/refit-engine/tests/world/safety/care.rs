@@ -12,7 +12,7 @@ use super::{Event, Pair, Safety, WATCH_LAG, changes, has_claim, is_ignored, stat
 use crate::cluster::kubelet::Work;
 use crate::cluster::machines::Power;
 use crate::cluster::server::{is_finished, is_terminating};
-use crate::cluster::{World, commands};
+use crate::cluster::{LEDGER, World, commands};
 
 #[derive(Default)]
 pub struct Care {
@@ -160,11 +160,8 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         }
         // It may find no trace of what a lost node had, and install all of it.
         Event::OperatorRestarted => {
-            let has_trace = |node: &str| {
-                world.server.pods_on(node).any(|(_, pod)| pod["metadata"]["annotations"][keys::CHECKPOINT].is_string())
-            };
             let untraced: Vec<_> =
-                care.lost.iter().map(|(node, _)| node.clone()).filter(|node| !has_trace(node)).collect();
+                care.lost.iter().filter(|pair| !has_trace(world, pair)).map(|(node, _)| node.clone()).collect();
             care.forget(|(node, _)| untraced.contains(node));
             // Its cordon has gone with the Node, and each rollout sets its own again only at its drain.
             care.lifted.extend(care.unverified.keys().filter(|(node, _)| untraced.contains(node)).cloned());
@@ -173,6 +170,17 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
         Event::StateLost => care.give_up_lost(|_| true),
         _ => {}
     }
+}
+
+/// Whether a pod or the ledger has a checkpoint of the lost node.
+fn has_trace(world: &World, (node, rollout): &Pair) -> bool {
+    let text = world.server.get(Resource::ConfigMap, LEDGER).and_then(|map| map["data"]["ledger.json"].as_str());
+    let ledger: Value = text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let account = &ledger["accounts"][rollout];
+    let lost = account["lost"].as_array().into_iter().flatten().filter(|lost| lost["name"] == *node);
+    let mut slots = lost.map(|lost| &lost["slot"]).chain([&account["holds"][node]]);
+    slots.any(|slot| !slot["checkpoint"].is_null())
+        || world.server.pods_on(node).any(|(_, pod)| pod["metadata"]["annotations"][keys::CHECKPOINT].is_string())
 }
 
 /// An interrupt has been sent, so a later look at the node comes too late.

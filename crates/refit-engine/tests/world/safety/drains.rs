@@ -61,6 +61,13 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
     }
 }
 
+/// Whether the rollout shows that it is paused, disabled or invalid.
+fn is_halted(rollout: &Value) -> bool {
+    let status = &rollout["status"];
+    let mut waits = status["waits"].as_array().into_iter().flatten();
+    status["status"] == "paused" || status["status"] == "disabled" || waits.any(|wait| wait["reason"] == "InvalidSpec")
+}
+
 fn check_patch(drains: &mut Drains, world: &World, patch: &NodePatch) {
     let node = &patch.name;
     let claims: Vec<_> = changes(patch, "cordon").collect();
@@ -78,9 +85,11 @@ fn check_patch(drains: &mut Drains, world: &World, patch: &NodePatch) {
         drains.pinned_pods.clear();
     }
     // A rollout that is being deleted verifies nothing, also if another one's claim keeps the cordon.
-    // Nor does one that yields to a person's uncordon, although another cordons the node again.
+    // Nor does a halted one that yields to a person's uncordon, although another cordons the node again.
     let is_lifted = !world.server.nodes[node].unschedulable;
-    let gives_up = |rollout: &str| is_lifted || world.rollout(rollout).is_none_or(is_terminating);
+    let gives_up = |rollout: &str| {
+        world.rollout(rollout).is_none_or(|stored| is_terminating(stored) || is_lifted && is_halted(stored))
+    };
     if claims.iter().any(|(rollout, claim)| claim.is_none() && gives_up(rollout)) {
         drains.had_daemon.insert(node.clone(), false);
     }
