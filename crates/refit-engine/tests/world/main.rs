@@ -15,6 +15,7 @@ mod one_offs;
 mod order;
 mod permission;
 mod plans;
+mod rebuilt_runs;
 mod recovery;
 mod rollback;
 mod safety;
