@@ -204,7 +204,7 @@ fn a_lost_pod_resumes_its_stage_and_a_reset_interrupts_again() {
     world.fate = failing("post-interrupt", Fate::Hang);
     world.apply("r", json!({"packages": rebooting()}));
     world.settle();
-    world.orders.clone().keys().for_each(|key| world.server.remove(Resource::Pod, key));
+    world.remove_package_pods();
     world.fate = Box::new(|_, _| Fate::Succeed);
     assert_eq!(after(&mut world, json!({})), ["kernel post-interrupt"]);
     world.safety.allows_reruns = true;

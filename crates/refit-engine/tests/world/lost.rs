@@ -111,7 +111,7 @@ fn its_interrupt_pod_tells_a_new_operator_how_far_it_had_come() {
 #[test]
 fn with_no_trace_of_how_far_it_had_come_its_steps_run_again_and_the_host_skips_the_reboot() {
     let mut world = deleted_in_its_reboot();
-    world.orders.clone().keys().for_each(|key| world.server.remove(Resource::Pod, key));
+    world.remove_package_pods();
     boot(&mut world, "n00");
     register(&mut world, "n00");
     world.restart();
@@ -122,7 +122,7 @@ fn with_no_trace_of_how_far_it_had_come_its_steps_run_again_and_the_host_skips_t
 #[test]
 fn with_no_trace_of_how_far_it_had_come_it_is_not_released_when_its_drain_times_out() {
     let mut world = deleted_in_its_reboot();
-    world.orders.clone().keys().for_each(|key| world.server.remove(Resource::Pod, key));
+    world.remove_package_pods();
     world.apply("r", json!({"drainConfig": {"timeout": "1m", "onTimeout": "Release"}}));
     boot(&mut world, "n00");
     register(&mut world, "n00");
@@ -258,7 +258,7 @@ fn a_machine_whose_checks_pass_on_its_return_still_goes_on_with_its_turn() {
 /// Deletes `n00` while no operator runs, and its pods too.
 fn lose_without_a_trace(world: &mut World) {
     delete_node(world, "n00");
-    world.orders.clone().keys().for_each(|key| world.server.remove(Resource::Pod, key));
+    world.remove_package_pods();
     world.restart();
 }
 

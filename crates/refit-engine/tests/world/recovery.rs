@@ -242,7 +242,7 @@ fn a_node_that_is_deleted_while_the_ledger_is_being_rebuilt_keeps_its_checkpoint
         world.look();
         world.serve();
         delete_node(&mut world, "n00");
-        world.orders.clone().keys().for_each(|key| world.server.remove(Resource::Pod, key));
+        world.remove_package_pods();
         [Resource::Node, Resource::Pod].into_iter().for_each(|news| operator::deliver(&mut world, news, usize::MAX));
         world.decide();
         world.settle();

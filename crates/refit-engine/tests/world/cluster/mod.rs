@@ -165,6 +165,10 @@ impl World {
         self.server.put(Resource::Pod, &format!("shop/{pod}"), object);
     }
 
+    pub fn remove_package_pods(&mut self) {
+        self.orders.keys().for_each(|key| self.server.remove(Resource::Pod, key));
+    }
+
     /// The pods that an interrupt must not find there.
     pub fn workloads_on(&self, node: &str) -> usize {
         let stays = |pod: &Value| {

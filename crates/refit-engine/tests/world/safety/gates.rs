@@ -179,7 +179,7 @@ pub fn observe(safety: &mut Safety, world: &World, event: Event) {
                 }
             }
         }
-        // The same holds for one whose reboot makes it run again, although it may never show `waiting`.
+        // Without the ledger, a canary that its reboot makes run again cannot be told from a node that was reset.
         Event::Booted(node) if safety.is_state_lost && world.settings.reapply_on_reboot => {
             gates.runs.values_mut().for_each(|run| run.canaries.retain(|canary| canary.node != node));
         }
